@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.20)
+project(tiny_dpcpp_nn LANGUAGES CXX)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+option(TDNN_PYTHON "Build the Python extension" ${SKBUILD})
+
+add_library(tiny_dpcpp_nn STATIC source/spec.cpp)
+target_include_directories(tiny_dpcpp_nn PUBLIC include PRIVATE source)
+target_compile_options(tiny_dpcpp_nn PRIVATE -Wall -Wextra)
+
+add_subdirectory(source/cpu)
+add_subdirectory(source/gpu)
+add_subdirectory(source/cuda)
+add_subdirectory(source/sycl)
+if(TDNN_PYTHON)
+  add_subdirectory(dpcpp_bindings)
+endif()

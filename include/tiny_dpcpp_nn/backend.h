@@ -1,0 +1,128 @@
+// What every back end offers: networks, encodings and an optimizer step on one device.
+//
+// The caller owns all memory and the stream. GPU calls only queue work. All objects may be used
+// from several threads at once. Results are overwritten, never added to. A call of 0 rows is valid.
+//
+// Parameters and their gradients are float32. A Matrix is float32 or has the `dtype` that its
+// network or encoding was made with; on the CPU back end that is float32 too.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+#include "tiny_dpcpp_nn/spec.h"
+
+namespace tdnn {
+
+// A back end cannot run here. The message gives the reason and the remedy.
+struct Unavailable : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct Context {
+  void* stream = nullptr;     // a CUstream, or the address of an in-order sycl::queue
+  void* workspace = nullptr;  // workspace_bytes() bytes of any content, aligned to 64
+  int n_threads = 1;          // for the CPU back end
+};
+
+// y = f(x, params).
+struct Forward {
+  Index n_rows = 0;
+  const float* params = nullptr;
+  Matrix x;
+  Matrix y;
+};
+
+// First order, when `v` is absent: the gradients of <dy, f(x, params)>.
+// Second order: the gradients of <dy, J v>, where J is the Jacobian of f with respect to x. That is
+// the backward of the first-order dx, whose upstream gradient is v.
+struct Backward {
+  Index n_rows = 0;
+  const float* params = nullptr;
+  Matrix x;
+  Matrix dy;
+  Matrix v;
+
+  Matrix dx;
+  float* dparams = nullptr;
+  Matrix ddy;  // second order: the gradient with respect to dy, which is J v
+
+  float loss_scale = 1;        // applied to a float16 dy inside the call, and divided out again
+  bool deterministic = false;  // the same call must give the same bits
+};
+
+struct NetworkBackward : Backward {
+  Matrix dv;  // second order: the gradient with respect to v, which is the first-order dx
+};
+
+// An encoding's x, v and dx are always float32.
+struct EncodingBackward : Backward {
+  Matrix dy_first_order;  // second order: adds <dy_first_order, f(x, params)> to the function
+};
+
+// workspace_bytes() depends on a call's sizes, types and flags and on which pointers are null,
+// never on their values.
+template <class BackwardCall>
+class Function {
+ public:
+  virtual ~Function() = default;
+  virtual std::size_t workspace_bytes(const Forward& call, int n_threads) const = 0;
+  virtual std::size_t workspace_bytes(const BackwardCall& call, int n_threads) const = 0;
+  virtual void forward(const Forward& call, const Context& context) const = 0;
+  virtual void backward(const BackwardCall& call, const Context& context) const = 0;
+};
+
+using Network = Function<NetworkBackward>;
+// A second-order call that asks for ddy alone needs no dy.
+using Encoding = Function<EncodingBackward>;
+
+// `params` holds the network's parameters, then the encoding's.
+struct EncodedForward : Forward {
+  Matrix features;  // if present, receives the encoding's output, for backward
+};
+
+// An encoding computed inside a network's forward kernel.
+class EncodedNetwork {
+ public:
+  virtual ~EncodedNetwork() = default;
+  // Whether this beats running the encoding and then the network.
+  virtual bool is_faster(const EncodedForward& call) const = 0;
+  virtual std::size_t workspace_bytes(const EncodedForward& call, int n_threads) const = 0;
+  virtual void forward(const EncodedForward& call, const Context& context) const = 0;
+};
+
+// Adam with a step count for each parameter. The first n_dense parameters get L2 regularisation. Of
+// the others, one whose gradient is 0 is left alone, with its moments and its count.
+struct AdamStep {
+  Index n_params = 0;
+  Index n_dense = 0;
+  float* params = nullptr;
+  const float* gradients = nullptr;
+  float* first_moments = nullptr;
+  float* second_moments = nullptr;
+  int* steps = nullptr;
+  float learning_rate = 1e-3f;
+  float beta1 = 0.9f;
+  float beta2 = 0.999f;
+  float epsilon = 1e-8f;
+  float l2_reg = 1e-8f;
+};
+
+// The objects that a back end makes stay valid after it is destroyed.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  // The device and the kernel variant, for people to read.
+  virtual std::string description() const = 0;
+  virtual std::unique_ptr<Network> network(const NetworkSpec& spec, DType dtype) const = 0;
+  virtual std::unique_ptr<Encoding> encoding(const EncodingSpec& spec, DType dtype) const = 0;
+  // Null if the back end has no such kernel for this pair.
+  virtual std::unique_ptr<EncodedNetwork> encoded_network(const EncodingSpec& encoding,
+                                                          const NetworkSpec& network,
+                                                          DType dtype) const = 0;
+  virtual void adam_step(const AdamStep& step, const Context& context) const = 0;
+};
+
+}  // namespace tdnn

@@ -1,0 +1,74 @@
+// What a model computes, and where its parameters lie.
+#pragma once
+
+#include <vector>
+
+#include "tiny_dpcpp_nn/types.h"
+
+namespace tdnn {
+
+// The parameters are row-major [out, in] matrices, first to last, then the biases of each layer if
+// there are any. The first matrix has padded_inputs() columns and the last padded_outputs() rows.
+struct NetworkSpec {
+  int n_inputs = 0;
+  int n_outputs = 0;
+  int width = 64;
+  int n_hidden_layers = 0;
+  Activation activation = Activation::relu;
+  Activation output_activation = Activation::none;
+  bool bias = false;
+  float input_padding = 1;  // the value of the inputs from n_inputs to padded_inputs()
+
+  int padded_inputs() const;
+  int padded_outputs() const;
+  Index n_weights() const;
+  Index n_params() const;
+  // Throws std::invalid_argument unless the fused kernels take this network: hidden layers of at
+  // most 128 neurons or, with no hidden layer, at most 128 outputs.
+  void validate() const;
+};
+
+enum class EncodingKind : int {
+  constant,
+  identity,
+  frequency,
+  triangle_wave,
+  one_blob,
+  spherical_harmonics,
+  grid,
+};
+
+// Maps a range of the inputs to a range of the features.
+struct EncodingPart {
+  EncodingKind kind = EncodingKind::identity;
+  int first_input = 0;
+  int n_inputs = 0;
+  int first_output = 0;
+  // By kind: the columns, unused, the frequencies (twice), the bins, the degree, a level's
+  // features.
+  int count = 0;
+  float scale = 1;   // identity
+  float offset = 0;  // identity, and the value of a constant
+  Interpolation interpolation = Interpolation::linear;
+  std::vector<GridLevel> levels;
+  Index first_param = 0;
+
+  int n_outputs() const;
+  Index n_params() const;
+};
+
+// A concatenation. The parts' features and parameters follow one another with no gap, and padding
+// is a constant part. Parts may share inputs or leave some unread.
+struct EncodingSpec {
+  int n_inputs = 0;
+  std::vector<EncodingPart> parts;
+
+  int n_outputs() const;
+  Index n_params() const;
+  // Whether second-order calls are possible: true if all parts are grids, identities or constants.
+  bool has_second_order() const;
+  // Throws std::invalid_argument if a part is malformed, or is a grid of more than 4 inputs.
+  void validate() const;
+};
+
+}  // namespace tdnn

@@ -1,0 +1,121 @@
+#include "tiny_dpcpp_nn/spec.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+namespace tdnn {
+namespace {
+
+constexpr int kMaxColumns = 1 << 16;
+
+int pad16(int n) { return (n + 15) / 16 * 16; }
+
+void require_range(const char* name, Index value, Index low, Index high) {
+  if (value >= low && value <= high) return;
+  throw std::invalid_argument(std::string(name) + " must be from " + std::to_string(low) + " to " +
+                              std::to_string(high) + ", but is " + std::to_string(value));
+}
+
+void validate_grid(const EncodingPart& grid) {
+  require_range("a grid's n_inputs", grid.n_inputs, 1, 4);
+  require_range("a grid's number of levels", Index(grid.levels.size()), 1, 128);
+  require_range("interpolation", int(grid.interpolation), 0, int(Interpolation::smoothstep));
+  if (grid.count != 1 && grid.count != 2 && grid.count != 4 && grid.count != 8) {
+    throw std::invalid_argument("a grid must have 1, 2, 4 or 8 features a level, but has " +
+                                std::to_string(grid.count));
+  }
+  Index n_entries = 0;
+  for (const GridLevel& level : grid.levels) {
+    require_range("a level's first_entry", level.first_entry, n_entries, n_entries);
+    require_range("a level's n_entries", level.n_entries, 1, Index(1) << 31);
+    if (level.hashed && (level.n_entries & (level.n_entries - 1))) {
+      throw std::invalid_argument("a hashed level's n_entries must be a power of two, but is " +
+                                  std::to_string(level.n_entries));
+    }
+    n_entries += level.n_entries;
+  }
+}
+
+}  // namespace
+
+int NetworkSpec::padded_inputs() const { return pad16(n_inputs); }
+int NetworkSpec::padded_outputs() const { return pad16(n_outputs); }
+
+Index NetworkSpec::n_weights() const {
+  if (n_hidden_layers == 0) return Index(padded_inputs()) * padded_outputs();
+  return width * (padded_inputs() + Index(n_hidden_layers - 1) * width + padded_outputs());
+}
+
+Index NetworkSpec::n_params() const {
+  return n_weights() + (bias ? Index(n_hidden_layers) * width + padded_outputs() : 0);
+}
+
+void NetworkSpec::validate() const {
+  require_range("n_inputs", n_inputs, 1, kMaxColumns);
+  require_range("n_hidden_layers", n_hidden_layers, 0, 1024);
+  require_range("n_outputs", n_outputs, 1, n_hidden_layers ? kMaxColumns : 128);
+  if (n_hidden_layers) require_range("width", width, 1, 128);
+  require_range("activation", int(activation), 0, int(Activation::squareplus));
+  require_range("output_activation", int(output_activation), 0, int(Activation::squareplus));
+}
+
+int EncodingPart::n_outputs() const {
+  switch (kind) {
+    case EncodingKind::constant: return count;
+    case EncodingKind::identity: return n_inputs;
+    case EncodingKind::frequency: return 2 * n_inputs * count;
+    case EncodingKind::triangle_wave:
+    case EncodingKind::one_blob: return n_inputs * count;
+    case EncodingKind::spherical_harmonics: return count * count;
+    case EncodingKind::grid: return int(levels.size()) * count;
+  }
+  return 0;
+}
+
+Index EncodingPart::n_params() const {
+  if (kind != EncodingKind::grid || levels.empty()) return 0;
+  return (levels.back().first_entry + levels.back().n_entries) * count;
+}
+
+int EncodingSpec::n_outputs() const {
+  return parts.empty() ? 0 : parts.back().first_output + parts.back().n_outputs();
+}
+
+Index EncodingSpec::n_params() const {
+  Index n = 0;
+  for (const EncodingPart& part : parts) n += part.n_params();
+  return n;
+}
+
+bool EncodingSpec::has_second_order() const {
+  return std::all_of(parts.begin(), parts.end(), [](const EncodingPart& part) {
+    return part.kind == EncodingKind::grid || part.kind == EncodingKind::identity ||
+           part.kind == EncodingKind::constant;
+  });
+}
+
+void EncodingSpec::validate() const {
+  require_range("n_inputs", n_inputs, 0, kMaxColumns);
+  Index output = 0, param = 0;
+  for (const EncodingPart& part : parts) {
+    require_range("a part's kind", int(part.kind), 0, int(EncodingKind::grid));
+    require_range("a part's first_input", part.first_input, 0, n_inputs);
+    require_range("a part's n_inputs", part.n_inputs, 0, n_inputs - part.first_input);
+    require_range("a part's first_output", part.first_output, output, output);
+    require_range("a part's count", part.count, 0, kMaxColumns / std::max(1, part.n_inputs));
+    if (part.kind == EncodingKind::spherical_harmonics) {
+      require_range("the n_inputs of spherical harmonics", part.n_inputs, 3, 3);
+      require_range("the degree of spherical harmonics", part.count, 1, 8);
+    }
+    if (part.kind == EncodingKind::grid) {
+      validate_grid(part);
+      require_range("a grid's first_param", part.first_param, param, param);
+    }
+    output += part.n_outputs();
+    param += part.n_params();
+    require_range("the number of features", output, 0, kMaxColumns);
+  }
+}
+
+}  // namespace tdnn
