@@ -1,0 +1,94 @@
+# Each target sets up what it needs in .venv. Sources that changed are rebuilt, and no others.
+#
+#   make demo       fit a photograph on the best device present
+#   make test       run the tests on every back end present
+#   make test-full  the same, with the slow sweeps in full
+#   make lint       ruff, clang-format and mypy
+#   make format     rewrite the code as the linters want it
+#   make clean      remove the builds and .venv
+#
+#   PYTHON=...      the interpreter, whose torch is kept if it has one
+#   TORCH=...       pip's arguments for installing torch, if it has none
+#   SYCL=ON|OFF     require the SYCL back end, or do without it
+#   ARGS=...        more arguments for fit-image or pytest
+
+PYTHON ?= python3
+SYCL ?= AUTO
+VENV := .venv
+PY := $(VENV)/bin/python
+PIP := $(PY) -m pip --disable-pip-version-check
+
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+.PHONY: help demo test test-full lint format clean venv install install-all FORCE
+
+include $(wildcard mk/*.mk)
+
+help:
+	@sed -n '/^$$/q; s/^# \{0,1\}//p' Makefile
+
+demo: venv
+	@if $(PY) mk/environment.py is-xpu; then $(MAKE) --no-print-directory install-all; \
+	else $(MAKE) --no-print-directory install SYCL=OFF; fi
+	$(VENV)/bin/tiny-dpcpp-nn fit-image $(ARGS)
+
+test: install-all $(VENV)/extra-test
+	$(SYCL_ENV) $(PY) -m pytest $(ARGS)
+
+test-full: override ARGS += --full
+test-full: test
+
+CXX_FILES = $(shell find $(wildcard benchmarks dpcpp_bindings include source tests) \
+                         -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+
+lint: $(VENV)/extra-lint
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	@$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
+	$(PY) -m mypy
+
+format: $(VENV)/extra-lint
+	$(PY) -m ruff check --fix-only .
+	$(PY) -m ruff format .
+	@$(VENV)/bin/clang-format -i $(CXX_FILES)
+
+clean:
+	rm -rf build dist $(VENV)
+
+# ---- The environment
+
+venv: $(VENV)/ready
+
+$(VENV)/ready: pyproject.toml mk/environment.py
+	$(PYTHON) mk/environment.py create $(VENV) $(TORCH)
+	@touch $@
+
+$(VENV)/extra-%: $(VENV)/ready
+	$(PY) mk/environment.py add $*
+	@touch $@
+
+# ---- The package
+
+install: $(VENV)/installed
+
+# With the SYCL back end, where its toolchain can be had.
+install-all: venv $(if $(filter OFF,$(SYCL)),,sycl-toolchain)
+	@$(MAKE) --no-print-directory install
+
+SOURCES := CMakeLists.txt $(shell find $(wildcard cmake dpcpp_bindings extern include python source) \
+                                       -type f -not -path '*/__pycache__/*')
+BUILD_ENV = $(if $(filter OFF,$(SYCL)),,$(SYCL_ENV))
+
+# Rewritten only when a setting changes, or a source comes or goes.
+$(VENV)/build-inputs: FORCE | $(VENV)/ready
+	@echo $(SYCL) $(BUILD_ENV) $(CMAKE_ARGS) $(sort $(SOURCES)) \
+	  "$$($(BUILD_ENV) sh -c 'command -v icpx')" > $@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
+$(VENV)/installed: $(VENV)/ready $(VENV)/build-inputs $(SOURCES)
+	@echo "Building tiny_dpcpp_nn (SYCL=$(SYCL)). The first build takes a few minutes."
+	@$(BUILD_ENV) CMAKE_ARGS="-DTDNN_SYCL=$(SYCL) $(CMAKE_ARGS)" SKBUILD_BUILD_DIR=build/make \
+	  $(PIP) install --verbose --no-build-isolation --no-deps . > $(VENV)/build.log 2>&1 \
+	  || { cat $(VENV)/build.log; exit 1; }
+	@grep -e '-- .*SYCL' $(VENV)/build.log || true
+	@touch $@
