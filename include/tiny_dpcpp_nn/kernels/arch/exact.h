@@ -1,0 +1,33 @@
+// Operations for results that must not depend on the order of threads or on a fast approximation:
+//
+//   atomic_add(long long*, value), atomic_max(unsigned*, value)   global memory
+//   sqrt                                                          of subnormal numbers too
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/arch/arch.h"
+
+namespace tdnn::kernels::arch {
+
+#if defined(__CUDACC__)
+
+TDNN_DEVICE void atomic_add(long long* to, long long value) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(to), static_cast<unsigned long long>(value));
+}
+TDNN_DEVICE void atomic_max(unsigned* to, unsigned value) { atomicMax(to, value); }
+TDNN_DEVICE float sqrt(float x) { return sqrtf(x); }
+
+#else
+
+TDNN_DEVICE void atomic_add(long long* to, long long value) {
+  __spirv_AtomicIAdd((__attribute__((opencl_global)) long*)to, spirv::device, spirv::relaxed,
+                     static_cast<long>(value));
+}
+TDNN_DEVICE void atomic_max(unsigned* to, unsigned value) {
+  __spirv_AtomicUMax((__attribute__((opencl_global)) unsigned*)to, spirv::device, spirv::relaxed,
+                     value);
+}
+TDNN_DEVICE float sqrt(float x) { return __spirv_ocl_sqrt(x); }
+
+#endif
+
+}  // namespace tdnn::kernels::arch

@@ -1,0 +1,92 @@
+// What the host passes to the encoding kernels. Each matrix starts at the launch's first row and at
+// the first column that the launch concerns.
+#pragma once
+
+#include "tiny_dpcpp_nn/types.h"
+
+namespace tdnn::kernels {
+
+constexpr int kEncodingThreads = 256;
+
+// The columns that a thread writes with one instruction.
+constexpr int kStoreRun = 4;
+
+enum class Formula : int { constant, identity, frequency, triangle_wave, one_blob };
+
+// For the encodings that have no parameters.
+struct FormulaArgs {
+  Matrix x;
+  Matrix y;  // the features, or their gradient
+  Matrix dx;
+  int n_rows;
+  int n_inputs;
+  int n_outputs;
+  int count;  // the features of one input, or the degree of spherical harmonics
+  Formula formula;
+  float scale;
+  float offset;
+  int add_to_dx;
+};
+
+// A GridLevel, prepared for indexing with no division.
+struct alignas(16) Level {
+  Index first_entry;
+  float scale;
+  unsigned n_entries;
+  unsigned reciprocal;  // (2^32 - 1) / n_entries, or 0 if the level is hashed
+  unsigned factors[3];  // of the coordinates after the first: primes or strides
+};
+
+constexpr int kMaxLevels = 16;  // of one launch
+
+struct Levels {
+  Level at[kMaxLevels];
+};
+
+struct GridShape {
+  int interpolation;
+  int first_order;   // whether the function has the term <dy, f(x)>
+  int second_order;  // whether it has the term <dy_tangent, J v>; in forward, whether y is J v
+  int aligned;       // whether the table's entries can be loaded as vectors
+};
+
+struct GridArgs {
+  Levels levels;
+  GridShape shape;
+  int n_levels;
+  int n_features;  // of a level
+  int n_rows;
+  const float* table;
+  Matrix x;
+  Matrix v;
+  Matrix y;  // the features, or their gradient dy
+  Matrix dy_tangent;
+};
+
+struct GridInputGradientArgs {
+  GridArgs grid;
+  Matrix dx;
+  int add_to_dx;
+};
+
+// Sums in 64-bit fixed point, whose unit follows from the largest term.
+struct FixedPointSums {
+  long long* sums;    // null while `largest` is being found
+  unsigned* largest;  // the bits of the largest finite magnitude
+  int headroom;       // no sum has more than 2^headroom terms
+};
+
+struct GridScatterArgs {
+  GridArgs grid;
+  float* gradient;
+  FixedPointSums fixed_point;
+  int rows_per_thread;
+};
+
+struct FixedPointArgs {
+  FixedPointSums fixed_point;
+  float* gradient;
+  Index n;
+};
+
+}  // namespace tdnn::kernels

@@ -1,0 +1,59 @@
+// What the encodings' launches share.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "gpu/device.h"
+#include "tiny_dpcpp_nn/kernels/encoding/args.h"
+
+namespace tdnn::gpu {
+
+// The part of `matrix` from a row and column on. An absent matrix stays absent.
+inline Matrix from(Matrix matrix, Index row, int column) {
+  const Index element_bytes = matrix.dtype == DType::float32 ? 4 : 2;
+  if (matrix.data) {
+    matrix.data = static_cast<char*>(matrix.data) + (row * matrix.stride + column) * element_bytes;
+  }
+  return matrix;
+}
+
+inline Index divide_up(Index n, Index divisor) { return (n + divisor - 1) / divisor; }
+
+inline Index groups_for(Index n_threads) { return divide_up(n_threads, kernels::kEncodingThreads); }
+
+// Calls launch(first_row, n_rows) on as few ranges as keep each launch under 2^30 threads and clear
+// of the driver's watchdog. `row_work` is in the units of DeviceInfo::max_launch_work.
+template <class Launch>
+void for_each_range(const DeviceInfo& info, Index n_rows, Index threads_per_row, double row_work,
+                    Launch launch) {
+  double limit = double(Index(1) << 30) / double(threads_per_row);
+  if (info.max_launch_work > 0) limit = std::min(limit, info.max_launch_work / row_work);
+  const Index step = std::max(Index(limit), Index(1));
+  for (Index row = 0; row < n_rows; row += step) launch(row, int(std::min(step, n_rows - row)));
+}
+
+// Remembers kernels by a small key, which spares each call the building of a name.
+class KernelMemo {
+ public:
+  explicit KernelMemo(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+
+  Device& device() const { return *device_; }
+
+  template <class MakeName>
+  const Kernel& get(int key, int local_bytes, MakeName make_name) const {
+    const std::lock_guard lock(mutex_);
+    const Kernel*& kernel = kernels_[key];
+    if (!kernel) kernel = &device_->kernel(make_name(), {kernels::kEncodingThreads, local_bytes});
+    return *kernel;
+  }
+
+ private:
+  std::shared_ptr<Device> device_;
+  mutable std::mutex mutex_;
+  mutable std::map<int, const Kernel*> kernels_;
+};
+
+}  // namespace tdnn::gpu

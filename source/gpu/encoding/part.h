@@ -1,0 +1,40 @@
+// One part of an encoding on a GPU.
+#pragma once
+
+#include "gpu/device.h"
+
+namespace tdnn::gpu {
+
+// The function <dy, f(x)> + <dy_tangent, J v>, of which either term may be absent. The pointers are
+// to the part's own first column and parameter. n_rows is never 0.
+struct PartCall {
+  Index n_rows = 0;
+  const float* params = nullptr;
+  Matrix x;
+  Matrix v;
+  Matrix dy;
+  Matrix dy_tangent;
+  void* stream = nullptr;
+};
+
+class Part {
+ public:
+  virtual ~Part() = default;
+
+  // Writes J v if the call has a v, and f(x) otherwise.
+  virtual void forward(const PartCall& call, const Matrix& y) const = 0;
+
+  // False if the gradient with respect to x is known to be 0.
+  virtual bool has_input_gradient(const PartCall& call) const = 0;
+  virtual void input_gradient(const PartCall& call, const Matrix& dx, bool add) const = 0;
+
+  // The sums are deterministic if there is a workspace, of deterministic_workspace_bytes().
+  virtual void parameter_gradient(const PartCall&, float* /*dparams*/, void* /*workspace*/) const {}
+  virtual std::size_t deterministic_workspace_bytes() const { return 0; }
+};
+
+std::unique_ptr<Part> make_grid_part(std::shared_ptr<Device> device, const EncodingPart& spec);
+// For every kind but the grid.
+std::unique_ptr<Part> make_formula_part(std::shared_ptr<Device> device, const EncodingPart& spec);
+
+}  // namespace tdnn::gpu

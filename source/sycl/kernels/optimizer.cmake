@@ -1,0 +1,1 @@
+tdnn_sycl_kernel(HEADER optimizer/adam.h TYPE Adam)
