@@ -18,6 +18,7 @@ target_compile_options(tiny_dpcpp_nn PRIVATE -Wall -Wextra)
 
 add_subdirectory(source/cpu)
 add_subdirectory(source/gpu)
+add_subdirectory(source/runtime)
 add_subdirectory(source/cuda)
 add_subdirectory(source/sycl)
 if(TDNN_PYTHON)

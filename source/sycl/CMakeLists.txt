@@ -1,0 +1,35 @@
+set(TDNN_SYCL AUTO CACHE STRING "Build the SYCL kernels: ON, OFF, or AUTO for when icpx is found")
+set(TDNN_SYCL_ONLY "" CACHE STRING "Build only the kernels whose type matches this expression")
+set(TDNN_SYCL_RUNTIMES "" CACHE STRING
+    "Prefixes with PyPI's intel-sycl-rt, to build launchers for in place of the local runtimes")
+set(TDNN_SYCL_KERNELS "" CACHE PATH "Take the kernels from this folder of an earlier build")
+
+target_sources(tiny_dpcpp_nn PRIVATE backend.cpp device.cpp device_info.cpp module.cpp session.cpp)
+
+if(TDNN_SYCL)
+  find_program(TDNN_ICPX icpx HINTS ENV TDNN_DPCPP "${PROJECT_SOURCE_DIR}/.toolchain/dpcpp"
+               PATH_SUFFIXES bin)
+endif()
+
+set(default_launcher "")
+if(TDNN_SYCL AND TDNN_ICPX)
+  message(STATUS "SYCL back end: built with ${TDNN_ICPX}")
+  set(output "${PROJECT_BINARY_DIR}/sycl")
+  set(destination tiny_dpcpp_nn/_sycl)
+  file(MAKE_DIRECTORY "${output}")
+  add_custom_target(tdnn_sycl ALL)
+  include(kernels.cmake)
+  include(launchers.cmake)
+elseif(TDNN_SYCL STREQUAL AUTO)
+  message(WARNING "The SYCL back end, for Intel GPUs, is NOT built: icpx was not found. "
+                  "See docs/install.md.")
+elseif(TDNN_SYCL)
+  message(FATAL_ERROR "TDNN_SYCL is ${TDNN_SYCL}, but icpx was not found. Run `make sycl-toolchain`.")
+endif()
+
+# A Python package names its launcher itself, and outlives the build folder.
+if(SKBUILD)
+  set(default_launcher "")
+endif()
+set_source_files_properties(session.cpp TARGET_DIRECTORY tiny_dpcpp_nn PROPERTIES
+                            COMPILE_DEFINITIONS "TDNN_DEFAULT_LAUNCHER=\"${default_launcher}\"")

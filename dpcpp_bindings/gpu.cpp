@@ -1,0 +1,73 @@
+// Opens the GPU back ends. tiny_dpcpp_nn._runtime finds the libraries that these calls name.
+
+#include <pybind11/functional.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <cstdint>
+
+#include "../source/cuda/dry_run.h"
+#include "../source/runtime/disk_cache.h"
+#include "tiny_dpcpp_nn/cuda.h"
+#include "tiny_dpcpp_nn/sycl.h"
+
+namespace py = pybind11;
+using namespace pybind11::literals;
+
+namespace {
+
+using tdnn::cuda::KernelReport;
+
+void bind_cuda(py::module_& module) {
+  module.def(
+      "cuda_backend",
+      [](int device, const std::string& nvrtc) { return tdnn::make_cuda_backend({device, nvrtc}); },
+      "device"_a, "nvrtc"_a);
+
+  py::class_<KernelReport>(module, "CudaKernelReport")
+      .def_readonly("type", &KernelReport::type)
+      .def_readonly("n_threads", &KernelReport::n_threads)
+      .def_readonly("local_bytes", &KernelReport::local_bytes)
+      .def_readonly("n_registers", &KernelReport::n_registers)
+      .def_readonly("spill_bytes", &KernelReport::spill_bytes)
+      .def_readonly("stack_bytes", &KernelReport::stack_bytes)
+      .def_readonly("groups_per_core", &KernelReport::groups_per_core)
+      .def_property_readonly("cubin",
+                             [](const KernelReport& self) { return py::bytes(self.cubin); });
+  module.def(
+      "cuda_dry_run",
+      [](const std::string& nvrtc, int architecture, std::function<void(KernelReport)> report) {
+        return tdnn::gpu::make_backend(
+            tdnn::cuda::make_dry_run_device(nvrtc, architecture, std::move(report)));
+      },
+      "nvrtc"_a, "architecture"_a, "report"_a);
+}
+
+void bind_sycl(py::module_& module) {
+  py::class_<tdnn::Queue>(module, "SyclQueue")
+      .def(py::init([](const std::string& launcher, std::uintptr_t queue, double max_launch_work) {
+             return tdnn::make_sycl_queue(
+                 {reinterpret_cast<void*>(queue), queue == 0, launcher, max_launch_work});
+           }),
+           "launcher"_a, "queue"_a = 0, "max_launch_work"_a = 0,
+           "On the sycl::queue at this address, or with none a new queue on the CPU device.")
+      .def("backend", &tdnn::Queue::backend)
+      .def("wait", &tdnn::Queue::wait)
+      .def_property_readonly("address", [](const tdnn::Queue& self) {
+        return reinterpret_cast<std::uintptr_t>(self.stream());
+      });
+}
+
+void bind_cache(py::module_& module) {
+  module.def("cache_folder", [] { return py::bytes(tdnn::runtime::cache_folder().string()); });
+  module.def("read_cache", &tdnn::runtime::read_cache, "key"_a);
+  module.def("write_cache", &tdnn::runtime::write_cache, "key"_a, "value"_a);
+}
+
+}  // namespace
+
+void bind_gpu(py::module_& module) {
+  bind_cuda(module);
+  bind_sycl(module);
+  bind_cache(module);
+}

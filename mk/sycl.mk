@@ -1,0 +1,31 @@
+# The SYCL toolchain. The build finds it in .toolchain by itself, so no variable has to be set.
+
+.PHONY: sycl-toolchain
+
+TOOLCHAIN := $(CURDIR)/.toolchain
+DPCPP := $(TOOLCHAIN)/dpcpp
+CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
+SYCL_ENV :=
+
+# $(call conda_create,PREFIX,FILE)
+conda_create = rm -rf $(1) && $(CONDA) env create --quiet --yes --prefix $(1) --file $(2)
+
+ifneq ($(shell uname -sm),Linux x86_64)
+sycl-toolchain:
+	@echo "No SYCL back end: its compiler runs on x86-64 Linux only."
+else ifneq ($(TDNN_DPCPP)$(shell command -v icpx),)
+sycl-toolchain:
+else ifeq ($(CONDA),)
+sycl-toolchain:
+	@echo "No SYCL back end: install micromamba or conda, which fetch its compiler, or put icpx on PATH."
+else
+sycl-toolchain: $(DPCPP)/ready
+endif
+
+# The CPU device needs TBB. conda-forge's needs a newer libstdc++ than the one that Python may have
+# loaded from the system, so PyPI's replaces it.
+$(DPCPP)/ready: extern/dpcpp.yml | venv
+	@echo "Installing DPC++ in $(DPCPP) (3 GB)."
+	$(call conda_create,$(DPCPP),$<)
+	$(PIP) install --quiet --no-deps --ignore-installed --prefix $(DPCPP) tbb==2022.3.0
+	@touch $@

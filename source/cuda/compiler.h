@@ -1,0 +1,52 @@
+// Instantiates kernels with NVRTC, which is opened at run time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gpu/device.h"
+
+namespace tdnn::cuda {
+
+constexpr const char* kEntryPoint = "tdnn_kernel";
+
+struct Compiled {
+  std::string image;  // a cubin, or PTX if NVRTC is older than the card
+  std::string log;
+};
+
+class Compiler {
+ public:
+  // `library` is as in CudaOptions, and `architecture` is 90 for sm_90. Throws Unavailable.
+  Compiler(const std::string& library, int architecture, bool portable);
+
+  // Looks in the disk cache first.
+  Compiled compile(const gpu::KernelName& name, int n_threads) const;
+  // The fields that follow from the architecture.
+  gpu::DeviceInfo device_info(const std::string& device_name) const;
+
+ private:
+  using Program = void*;
+  struct Output {
+    int (*size)(Program program, std::size_t* size);
+    int (*bytes)(Program program, char* bytes);
+    std::string read(Program program) const;
+  };
+
+  Compiled run(const std::string& source, const std::string& type) const;
+
+  int (*create_)(Program* program, const char* source, const char* name, int n_headers,
+                 const char* const* texts, const char* const* names);
+  int (*compile_)(Program program, int n_options, const char* const* options);
+  int (*destroy_)(Program* program);
+  Output image_;
+  Output log_;
+  std::string description_;
+  std::vector<std::string> options_;
+  bool vector_atomics_;
+};
+
+// Whether TINY_DPCPP_NN_PORTABLE turns off the paths that need sm_90.
+bool wants_portable();
+
+}  // namespace tdnn::cuda

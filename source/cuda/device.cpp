@@ -1,0 +1,114 @@
+#include "cuda/device.h"
+
+#include <limits>
+
+#include "cuda/compiler.h"
+#include "cuda/driver.h"
+#include "runtime/loading_device.h"
+
+namespace tdnn::cuda {
+namespace {
+
+// Lets this thread load a module while a stream is being captured.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { driver().exchange_capture_mode(&mode_); }
+  ~RelaxedCapture() { driver().exchange_capture_mode(&mode_); }
+
+ private:
+  CaptureMode mode_ = relaxed_capture;
+};
+
+class Kernel final : public gpu::Kernel {
+ public:
+  Kernel(const Card& card, Handle function, const gpu::KernelShape& shape)
+      : card_(card), function_(function), shape_(shape) {
+    check(driver().occupancy(&groups_per_core_, function, shape.n_threads, shape.local_bytes),
+          "compute a kernel's occupancy");
+  }
+
+  int groups_per_core() const override { return groups_per_core_; }
+
+  void launch(Index n_groups, const void* args, std::size_t, void* stream) const override {
+    if (n_groups <= 0) return;
+    if (n_groups > std::numeric_limits<int>::max()) {
+      throw std::invalid_argument("a launch takes under 2^31 work-groups, got " +
+                                  std::to_string(n_groups));
+    }
+    const CurrentContext context(card_);
+    void* arguments[] = {const_cast<void*>(args)};
+    check(driver().launch(function_, n_groups, 1, 1, shape_.n_threads, 1, 1, shape_.local_bytes,
+                          stream, arguments, nullptr),
+          "launch a kernel");
+  }
+
+ private:
+  Card card_;
+  Handle function_;
+  gpu::KernelShape shape_;
+  int groups_per_core_ = 0;
+};
+
+class Device final : public runtime::LoadingDevice {
+ public:
+  Device(const CudaOptions& options, bool portable)
+      : card_(options.device),
+        compiler_(options.nvrtc,
+                  card_.attribute(capability_major) * 10 + card_.attribute(capability_minor),
+                  portable) {
+    char name[256] = "";
+    check(driver().device_name(name, sizeof(name), card_.device), "query the device");
+    info_ = compiler_.device_info(name);
+    info_.n_cores = card_.attribute(multiprocessor_count);
+    info_.max_local_bytes = card_.attribute(shared_bytes_per_block_opt_in);
+    info_.core_local_bytes = card_.attribute(shared_bytes_per_multiprocessor);
+    info_.cache_bytes = card_.attribute(l2_cache_bytes);
+  }
+
+  void zero(void* data, std::size_t bytes, void* stream) override {
+    if (bytes == 0) return;
+    const CurrentContext context(card_);
+    check(driver().fill(data, 0, bytes, stream), "clear memory");
+  }
+
+ private:
+  std::unique_ptr<gpu::Kernel> load(const gpu::KernelName& name,
+                                    const gpu::KernelShape& shape) override {
+    const CurrentContext context(card_);
+    const RelaxedCapture capture;
+    Handle& function = functions_[name.type];
+    if (!function) function = load_function(compiler_.compile(name, shape.n_threads).image);
+    return std::make_unique<Kernel>(card_, function, shape);
+  }
+
+  Handle load_function(const std::string& image) const {
+    const Driver& api = driver();
+    Handle module = nullptr, function = nullptr;
+    int static_bytes = 0;
+    check(api.load_module(&module, image.c_str()), "load a kernel");
+    check(api.get_function(&function, module, kEntryPoint), "find a kernel");
+    check(api.function_attribute(&static_bytes, static_shared_bytes, function), "query a kernel");
+    check(api.set_function_attribute(function, max_dynamic_shared_bytes,
+                                     info_.max_local_bytes - static_bytes),
+          "reserve shared memory");
+    return function;
+  }
+
+  Card card_;
+  Compiler compiler_;
+  std::map<std::string, Handle> functions_;
+};
+
+}  // namespace
+
+std::shared_ptr<gpu::Device> open_device(const CudaOptions& options) {
+  static std::mutex mutex;
+  static std::map<std::tuple<int, std::string, bool>, std::shared_ptr<Device>> devices;
+  const bool portable = wants_portable();
+  const std::lock_guard lock(mutex);
+  auto& device = devices[{options.device, options.nvrtc, portable}];
+  if (!device) device = std::make_shared<Device>(options, portable);
+  return device;
+}
+
+}  // namespace tdnn::cuda

@@ -1,0 +1,41 @@
+// The part of a gpu::Device that CUDA and SYCL share: each kernel is loaded once, by any thread.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <stdexcept>
+#include <tuple>
+
+#include "gpu/device.h"
+
+namespace tdnn::runtime {
+
+class LoadingDevice : public gpu::Device {
+ public:
+  const gpu::DeviceInfo& info() const final { return info_; }
+
+  const gpu::Kernel& kernel(const gpu::KernelName& name, const gpu::KernelShape& shape) final {
+    if (shape.local_bytes > info_.max_local_bytes) {
+      throw std::runtime_error(name.type + " needs " + std::to_string(shape.local_bytes) +
+                               " bytes of local memory, but " + info_.description + " has " +
+                               std::to_string(info_.max_local_bytes));
+    }
+    const std::lock_guard lock(mutex_);
+    auto& kernel = kernels_[{name.type, shape.n_threads, shape.local_bytes, shape.large_registers}];
+    if (!kernel) kernel = load(name, shape);
+    return *kernel;
+  }
+
+ protected:
+  // One thread at a time calls this.
+  virtual std::unique_ptr<gpu::Kernel> load(const gpu::KernelName& name,
+                                            const gpu::KernelShape& shape) = 0;
+
+  gpu::DeviceInfo info_;
+
+ private:
+  std::mutex mutex_;
+  std::map<std::tuple<std::string, int, int, bool>, std::unique_ptr<gpu::Kernel>> kernels_;
+};
+
+}  // namespace tdnn::runtime

@@ -1,0 +1,62 @@
+#include "sycl/device_info.h"
+
+#include <algorithm>
+
+#include "runtime/system.h"
+
+namespace tdnn::sycl {
+namespace {
+
+struct Variant {
+  const char* name;
+  gpu::MatrixUnit unit;
+  int local_bytes;  // of the GPUs that run it
+  // What a core does in 0.1 s at 1 GHz, at a twentieth of XMX's rate or a quarter of plain FMA's.
+  // Drivers may reset a job after 0.64 s.
+  double work_per_core;
+};
+
+constexpr Variant kXmx8{"xmx8", gpu::MatrixUnit::xmx8, 64 << 10, 1e10};
+constexpr Variant kXmx16{"xmx16", gpu::MatrixUnit::xmx16, 128 << 10, 1e10};
+constexpr Variant kPlain{"plain", gpu::MatrixUnit::plain, 64 << 10, 3e9};
+
+Variant choose_variant(const launcher::DeviceFacts& facts) {
+  const Variant best = !facts.has_xmx ? kPlain : facts.min_lanes == 8 ? kXmx8 : kXmx16;
+  const std::string wanted = runtime::environment("TINY_DPCPP_NN_SYCL_VARIANT");
+  if (wanted.empty()) return best;
+  for (const Variant& variant : {kXmx8, kXmx16, kPlain}) {
+    if (wanted != variant.name) continue;
+    if (!facts.is_gpu || variant.unit == best.unit || variant.unit == kPlain.unit) return variant;
+    throw Unavailable(std::string(facts.name) + " cannot run TINY_DPCPP_NN_SYCL_VARIANT=" + wanted +
+                      ". Unset it, to get " + best.name + ".");
+  }
+  throw Unavailable("TINY_DPCPP_NN_SYCL_VARIANT must be xmx8, xmx16 or plain, got '" + wanted +
+                    "'.");
+}
+
+}  // namespace
+
+gpu::DeviceInfo device_info(const launcher::DeviceFacts& facts) {
+  if (!facts.has_half || (facts.is_gpu && !facts.is_intel)) {
+    throw Unavailable(std::string("the SYCL kernels need an Intel GPU with float16, which ") +
+                      facts.name + " is not. Set TINY_DPCPP_NN_BACKEND=reference.");
+  }
+  const Variant variant = choose_variant(facts);
+  const bool is_emulated = !facts.is_gpu && variant.unit != kPlain.unit;
+  gpu::DeviceInfo info;
+  info.description = std::string(facts.name) + ", " + facts.driver + ", " + variant.name +
+                     (is_emulated ? " emulated" : "");
+  info.matrix_unit = variant.unit;
+  info.n_cores = facts.n_cores;
+  // The CPU device plans as the GPU that it stands in for does.
+  info.max_local_bytes = facts.is_gpu
+                             ? std::min<std::size_t>(facts.local_bytes, variant.local_bytes)
+                             : variant.local_bytes;
+  // An Xe core with XMX has 128 KiB, even where one work-group may take only half.
+  info.core_local_bytes = variant.unit == kPlain.unit ? info.max_local_bytes : 128 << 10;
+  info.cache_bytes = facts.cache_bytes;
+  info.max_launch_work = variant.work_per_core * facts.n_cores;
+  return info;
+}
+
+}  // namespace tdnn::sycl
