@@ -12,7 +12,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 option(TDNN_PYTHON "Build the Python extension" ${SKBUILD})
 
-add_library(tiny_dpcpp_nn STATIC source/spec.cpp)
+add_library(tiny_dpcpp_nn STATIC source/model.cpp source/spec.cpp)
 target_include_directories(tiny_dpcpp_nn PUBLIC include PRIVATE source)
 target_compile_options(tiny_dpcpp_nn PRIVATE -Wall -Wextra)
 

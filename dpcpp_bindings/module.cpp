@@ -1,0 +1,172 @@
+// tiny_dpcpp_nn._native. Specs, addresses, sizes and a stream go in; nothing here knows torch.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+
+#include "arguments.h"
+#include "tiny_dpcpp_nn/cpu.h"
+
+namespace py = pybind11;
+
+namespace tdnn::bindings {
+namespace {
+
+using OptionalMatrix = std::optional<MatrixView>;
+
+// Copies attributes of one of the Python specs, which have the same names as the C++ ones.
+struct Fields {
+  py::handle spec;
+
+  template <class T>
+  const Fields& operator()(const char* name, T& field) const {
+    if constexpr (std::is_enum_v<T>) {
+      field = T(spec.attr(name).cast<int>());
+    } else {
+      field = spec.attr(name).cast<T>();
+    }
+    return *this;
+  }
+};
+
+NetworkSpec to_network(py::handle spec) {
+  NetworkSpec network;
+  const Fields read{spec};
+  read("n_inputs", network.n_inputs)("n_outputs", network.n_outputs)("width", network.width);
+  read("n_hidden_layers", network.n_hidden_layers)("bias", network.bias);
+  read("activation", network.activation)("output_activation", network.output_activation);
+  read("input_padding", network.input_padding);
+  return network;
+}
+
+GridLevel to_level(py::handle spec) {
+  GridLevel level{};
+  const Fields read{spec};
+  read("first_entry", level.first_entry)("scale", level.scale)("resolution", level.resolution);
+  read("n_entries", level.n_entries)("hashed", level.hashed);
+  return level;
+}
+
+EncodingSpec to_encoding(py::handle spec) {
+  EncodingSpec encoding;
+  Fields{spec}("n_inputs", encoding.n_inputs);
+  for (py::handle item : spec.attr("parts")) {
+    EncodingPart part;
+    const Fields read{item};
+    read("kind", part.kind)("first_input", part.first_input)("n_inputs", part.n_inputs);
+    read("count", part.count)("scale", part.scale)("offset", part.offset);
+    read("interpolation", part.interpolation);
+    for (py::handle level : item.attr("levels")) part.levels.push_back(to_level(level));
+    part.first_output = encoding.n_outputs();
+    part.first_param = encoding.n_params();
+    encoding.parts.push_back(std::move(part));
+  }
+  return encoding;
+}
+
+std::unique_ptr<Model> make_model(const Backend& backend, py::handle encoding, py::handle network,
+                                  int dtype) {
+  if (dtype < 0 || dtype > int(DType::bfloat16)) refuse("dtype", "must be 0, 1 or 2");
+  ModelSpec spec;
+  if (!encoding.is_none()) spec.encoding = to_encoding(encoding);
+  if (!network.is_none()) spec.network = to_network(network);
+  return std::make_unique<Model>(backend, std::move(spec), DType(dtype));
+}
+
+Context make_context(Address stream, int n_threads) {
+  return {reinterpret_cast<void*>(stream), nullptr, std::max(1, n_threads)};
+}
+
+// `allocate(n_bytes)` returns an object with a data_ptr() method. It is dropped after the call, so
+// on a GPU its memory must be reused in the order of the stream, as torch's is.
+template <class Call>
+void run(const Model& model, const Call& call, Context context, py::handle allocate) {
+  py::object workspace;
+  if (const std::size_t n_bytes = model.workspace_bytes(call, context.n_threads)) {
+    workspace = allocate(n_bytes);
+    const auto address = workspace.attr("data_ptr")().template cast<Address>();
+    context.workspace = checked_address("the workspace", address, false, 64);
+  }
+  py::gil_scoped_release released;
+  if constexpr (std::is_same_v<Call, EncodedForward>) {
+    model.forward(call, context);
+  } else {
+    model.backward(call, context);
+  }
+}
+
+void forward(const Model& model, const VectorView& params, const MatrixView& x, const MatrixView& y,
+             const OptionalMatrix& features, Address stream, int n_threads, py::handle allocate) {
+  EncodedForward call;
+  call.n_rows = std::get<1>(x);
+  const CallRules rules(model, call.n_rows);
+  call.params = checked_vector("params", params, model.spec().n_params());
+  call.x = rules.inputs.input("x", x);
+  call.y = rules.outputs.output("y", y);
+  call.features = rules.features.output("features", features);
+  run(model, call, make_context(stream, n_threads), allocate);
+}
+
+void backward(const Model& model, const VectorView& params, const MatrixView& x,
+              const OptionalMatrix& features, const MatrixView& dy, const OptionalMatrix& v,
+              const OptionalMatrix& dx, const std::optional<VectorView>& dparams,
+              const OptionalMatrix& ddy, float loss_scale, bool deterministic, Address stream,
+              int n_threads, py::handle allocate) {
+  if (ddy && !v) refuse("ddy", "needs v");
+  ModelBackward call;
+  call.n_rows = std::get<1>(x);
+  const CallRules rules(model, call.n_rows);
+  const Index n_params = model.spec().n_params();
+  call.params = checked_vector("params", params, n_params);
+  call.x = rules.inputs.input("x", x);
+  call.features = rules.features.input("features", features);
+  call.dy = rules.outputs.input("dy", dy);
+  call.v = rules.inputs.input("v", v);
+  call.dx = rules.inputs.output("dx", dx);
+  call.ddy = rules.outputs.output("ddy", ddy);
+  if (dparams && n_params) call.dparams = checked_vector("dparams", *dparams, n_params);
+  call.loss_scale = loss_scale;
+  call.deterministic = deterministic;
+  if (!call.dx.data && !call.dparams && !call.ddy.data) return;
+  run(model, call, make_context(stream, n_threads), allocate);
+}
+
+void adam_step(const Backend& backend, const VectorView& params, const VectorView& gradients,
+               const VectorView& first_moments, const VectorView& second_moments,
+               const VectorView& steps, Index n_dense, float learning_rate, float beta1,
+               float beta2, float epsilon, float l2_reg, Address stream, int n_threads) {
+  const Index n = params.second;
+  if (n_dense < 0 || n_dense > n) refuse("n_dense", "must be from 0 to the number of parameters");
+  const AdamStep step{n,
+                      n_dense,
+                      checked_vector("params", params, n),
+                      checked_vector("gradients", gradients, n),
+                      checked_vector("first_moments", first_moments, n),
+                      checked_vector("second_moments", second_moments, n),
+                      checked_vector<int>("steps", steps, n),
+                      learning_rate,
+                      beta1,
+                      beta2,
+                      epsilon,
+                      l2_reg};
+  py::gil_scoped_release released;
+  backend.adam_step(step, make_context(stream, n_threads));
+}
+
+}  // namespace
+}  // namespace tdnn::bindings
+
+PYBIND11_MODULE(_native, module) {
+  using namespace tdnn;
+  py::register_exception<Unavailable>(module, "Unavailable", PyExc_RuntimeError);
+  py::class_<Backend>(module, "Backend")
+      .def("description", &Backend::description)
+      .def("adam_step", &bindings::adam_step);
+  py::class_<Model>(module, "Model")
+      .def(py::init(&bindings::make_model))
+      .def("feature_stride", &Model::feature_stride)
+      .def("has_second_order", [](const Model& model) { return model.spec().has_second_order(); })
+      .def("forward", &bindings::forward)
+      .def("backward", &bindings::backward);
+  module.def("make_cpu_backend", &make_cpu_backend);
+}

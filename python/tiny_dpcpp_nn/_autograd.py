@@ -1,0 +1,187 @@
+"""Makes a kernel differentiable to any order.
+
+Eager calls on plain tensors go straight to the kernel, since small batches are bound by the host.
+All others go through the operators. Both routes share the backward rules below.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _has_storage, _len_torch_dispatch_stack
+from torch.autograd import Function, forward_ad
+
+from . import _ops
+from ._derivatives import Tensors, composed_backward, vjp
+from ._ops import KERNELS
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def _is_eager(*tensors: Tensor | None) -> bool:
+    """Whether these are ordinary tensors, and nothing records what is done with them."""
+    for tensor in tensors:
+        if tensor is not None and not (type(tensor) in _PLAIN_TYPES and _has_storage(tensor)):
+            return False
+    return not (
+        _are_functorch_transforms_active() or _len_torch_dispatch_stack() or torch._C._is_tracing()
+    )
+
+
+def _is_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def _is_reached(node: Any) -> bool:
+    try:
+        return bool(torch._C._will_engine_execute_node(node))  # type: ignore[attr-defined]
+    except RuntimeError:  # torch will not answer for a leaf that autograd.grad was asked about
+        return True
+
+
+def _needed(ctx: Any, n_inputs: int) -> list[bool]:
+    """Which of the first inputs this pass needs: grad(y, x) does not need the parameters'."""
+    needed = list(ctx.needs_input_grad[:n_inputs])
+    # One is always needed. It is most often x, which thus is spared the cost of an exception.
+    for i in reversed(range(n_inputs)):
+        if needed[i] and sum(needed) > 1:
+            needed[i] = _is_reached(ctx.next_functions[i][0])
+    return needed
+
+
+def _gradients(
+    key: str,
+    x: Tensor,
+    params: Tensor,
+    dy: Tensor,
+    v: Tensor | None,
+    features: Tensor | None,
+    wanted: Sequence[bool],
+) -> Tensors:
+    """`Kernel.backward`, by a route that is itself differentiable where it has to be."""
+    kernel = KERNELS[key]
+    if _is_forward_mode() or (v is not None and not kernel.has_second_order):
+        return composed_backward(kernel.reference, x, params, dy, v, wanted)
+    arguments = (x, params, dy, v, features)
+    if not _is_eager(x, params, dy, v):
+        call = _TransformedBackward.apply if _are_functorch_transforms_active() else _ops.backward
+        results = call(*arguments, key, *wanted)
+        return [result if want else None for result, want in zip(results, wanted, strict=True)]
+    if torch.is_grad_enabled():
+        return _EagerBackward.apply(*arguments, key, *wanted)  # type: ignore[no-any-return]
+    return kernel.backward(*arguments, wanted)
+
+
+def _save_forward(ctx: Any, inputs: Any, output: Any) -> None:
+    x, params, ctx.key, _ = inputs
+    features = output[1]
+    ctx.mark_non_differentiable(features)
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(x, params, features if features.dim() == 2 else None)
+
+
+def _differentiate_forward(ctx: Any, dy: Tensor | None, _: object = None) -> Any:
+    if dy is None:
+        return None, None, None, None
+    x, params, features = ctx.saved_tensors
+    dx, dparams, _ = _gradients(ctx.key, x, params, dy, None, features, (*_needed(ctx, 2), False))
+    return dx, dparams, None, None
+
+
+def _save_backward(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.key, *ctx.wanted = inputs[5:]
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*inputs[:5])
+
+
+def _differentiate_backward(ctx: Any, *upstream: Tensor | None) -> Any:
+    x, params, dy, v, features = ctx.saved_tensors
+    cotangents = [c if want else None for c, want in zip(upstream, ctx.wanted, strict=True)]
+    given = [cotangent is not None for cotangent in cotangents]
+    if v is None and given == [True, False, False]:
+        found = [*_gradients(ctx.key, x, params, dy, cotangents[0], features, _needed(ctx, 3)), None]
+    else:
+        reference = KERNELS[ctx.key].reference
+        found = vjp(
+            lambda x, params, dy, v: composed_backward(reference, x, params, dy, v, given),
+            (x, params, dy, v),
+            cotangents,
+            _needed(ctx, 4),
+        )
+    return *found, None, None, None, None, None
+
+
+class _EagerForward(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, params: Tensor, key: str) -> Tensor:
+        y, features = KERNELS[key].forward(x, params, True)
+        ctx.key = key
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(x, params, features)
+        return y
+
+    backward = staticmethod(_differentiate_forward)  # type: ignore[assignment]
+
+
+class _EagerBackward(Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        _save_backward(ctx, inputs, None)
+        x, params, dy, v, features, key, *wanted = inputs
+        return KERNELS[key].backward(x, params, dy, v, features, wanted)
+
+    backward = staticmethod(_differentiate_backward)
+
+
+class _TransformedForward(Function):
+    """torch.func takes only a Function of this form, and not an operator's own autograd rule."""
+
+    generate_vmap_rule = True
+    forward = staticmethod(lambda *inputs: _ops.forward(*inputs))
+    setup_context = staticmethod(_save_forward)
+    backward = staticmethod(_differentiate_forward)  # type: ignore[assignment]
+
+
+class _TransformedBackward(Function):
+    generate_vmap_rule = True
+    forward = staticmethod(lambda *inputs: _ops.backward(*inputs))
+    setup_context = staticmethod(_save_backward)
+    backward = staticmethod(_differentiate_backward)
+
+
+torch.library.register_autograd(
+    _ops.forward, _differentiate_forward, setup_context=_save_forward, lib=_ops.library
+)
+torch.library.register_autograd(
+    _ops.backward, _differentiate_backward, setup_context=_save_backward, lib=_ops.library
+)
+
+
+class KernelStage:
+    """The registered kernel `key`, as a stage."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.kernel = kernel = KERNELS[key]
+        self.input_dtype, self.output_dtype = kernel.input_dtype, kernel.output_dtype
+        self.reference = kernel.reference
+
+    def __call__(self, x: Tensor, params: Tensor) -> Any:
+        if x.dtype != torch.float32 and x.dtype != self.input_dtype:
+            x = x.float()
+        if params.dtype != torch.float32:
+            params = params.float()
+        is_training = torch.is_grad_enabled() and (params.requires_grad or x.requires_grad)
+        is_compiling = torch.compiler.is_compiling()
+        if _is_forward_mode() or (is_compiling and _are_functorch_transforms_active()):
+            return self.reference(x, params).to(self.output_dtype)
+        if is_compiling or not _is_eager(x, params):
+            is_transformed = not is_compiling and _are_functorch_transforms_active()
+            call = _TransformedForward.apply if is_transformed else _ops.forward
+            return call(x, params, self.key, is_training)[0]
+        if is_training:
+            return _EagerForward.apply(x, params, self.key)
+        return self.kernel.forward(x, params, False)[0]

@@ -1,0 +1,1 @@
+"""Turns the loose configs that users write into validated, frozen specs."""

@@ -1,0 +1,186 @@
+"""What a model computes and where its parameters lie. Mirrors include/tiny_dpcpp_nn/spec.h."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+MAX_FUSED_WIDTH = 128
+MAX_NATIVE_GRID_INPUTS = 4
+
+
+class Activation(IntEnum):
+    NONE = 0
+    RELU = 1
+    LEAKY_RELU = 2
+    SILU = 3
+    EXPONENTIAL = 4
+    SINE = 5
+    SIGMOID = 6
+    TANH = 7
+    SOFTPLUS = 8
+    SQUAREPLUS = 9
+
+
+class Interpolation(IntEnum):
+    NEAREST = 0
+    LINEAR = 1
+    SMOOTHSTEP = 2
+
+
+class Kind(IntEnum):
+    CONSTANT = 0
+    IDENTITY = 1
+    FREQUENCY = 2
+    TRIANGLE_WAVE = 3
+    ONE_BLOB = 4
+    SPHERICAL_HARMONICS = 5
+    GRID = 6
+
+
+def round_up(n: int, multiple: int) -> int:
+    return -(-n // multiple) * multiple
+
+
+@dataclass(frozen=True)
+class NetworkSpec:
+    n_inputs: int
+    n_outputs: int
+    width: int
+    n_hidden_layers: int
+    activation: Activation
+    output_activation: Activation
+    bias: bool = False
+    input_padding: float = 1.0
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """The stored [out, in] shape of each matrix."""
+        hidden = [self.width] * self.n_hidden_layers
+        sizes = [round_up(self.n_inputs, 16), *hidden, round_up(self.n_outputs, 16)]
+        return [(sizes[i + 1], sizes[i]) for i in range(len(sizes) - 1)]
+
+    @property
+    def n_weights(self) -> int:
+        return sum([rows * columns for rows, columns in self.shapes])
+
+    @property
+    def n_params(self) -> int:
+        return self.n_weights + (sum([rows for rows, _ in self.shapes]) if self.bias else 0)
+
+    @property
+    def is_fusable(self) -> bool:
+        return (self.width if self.n_hidden_layers else self.n_outputs) <= MAX_FUSED_WIDTH
+
+
+@dataclass(frozen=True)
+class GridLevel:
+    first_entry: int
+    scale: float
+    resolution: int
+    n_entries: int
+    hashed: bool
+
+
+@dataclass(frozen=True)
+class Part:
+    """Maps a range of the inputs to features.
+
+    By kind, `count` is the columns of a constant, the frequencies, the bins, the degree or the
+    features of a level. `offset` is also the value of a constant.
+    """
+
+    kind: Kind
+    first_input: int = 0
+    n_inputs: int = 0
+    count: int = 0
+    scale: float = 1.0
+    offset: float = 0.0
+    interpolation: Interpolation = Interpolation.LINEAR
+    levels: tuple[GridLevel, ...] = ()
+
+    @property
+    def n_outputs(self) -> int:
+        return {
+            Kind.CONSTANT: self.count,
+            Kind.IDENTITY: self.n_inputs,
+            Kind.FREQUENCY: 2 * self.n_inputs * self.count,
+            Kind.TRIANGLE_WAVE: self.n_inputs * self.count,
+            Kind.ONE_BLOB: self.n_inputs * self.count,
+            Kind.SPHERICAL_HARMONICS: self.count**2,
+            Kind.GRID: len(self.levels) * self.count,
+        }[self.kind]
+
+    @property
+    def n_params(self) -> int:
+        return sum([level.n_entries for level in self.levels]) * self.count
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """The sum or the product of encodings of equal width."""
+
+    is_product: bool
+    children: tuple[EncodingSpec, ...]
+
+    @property
+    def n_outputs(self) -> int:
+        return self.children[0].n_outputs
+
+    @property
+    def n_params(self) -> int:
+        return sum([child.n_params for child in self.children])
+
+
+@dataclass(frozen=True)
+class EncodingSpec:
+    """A concatenation. At any depth, `first_input` counts from the model's first input."""
+
+    n_inputs: int
+    parts: tuple[Part | Reduction, ...]
+
+    @property
+    def n_outputs(self) -> int:
+        return sum([part.n_outputs for part in self.parts])
+
+    @property
+    def n_params(self) -> int:
+        return sum([part.n_params for part in self.parts])
+
+    def leaves(self) -> list[Part]:
+        """Every part, those inside reductions too, in the order of their parameters."""
+        found = []
+        for part in self.parts:
+            if isinstance(part, Part):
+                found.append(part)
+            else:
+                found += [leaf for child in part.children for leaf in child.leaves()]
+        return found
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """At least one of the two is present. The network's parameters come first."""
+
+    encoding: EncodingSpec | None
+    network: NetworkSpec | None
+
+    @property
+    def _stages(self) -> list[EncodingSpec | NetworkSpec]:
+        return [stage for stage in (self.encoding, self.network) if stage is not None]
+
+    @property
+    def n_inputs(self) -> int:
+        return self._stages[0].n_inputs
+
+    @property
+    def n_outputs(self) -> int:
+        return self._stages[-1].n_outputs
+
+    @property
+    def n_params(self) -> int:
+        return sum([stage.n_params for stage in self._stages])
+
+    @property
+    def n_network_params(self) -> int:
+        return self.network.n_params if self.network else 0

@@ -1,0 +1,86 @@
+"""Fixtures for running one test body on every back end present."""
+
+import os
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from tiny_dpcpp_nn import _backends
+
+NATIVE_BACKENDS = ("cpu", "cuda", "sycl")
+
+pytest.register_assert_rewrite("support")
+
+
+@dataclass(frozen=True)
+class BackendUnderTest:
+    name: str
+    device: torch.device
+
+    @property
+    def is_gpu_code(self):
+        """Whether the GPU kernels run, which they also do on the SYCL CPU device."""
+        return self.name in ("cuda", "sycl")
+
+    @property
+    def is_emulated(self):
+        """Whether they run on the SYCL CPU device, where each takes seconds to compile."""
+        return self.name == "sycl" and self.device.type == "cpu"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the slow sweeps in full")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: runs only with --full")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("full") and not item.config.getoption("--full"):
+        pytest.skip("runs only with --full")
+
+
+def _device_for(name):
+    if name == "cuda":
+        return torch.device("cuda", 0)
+    if name == "sycl" and torch.xpu.is_available():
+        return torch.device("xpu", 0)
+    return torch.device("cpu")
+
+
+def _force(name, monkeypatch):
+    device = _device_for(name)
+    try:
+        if name == "cuda" and not torch.cuda.is_available():
+            raise RuntimeError("torch finds no CUDA device")
+        _backends.select(name, device)
+    except RuntimeError as error:
+        if name in os.environ.get("TINY_DPCPP_NN_REQUIRE", "").split(","):
+            pytest.fail(f"TINY_DPCPP_NN_REQUIRE names {name}, but: {error}", pytrace=False)
+        pytest.skip(str(error))
+    monkeypatch.setenv(_backends.VARIABLE, name)
+    return BackendUnderTest(name, device)
+
+
+@pytest.fixture(params=NATIVE_BACKENDS)
+def backend(request, monkeypatch):
+    """Forces each native back end in turn. Modules made with no `device` land on `.device`."""
+    return _force(request.param, monkeypatch)
+
+
+@pytest.fixture(params=("reference", *NATIVE_BACKENDS))
+def any_backend(request, monkeypatch):
+    """As `backend`, and the reference too."""
+    return _force(request.param, monkeypatch)
+
+
+@pytest.fixture
+def full(request):
+    return request.config.getoption("--full")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)

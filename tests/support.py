@@ -1,0 +1,139 @@
+"""Compares a module with the reference in float64."""
+
+import copy
+import math
+
+import torch
+
+from tiny_dpcpp_nn._reference.network import activate, layers, pad_inputs
+from tiny_dpcpp_nn._spec import Activation
+from tiny_dpcpp_nn._stages import encoding_stage
+
+# Bounds on the relative error, in the L2 norm, of outputs and of first derivatives. Second
+# derivatives get twice as much.
+TOLERANCE = {torch.float32: 2e-5, torch.float16: 5e-3, torch.bfloat16: 4e-2}
+
+_KINKED = (Activation.RELU, Activation.LEAKY_RELU)
+
+
+def mlp(width=32, depth=2, activation="ReLU", output_activation="None", **more):
+    return {
+        "otype": "FullyFusedMLP",
+        "n_neurons": width,
+        "n_hidden_layers": depth,
+        "activation": activation,
+        "output_activation": output_activation,
+        **more,
+    }
+
+
+def grid(**changes):
+    """A small grid with both dense and hashed levels."""
+    return {
+        "otype": "HashGrid",
+        "n_levels": 4,
+        "n_features_per_level": 2,
+        "log2_hashmap_size": 8,
+        "base_resolution": 4,
+        "per_level_scale": 1.7,
+        **changes,
+    }
+
+
+def relative_error(got, expected):
+    assert got.shape == expected.shape
+    got, expected = got.detach().cpu().double(), expected.detach().cpu().double()
+    return float((got - expected).norm() / expected.norm().clamp_min(1e-30))
+
+
+def assert_close(got, expected, tolerance, name="the result"):
+    error = relative_error(got, expected)
+    assert error <= tolerance, f"{name} has relative error {error:.3g} > {tolerance}"
+
+
+def randomize(module):
+    """Gives tables, biases and matrices values that keep every layer's outputs near 1."""
+    spec = module._spec
+    params = torch.rand(spec.n_params) * 2 - 1
+    if spec.network:
+        gain = {Activation.EXPONENTIAL: 0.4, Activation.SINE: 3, Activation.NONE: 3}
+        for weight, bias in layers(spec.network, params[: spec.n_network_params]):
+            weight *= math.sqrt(gain.get(spec.network.activation, 5) / weight.shape[1])
+            if bias is not None:
+                bias *= 0.3
+    with torch.no_grad():
+        module.params.copy_(params.to(module.dtype))
+    return module
+
+
+def reference_of(module):
+    """A float64 copy on the CPU, with the same parameters."""
+    reference = copy.deepcopy(module).to("cpu", torch.float64)
+    reference._output_dtype = reference._plan = reference.params.grad = None
+    assert (reference.backend, reference.output_dtype) == ("reference", torch.float64)
+    return reference
+
+
+def _distance_from_kinks(module, x):
+    spec, params = module._spec, module.params.detach().cpu().double()
+    if spec.encoding:
+        x = encoding_stage(spec.encoding, torch.float64)(x, params[spec.n_network_params :])
+    network = spec.network
+    values = pad_inputs(network, x.double())
+    distance = torch.full((len(x),), math.inf)
+    for i, layer in enumerate(layers(network, params[: spec.n_network_params])):
+        sums, activation = torch.nn.functional.linear(values, *layer), network.activation
+        if i == network.n_hidden_layers:
+            sums, activation = sums[:, : network.n_outputs], network.output_activation
+        if activation in _KINKED:
+            distance = distance.minimum(sums.abs().amin(1) / sums.square().mean().sqrt())
+        values = activate(activation, sums)
+    return distance
+
+
+def draw_inputs(module, n_rows, low=0.0, high=1.0):
+    """Float32 rows on the module's device, far from where rounding could flip a ReLU."""
+    network = module._spec.network
+    is_kinked = network and {network.activation, network.output_activation} & set(_KINKED)
+    n_drawn = n_rows + min(30 * n_rows, 8192) if is_kinked else n_rows
+    x = torch.rand(n_drawn, module.n_input_dims) * (high - low) + low
+    if not module._spec.encoding:
+        x = x.to(module.dtype).float()
+    if n_drawn > n_rows:
+        x = x[_distance_from_kinks(module, x).topk(n_rows).indices]
+    return x.to(module.device)
+
+
+def derivatives(module, x, dy, v=None):
+    """y, the gradients of <dy, y> and, given v, those of <v, dx>, by name."""
+    x = x.detach().requires_grad_()
+    y = module(x)
+    dy = dy.detach().to(y.device, y.dtype).requires_grad_(v is not None)
+    dx, dparams = torch.autograd.grad(y, (x, module.params), dy, create_graph=v is not None)
+    results = {"y": y, "dx": dx, "dparams": dparams}
+    if v is not None:
+        inputs = (x, module.params, dy)
+        total = (dx * v.to(dx.device)).sum()
+        if total.requires_grad:
+            second = torch.autograd.grad(total, inputs, materialize_grads=True)
+        else:
+            second = [torch.zeros_like(tensor) for tensor in inputs]
+        results.update(zip(("ddx", "ddparams", "ddy"), second, strict=True))
+    return results
+
+
+def assert_matches_reference(module, x, order=1, tolerance=None):
+    """Checks outputs, with and without a graph, and derivatives up to `order` (0, 1 or 2)."""
+    tolerance = tolerance or TOLERANCE[module.dtype]
+    reference = reference_of(module)
+    with torch.no_grad():
+        y = module(x)
+        assert (y.dtype, y.device) == (module.output_dtype, module.device)
+        assert_close(y, reference(x.cpu()), tolerance, "y under no_grad")
+    if order == 0:
+        return
+    dy = (torch.randn(y.shape) / 16).to(module.dtype)
+    v = (torch.randn(x.shape) / 16).to(module.dtype).to(x.dtype) if order == 2 else None
+    expected = derivatives(reference, x.cpu(), dy, v)
+    for name, got in derivatives(module, x, dy, v).items():
+        assert_close(got, expected[name], tolerance * (2 if name.startswith("dd") else 1), name)
