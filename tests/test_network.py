@@ -52,7 +52,15 @@ def test_deep(check, width, depth):
 
 @pytest.mark.parametrize(
     ("n_inputs", "n_outputs", "width"),
-    [(1, 1, 32), (15, 17, 16), (17, 3, 32), (159, 3, 32), (5, 200, 32), (63, 3, 64), (300, 129, 128)],
+    [
+        (1, 1, 32),
+        (15, 17, 16),
+        (17, 3, 32),
+        (159, 3, 32),
+        (5, 200, 32),
+        (63, 3, 64),
+        (300, 129, 128),
+    ],
 )
 def test_numbers_of_inputs_and_outputs(check, n_inputs, n_outputs, width):
     check(n_inputs, n_outputs, mlp(width))

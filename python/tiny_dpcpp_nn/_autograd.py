@@ -102,7 +102,10 @@ def _differentiate_backward(ctx: Any, *upstream: Tensor | None) -> Any:
     cotangents = [c if want else None for c, want in zip(upstream, ctx.wanted, strict=True)]
     given = [cotangent is not None for cotangent in cotangents]
     if v is None and given == [True, False, False]:
-        found = [*_gradients(ctx.key, x, params, dy, cotangents[0], features, _needed(ctx, 3)), None]
+        found = [
+            *_gradients(ctx.key, x, params, dy, cotangents[0], features, _needed(ctx, 3)),
+            None,
+        ]
     else:
         reference = KERNELS[ctx.key].reference
         found = vjp(

@@ -68,7 +68,9 @@ def _open_native(name: str, device: torch.device) -> Any:
     if device.type not in _DEVICE_TYPES[name]:
         wanted = _DEVICE_TYPES[name][0]
         is_present = getattr(torch, wanted).is_available()
-        remedy = f"Move it with .to({wanted!r})" if is_present else f"torch finds no {wanted} device"
+        remedy = (
+            f"Move it with .to({wanted!r})" if is_present else f"torch finds no {wanted} device"
+        )
         raise RuntimeError(f"it needs a module on a {wanted} device. {remedy}")
     if name == "cuda" and torch.version.hip:
         raise RuntimeError("this torch is built for ROCm, for which there are no fused kernels")

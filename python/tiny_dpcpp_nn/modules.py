@@ -12,7 +12,14 @@ from ._config.reader import plain_copy
 from ._module import Device, Module
 from ._spec import ModelSpec, NetworkSpec
 
-__all__ = ["Encoding", "Module", "Network", "NetworkWithInputEncoding", "free_temporary_memory", "supports_jit_fusion"]
+__all__ = [
+    "Encoding",
+    "Module",
+    "Network",
+    "NetworkWithInputEncoding",
+    "free_temporary_memory",
+    "supports_jit_fusion",
+]
 
 Config = Mapping[str, Any]
 

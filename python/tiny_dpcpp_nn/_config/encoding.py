@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from .._spec import EncodingSpec, Kind, Part, Reduction, round_up
@@ -57,7 +58,7 @@ def parse_encoding(config: Any, n_inputs: int) -> Features:
 def _concatenate(children: list[Features]) -> Features:
     parts: tuple[Part | Reduction, ...] = ()
     width = 0
-    for child, following in zip(children, children[1:], strict=False):
+    for child, following in pairwise(children):
         end = round_up(width + child.width, following.alignment)
         parts += child.padded(end - width).parts
         width = end
