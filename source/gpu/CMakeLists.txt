@@ -1,2 +1,4 @@
 target_sources(tiny_dpcpp_nn PRIVATE adam.cpp encoding/encoding.cpp encoding/formula_part.cpp
                                      encoding/grid_part.cpp encoding/grid_plan.cpp)
+target_sources(tiny_dpcpp_nn PRIVATE backend.cpp network/backward.cpp network/forward.cpp
+                                     network/layout.cpp network/network.cpp network/tilings.cpp)

@@ -1,0 +1,29 @@
+// The matrix step. A unit multiplies tiles of kRows samples by 16 features with 16 x 16 blocks of
+// weights, and its sums pack into the next layer's operand without leaving their lane.
+//
+// A lane holds kRuns runs of kRun consecutive features. Run r starts at (row(r), column()).
+//
+//   Sums, Tile                    a tile in float32, and in 16-bit pairs
+//   load_weights<kLocal>(block)   from local or global memory, laid out by Packing<kLocal>
+//   multiply(sums, tile, weights)
+//   pack_relu(low, high), pack_where(mask, low, high)     keep a value where mask's is not 0
+//
+// A weight gradient sums over samples, so its operands are transposed through local memory. A
+// staged block holds 16 samples, which is 16 / kRows tiles.
+//
+//   stage(block, part, tile)
+//   load_deltas(block), load_inputs(block), ones()
+//   multiply_outer(gradient, deltas, inputs)     run r starts at (gradient_row(r), column())
+//   accumulate(to, values)        adds to global memory; atomic only with
+//   DeviceInfo::vector_atomics
+//
+// The tensor cores also have load_transposed(block) and unstage(block), both from local memory.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/arch/arch.h"
+
+#if defined(__CUDACC__)
+#include "tiny_dpcpp_nn/kernels/arch/tensor_cores.h"
+#else
+#include "tiny_dpcpp_nn/kernels/arch/xmx.h"
+#endif

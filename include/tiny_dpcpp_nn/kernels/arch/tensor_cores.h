@@ -1,0 +1,151 @@
+// The matrix step of matrix.h on mma.sync.m16n8k16.
+//
+// The instruction gives lane (g, t) = (lane / 4, lane % 4) the columns 2t, 2t + 1, 2t + 8 and 2t
+// + 9. We call those the features 4t to 4t + 3 and permute the weights to match, so that a lane
+// reads and writes its rows with vector accesses. In local memory a block is the four 8 x 8
+// matrices of ldmatrix.
+#pragma once
+
+namespace tdnn::kernels {
+
+template <class T>
+struct TensorCores {
+  using Format = T;
+  static constexpr int kLanes = 32, kRows = 16, kRun = 4, kRuns = 2, kGradientRuns = 2;
+
+  using Sums = Vec<float, 8>;
+  using Tile = Vec<unsigned, 4>;
+  using Weights = Vec<unsigned, 4>;
+  using Gradient = Vec<float, 8>;
+  using Deltas = Vec<unsigned, 4>;
+  using Inputs = Vec<unsigned, 4>;
+
+  template <bool kLocal>
+  struct Packing {
+    // Where the weights [row][2 * pair] and [row][2 * pair + 1] lie in a block, in words.
+    static TDNN_DEVICE int word(int row, int pair) {
+      const int matrix = (row & 2) + (pair & 1);
+      const int lane = (row / 4 * 2 + (row & 1)) * 4 + pair / 2;
+      return kLocal ? matrix * 32 + lane : lane * 4 + matrix;
+    }
+  };
+
+  static TDNN_DEVICE int row(int run) { return arch::lane() / 4 + 8 * run; }
+  static TDNN_DEVICE int column() { return arch::lane() % 4 * 4; }
+  static TDNN_DEVICE int gradient_row(int run) {
+    return arch::lane() / 8 * 4 + 2 * run + arch::lane() / 4 % 2;
+  }
+
+  template <bool kLocal>
+  static TDNN_DEVICE Weights load_weights(const char* block) {
+    if constexpr (kLocal) return load_matrices<false, false>(block);
+    return reinterpret_cast<const Weights*>(block)[arch::lane()];
+  }
+  static TDNN_DEVICE Weights load_transposed(const char* block) {
+    return load_matrices<true, true>(block);
+  }
+
+  static TDNN_DEVICE void multiply(Sums& sums, const Tile& tile, const Weights& weights) {
+    multiply_outer(sums, swap_middle(tile), weights);
+  }
+
+  static TDNN_DEVICE unsigned pack_relu(float low, float high) {
+    unsigned bits;
+    if constexpr (T::kDType == DType::float16) {
+      asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    } else {
+      asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    }
+    return bits;
+  }
+  static TDNN_DEVICE unsigned pack_where(unsigned mask, float low, float high) {
+    unsigned keep;  // zero has the same bits in both formats
+    asm("set.neu.u32.f16x2 %0, %1, %2;" : "=r"(keep) : "r"(mask), "r"(0));
+    return arch::pack(T{}, low, high) & keep;
+  }
+
+  static TDNN_DEVICE void stage(char* block, int /*part*/, const Tile& tile) {
+#if TDNN_HOPPER
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     matrix_row<true>(block)),
+                 "r"(tile[0]), "r"(tile[2]), "r"(tile[1]), "r"(tile[3]));
+#else
+    const unsigned word = unsigned(__cvta_generic_to_shared(block)) + 4 * arch::lane();
+    TDNN_UNROLL
+    for (int i = 0; i < 4; i++) {
+      asm volatile("st.shared.b32 [%0], %1;" ::"r"(word + 128 * i), "r"(tile[i]));
+    }
+#endif
+  }
+  static TDNN_DEVICE Tile unstage(const char* block) {
+    return swap_middle(load_matrices<false, true>(block));
+  }
+
+  static TDNN_DEVICE Deltas load_deltas(const char* block) {
+    return load_matrices<true, false>(block);
+  }
+  static TDNN_DEVICE Inputs load_inputs(const char* block) {
+    return load_matrices<true, true>(block);
+  }
+  static TDNN_DEVICE Inputs ones() {
+    const unsigned pair = arch::pack(T{}, 1, 1);
+    return {{pair, pair, pair, pair}};
+  }
+
+  static TDNN_DEVICE void multiply_outer(Gradient& c, const Deltas& a, const Inputs& b) {
+#define TDNN_MMA(type)                                                       \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 4]), "+f"(c[i + 5])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[i]), "r"(b[i + 1]))
+    TDNN_UNROLL
+    for (int i = 0; i < 4; i += 2) {
+      if constexpr (T::kDType == DType::float16) {
+        TDNN_MMA("f16");
+      } else {
+        TDNN_MMA("bf16");
+      }
+    }
+#undef TDNN_MMA
+  }
+
+  static TDNN_DEVICE void accumulate(Vec<float, 4>* to, Vec<float, 4> values) {
+#if TDNN_HOPPER
+    arch::atomic_add(to->values, values);
+#else
+    const Vec<float, 4> old = *to;
+    TDNN_UNROLL
+    for (int i = 0; i < 4; i++) values[i] += old[i];
+    *to = values;
+#endif
+  }
+
+ private:
+  static TDNN_DEVICE Tile swap_middle(const Tile& v) { return {{v[0], v[2], v[1], v[3]}}; }
+
+  // The address that this lane gives to ldmatrix. kSwap orders the matrices 0, 2, 1, 3.
+  template <bool kSwap>
+  static TDNN_DEVICE unsigned matrix_row(const char* block) {
+    const int lane = arch::lane();
+    const int row = kSwap ? (lane & 7) + (lane & 8) * 2 + (lane & 16) / 2 : lane;
+    return unsigned(__cvta_generic_to_shared(block)) + 16 * row;
+  }
+
+  template <bool kTranspose, bool kSwap>
+  static TDNN_DEVICE Tile load_matrices(const char* block) {
+    Tile v;
+#define TDNN_LDMATRIX(option)                                                               \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])                             \
+               : "r"(matrix_row<kSwap>(block)))
+    if constexpr (kTranspose) {
+      TDNN_LDMATRIX(".trans");
+    } else {
+      TDNN_LDMATRIX("");
+    }
+#undef TDNN_LDMATRIX
+    return v;
+  }
+};
+
+}  // namespace tdnn::kernels

@@ -1,0 +1,100 @@
+// One step of the extension cl_intel_subgroup_matrix_multiply_accumulate: C += A B, with A of 8 x
+// 16 and B of 16 x kLanes. Lane l holds
+//
+//   a[m]   A[m][2l] and A[m][2l + 1] in sub-groups of 8, or A[m][l] in sub-groups of 16
+//   b[j]   B[2j][l] and B[2j + 1][l]
+//   c[m]   C[m][l]
+//
+// Defining TDNN_EMULATE_MATRIX replaces the instruction with plain arithmetic, and nothing else.
+#pragma once
+
+namespace tdnn::kernels::xmx {
+
+using Words = int __attribute__((ext_vector_type(8)));
+using Shorts = short __attribute__((ext_vector_type(8)));
+using Floats = float __attribute__((ext_vector_type(8)));
+using UnsignedWords = unsigned __attribute__((ext_vector_type(8)));
+using UnsignedShorts = unsigned short __attribute__((ext_vector_type(8)));
+typedef Words LooseWords __attribute__((aligned(16)));
+
+template <int kLanes>
+struct LeftTypes {
+  using Element = int;
+  using Vector = Words;
+  using Unsigned = UnsignedWords;
+  using Stored = unsigned;
+};
+template <>
+struct LeftTypes<16> {
+  using Element = short;
+  using Vector = Shorts;
+  using Unsigned = UnsignedShorts;
+  using Stored = unsigned short;
+};
+template <int kLanes>
+using Left = typename LeftTypes<kLanes>::Vector;
+template <int kLanes>
+using LeftElement = typename LeftTypes<kLanes>::Element;
+
+}  // namespace tdnn::kernels::xmx
+
+#define TDNN_BUILT_IN __attribute__((sycl_device, convergent))
+#define TDNN_MATRIX_MAD(name)                                                            \
+  TDNN_BUILT_IN __attribute__((const)) tdnn::kernels::xmx::Floats name(                  \
+      tdnn::kernels::xmx::Words, tdnn::kernels::xmx::Words, tdnn::kernels::xmx::Floats); \
+  TDNN_BUILT_IN __attribute__((const)) tdnn::kernels::xmx::Floats name(                  \
+      tdnn::kernels::xmx::Shorts, tdnn::kernels::xmx::Words, tdnn::kernels::xmx::Floats);
+TDNN_MATRIX_MAD(intel_sub_group_f16_f16_matrix_mad_k16)
+TDNN_MATRIX_MAD(intel_sub_group_bf16_bf16_matrix_mad_k16)
+#undef TDNN_MATRIX_MAD
+template <class Result, class Pointer>
+TDNN_BUILT_IN Result __spirv_SubgroupBlockReadINTEL(Pointer);
+#undef TDNN_BUILT_IN
+
+namespace tdnn::kernels::xmx {
+
+TDNN_DEVICE int max(int a, int b) { return __spirv_ocl_s_max(a, b); }
+
+// A row-major 8 x 16 matrix is the left operand as it lies in the registers: one block read.
+template <int kLanes, bool kLocal>
+TDNN_DEVICE Left<kLanes> load_left(const char* matrix) {
+  using Stored = const typename LeftTypes<kLanes>::Stored;
+  using Unsigned = typename LeftTypes<kLanes>::Unsigned;
+  if constexpr (kLocal) {
+    return Left<kLanes>(
+        __spirv_SubgroupBlockReadINTEL<Unsigned>((__attribute__((opencl_local)) Stored*)matrix));
+  } else {
+    return Left<kLanes>(
+        __spirv_SubgroupBlockReadINTEL<Unsigned>((__attribute__((opencl_global)) Stored*)matrix));
+  }
+}
+
+// Inlined, this would make the kernels too large for a driver to compile in reasonable time.
+template <class T, int kLanes>
+__attribute__((noinline)) Floats plain_multiply_add(Left<kLanes> a, Words b, Floats c) {
+  TDNN_UNROLL
+  for (int m = 0; m < 8; m++) {
+    const Vec<float, 2> left = arch::unpack(T{}, a[m]);
+    TDNN_UNROLL
+    for (int k = 0; k < 16; k++) {
+      const float weight =
+          kLanes == 8 ? arch::shuffle(left[k % 2], k / 2) : arch::shuffle(left[0], k);
+      c[m] = arch::fma(weight, arch::unpack(T{}, b[k / 2])[k % 2], c[m]);
+    }
+  }
+  return c;
+}
+
+template <class T, int kLanes, bool kInstruction>
+TDNN_DEVICE Floats multiply_add(Left<kLanes> a, Words b, Floats c) {
+#if !defined(TDNN_EMULATE_MATRIX)
+  if constexpr (kInstruction && T::kDType == DType::float16) {
+    return intel_sub_group_f16_f16_matrix_mad_k16(a, b, c);
+  } else if constexpr (kInstruction) {
+    return intel_sub_group_bf16_bf16_matrix_mad_k16(a, b, c);
+  }
+#endif
+  return plain_multiply_add<T, kLanes>(a, b, c);
+}
+
+}  // namespace tdnn::kernels::xmx

@@ -1,0 +1,136 @@
+// The arguments of the network kernels, and the layout of their buffers. The host includes this
+// too.
+#pragma once
+
+#include "tiny_dpcpp_nn/types.h"
+
+#if defined(__CUDACC__)
+#define TDNN_SHARED __device__ __forceinline__ constexpr
+#else
+#define TDNN_SHARED __attribute__((always_inline)) constexpr
+#endif
+
+namespace tdnn::kernels::mlp {
+
+constexpr int kBlockBytes = 16 * 16 * 2;  // of 16-bit weights or staged activations
+constexpr int kBlockFloats = 16 * 16;
+constexpr int kMaxima = 256;  // partial maxima of one matrix, at most
+
+// The bits that say how a matrix is accessed. 0 means that it is absent.
+constexpr int kPresent = 1, kFloat32 = 2, kVectors = 4;
+
+TDNN_SHARED int tiles_of(int n) { return (n + 15) / 16; }
+
+// Layer 0 reads the inputs and layer n_hidden writes the outputs. Each is a row-major grid of 16 x
+// 16 blocks, and the layers follow one another.
+struct Layers {
+  int n_inputs;
+  int n_outputs;
+  int width;         // as stored in the parameters
+  int hidden_tiles;  // the kernel's width over 16
+  int n_hidden;      // at least 1
+  int single;        // a network of one matrix: layer 1 is an identity, with no parameters
+  int bias;
+
+  TDNN_SHARED int in_tiles(int layer) const {
+    return layer == 0 ? tiles_of(n_inputs) : hidden_tiles;
+  }
+  TDNN_SHARED int out_tiles(int layer) const {
+    return layer == n_hidden ? tiles_of(n_outputs) : hidden_tiles;
+  }
+  // How many pieces of at most the kernel's width these tiles make.
+  TDNN_SHARED int chunks(int tiles) const { return (tiles + hidden_tiles - 1) / hidden_tiles; }
+  TDNN_SHARED int first_block(int layer) const {
+    return layer == 0 ? 0 : (in_tiles(0) + (layer - 1) * hidden_tiles) * hidden_tiles;
+  }
+  TDNN_SHARED int n_blocks() const {
+    return first_block(n_hidden) + out_tiles(n_hidden) * hidden_tiles;
+  }
+  TDNN_SHARED int n_bias_tiles() const {
+    return bias ? n_hidden * hidden_tiles + out_tiles(n_hidden) : 0;
+  }
+  // Packed parameters: the blocks, then float32 biases. Transposed blocks may follow.
+  TDNN_SHARED int packed_bytes() const { return n_blocks() * kBlockBytes + n_bias_tiles() * 64; }
+  // A slab of partial gradients: the blocks, then one for each tile of biases, in its column 0.
+  TDNN_SHARED int slab_floats() const { return (n_blocks() + n_bias_tiles()) * kBlockFloats; }
+};
+
+struct ForwardShape {
+  Layers layers;
+  int activation, output_activation;
+  int x, y;  // access bits
+};
+
+struct BackwardShape {
+  Layers layers;
+  int activation, output_activation;
+  int x, dy, v, dx, dv, ddy;  // access bits
+  int dparams;                // whether they are wanted
+  int rescale;                // whether dy and v are scaled from their maxima
+
+  // A first-order ReLU's derivative shows in its value. Any other is stashed.
+  TDNN_SHARED bool stashes_derivatives() const { return v || activation != int(Activation::relu); }
+};
+
+// What both passes take. A launch covers the rows from first_row to end_row.
+struct Pass {
+  Index first_row, end_row;
+  const float* params;
+  const char* packed;  // for weights that are streamed
+  Matrix x;
+  float input_padding;
+};
+
+struct NoSourceArgs {};
+
+template <class SourceArgs = NoSourceArgs>
+struct ForwardArgs {
+  ForwardShape shape;
+  Pass pass;
+  Matrix y;
+  SourceArgs source;
+};
+
+// The factors that keep gradients inside float16's range.
+struct Scaling {
+  const float* maxima;  // kMaxima of |dy|, then kMaxima of |v|; n_maxima of each are set
+  int n_maxima;
+  float loss_scale;  // for a call that does not rescale
+};
+
+struct BackwardArgs {
+  BackwardShape shape;
+  Pass pass;
+  Matrix dy, v, dx, dv, ddy;
+  Scaling scaling;
+  char* stash;
+  float* slabs;
+  int n_slabs;        // fewer than there are writers only if Unit::accumulate is atomic
+  int slabs_are_set;  // if not, a writer's first sums overwrite its slab
+};
+
+struct PackArgs {
+  Layers layers;
+  const float* params;
+  char* packed;
+  int with_transposed;
+};
+
+struct MaximaArgs {
+  Index n_rows;
+  Matrix dy, v;
+  int dy_columns, v_columns;
+  float* maxima;
+};
+
+struct ReduceArgs {
+  Layers layers;
+  const float* slabs;
+  int n_slabs;
+  float* dparams;
+};
+
+constexpr int kHelperThreads = 256;  // of the pack, maxima and reduce kernels
+constexpr int kReduceFloats = 32;    // of a slab, for one work-group
+
+}  // namespace tdnn::kernels::mlp

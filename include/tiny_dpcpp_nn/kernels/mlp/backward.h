@@ -1,0 +1,295 @@
+// The backward pass, of first or second order. It recomputes the activations from x, which costs
+// less than reading them from device memory would, and then walks the layers back. A "delta" is the
+// gradient of a layer's result before the activation.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/mlp/chain_rule.h"
+#include "tiny_dpcpp_nn/kernels/mlp/rows.h"
+#include "tiny_dpcpp_nn/kernels/mlp/scaling.h"
+#include "tiny_dpcpp_nn/kernels/mlp/trace.h"
+#include "tiny_dpcpp_nn/kernels/mlp/weight_gradients.h"
+#include "tiny_dpcpp_nn/kernels/mlp/weights.h"
+
+namespace tdnn::kernels::mlp {
+
+// Local memory holds the resident weights, the deltas' slot, the trace's slots and the kept input.
+template <class C, int kOrder>
+class Backward {
+  using Unit = typename C::Unit;
+  using Sums = typename C::Sums;
+  using Tile = typename C::Tile;
+  using Hidden = typename C::Hidden;
+  using HiddenSums = typename C::HiddenSums;
+  using Rule = ChainRule<C, kOrder>;
+  using Column = typename Rule::Column;
+  static constexpr int kTiles = C::kTiles, kHidden = C::kHiddenTiles, kRows = Unit::kRows;
+  static constexpr int kSampleTiles = kTiles / kOrder;
+  using Gradients = WeightGradients<C, kSampleTiles>;
+  static constexpr bool kKeptInput = C::kTiling.kept_input;
+  // Gradients held in registers need a constant index, so the loops over panels unroll whole.
+  static constexpr int kPanelUnroll = C::kTiling.held_panels ? 64 : 1;
+
+ public:
+  using Args = BackwardArgs;
+  static constexpr int kThreads = C::kThreads, kMinGroups = C::kTiling.min_groups;
+  static constexpr int kLanes = Unit::kLanes;
+
+  static TDNN_DEVICE void run(const Args& args, char* local) {
+    typename Gradients::Held held{};
+    Backward(args, C::Resolver::resolve(args.shape), local, held).run();
+  }
+
+ private:
+  TDNN_DEVICE Backward(const Args& args, const BackwardShape& shape, char* local,
+                       typename Gradients::Held& held)
+      : args_(args),
+        shape_(shape),
+        dy_scale_(shape.rescale ? scale_to<kLanes>(3, args.scaling.maxima, args.scaling.n_maxima)
+                                : args.scaling.loss_scale),
+        v_scale_(kOrder == 2 && shape.rescale
+                     ? scale_to<kLanes>(0, args.scaling.maxima + kMaxima, args.scaling.n_maxima)
+                     : 1),
+        unscale_(1 / dy_scale_ / v_scale_),
+        weights_(shape.layers, args.pass, local),
+        deltas_{local + (C::kResident ? shape.layers.packed_bytes() : 0)},
+        trace_(deltas_.data + Slot<C>::kBytes, args.stash, shape.layers.n_hidden,
+               shape.stashes_derivatives()),
+        gradients_(held, shape.layers, args, unscale_) {}
+
+  TDNN_DEVICE void run() {
+    constexpr int kSamples = kSampleTiles * kRows;
+    const Index step = Index(arch::n_groups()) * C::kSubGroups * kSamples;
+    Index first = args_.pass.first_row + Index(arch::group()) * C::kSubGroups * kSamples;
+    for (; first < args_.pass.end_row; first += step) {
+      row_ = first + arch::sub_group() * kSamples;
+      if constexpr (C::kPrefetch) outputs(args_.dy, shape_.dy).template prefetch<kSamples>(row_);
+      recompute();
+
+      HiddenSums g{};
+      output_layer(g);
+      Hidden deltas;
+      TDNN_UNROLL_BY(kPanelUnroll)
+      for (int layer = shape_.layers.n_hidden - 1; layer >= 0; layer--) {
+        through_activation(deltas, g, layer + 1);
+        if (layer == 0) break;
+        hidden_layer(g, deltas, layer);
+      }
+      if constexpr (C::kPrefetch) {
+        inputs(args_.pass.x, shape_.x).template prefetch<kSamples>(row_ + step);
+      }
+      input_layer(deltas);
+      gradients_.next_samples();
+    }
+    if (shape_.dparams) gradients_.finish(args_.slabs_are_set);
+  }
+
+  TDNN_DEVICE void recompute() {
+    HiddenSums sums;
+    weights_.first_layer(sums, [&](int m, int tile) {
+      const Tile values = input(m, tile);
+      if constexpr (kKeptInput) input_slot().store(m, tile, values);
+      return values;
+    });
+    TDNN_UNROLL_BY(C::kUnroll)
+    for (int layer = 1; layer <= shape_.layers.n_hidden; layer++) {
+      Hidden a;
+      with_activation(shape_.activation, [&](auto f) {
+        TDNN_UNROLL
+        for (int t = 0; t < kHidden; t++) activate<decltype(f)>(a, sums, layer, t);
+      });
+      TDNN_UNROLL
+      for (int t = 0; t < kHidden; t++) {
+        TDNN_UNROLL
+        for (int m = 0; m < kTiles; m++) trace_.set_activations(layer, m, t, a[m][t]);
+      }
+      if (layer == shape_.layers.n_hidden) break;
+      weights_.hidden_layer(sums, layer, a);
+    }
+    if constexpr (Trace<C>::kKept) arch::sync_sub_group();
+  }
+
+  template <class F>
+  TDNN_DEVICE void activate(Hidden& a, const HiddenSums& sums, int layer, int t) const {
+    Column z, derivatives;
+    TDNN_UNROLL
+    for (int m = 0; m < kTiles; m++) z[m] = sums[m][t];
+    Rule::template forward<F>(z, derivatives);
+    TDNN_UNROLL
+    for (int m = 0; m < kTiles; m++) {
+      if constexpr (kOrder == 1 && F::kIsRelu) {
+        a[m][t] = pack_activated<C, F>(sums[m][t]);
+      } else {
+        a[m][t] = pack_tile<C>(z[m]);
+        trace_.derivatives(layer, m, t) = pack_tile<C>(derivatives[m]);
+      }
+    }
+  }
+
+  TDNN_DEVICE void output_layer(HiddenSums& g) {
+    const int layer = shape_.layers.n_hidden, n_tiles = tiles_of(shape_.layers.n_outputs);
+    if (!Trace<C>::kKept && shape_.dparams) {
+      Hidden a;
+      fetch(a, layer);
+      trace_.slot(layer).store(a);
+    }
+    TDNN_UNROLL_BY(kPanelUnroll)
+    for (int chunk = 0; chunk < shape_.layers.chunks(n_tiles); chunk++) {
+      if (chunk > 0) sync();
+      TDNN_UNROLL_BY(C::kUnroll)
+      for (int t = 0; t < kHidden; t++) {
+        if (chunk * kHidden + t >= n_tiles) break;
+        Tile deltas[kTiles];
+        output_deltas(deltas, chunk * kHidden + t);
+        TDNN_UNROLL
+        for (int m = 0; m < kTiles; m++) {
+          if (shape_.dparams) deltas_.store(m, t, deltas[m]);
+        }
+        weights_.add_transposed(g, layer, chunk * kHidden + t, deltas);
+      }
+      sync();
+      if (shape_.dparams) gradients_.add(layer, chunk, deltas_, trace_.slot(layer));
+    }
+  }
+
+  TDNN_DEVICE void output_deltas(Tile (&deltas)[kTiles], int tile) const {
+    Column g{};
+    TDNN_UNROLL
+    for (int m = 0; m < kSampleTiles; m++) {
+      g[m + kOrder - 1] =
+          outputs(args_.dy, shape_.dy).load_scaled(row_ + m * kRows, tile, dy_scale_);
+    }
+    if (kOrder == 2 || shape_.output_activation != int(Activation::none)) {
+      const int layer = shape_.layers.n_hidden;
+      Column z, derivatives;
+      weights_.later_tile(z, layer, tile,
+                          [&](int m, int t) { return trace_.activations(layer, m, t); });
+      with_activation(shape_.output_activation,
+                      [&](auto f) { Rule::template forward<decltype(f)>(z, derivatives); });
+      Rule::backward(g, derivatives);
+      if (kOrder == 2 && shape_.ddy) {
+        outputs(args_.ddy, shape_.ddy).store(row_, tile, scaled(z[kOrder - 1], 1 / v_scale_));
+      }
+    }
+    TDNN_UNROLL
+    for (int m = 0; m < kTiles; m++) deltas[m] = pack_tile<C>(g[m]);
+  }
+
+  TDNN_DEVICE void through_activation(Hidden& deltas, const HiddenSums& g, int layer) const {
+    if (kOrder == 2 || shape_.stashes_derivatives()) {
+      TDNN_UNROLL
+      for (int t = 0; t < kHidden; t++) {
+        Column column, derivatives;
+        TDNN_UNROLL
+        for (int m = 0; m < kTiles; m++) {
+          column[m] = g[m][t];
+          derivatives[m] = unpack_tile<C>(trace_.derivatives(layer, m, t));
+        }
+        Rule::backward(column, derivatives);
+        TDNN_UNROLL
+        for (int m = 0; m < kTiles; m++) deltas[m][t] = pack_tile<C>(column[m]);
+      }
+      return;
+    }
+    TDNN_UNROLL
+    for (int t = 0; t < kHidden; t++) {
+      TDNN_UNROLL
+      for (int m = 0; m < kTiles; m++) {
+        deltas[m][t] = pack_where<C>(trace_.activations(layer, m, t), g[m][t]);
+      }
+    }
+  }
+
+  TDNN_DEVICE void hidden_layer(HiddenSums& g, const Hidden& deltas, int layer) {
+    if (shape_.dparams) {
+      Hidden a;
+      if constexpr (!Trace<C>::kKept) fetch(a, layer);
+      sync();
+      deltas_.store(deltas);
+      if constexpr (!Trace<C>::kKept) trace_.slot(layer).store(a);
+      sync();
+      gradients_.add(layer, 0, deltas_, trace_.slot(layer));
+    }
+    TDNN_UNROLL
+    for (int t = 0; t < kHidden; t++) {
+      Column column;
+      weights_.transposed_tile(column, layer, t, deltas);
+      TDNN_UNROLL
+      for (int m = 0; m < kTiles; m++) g[m][t] = column[m];
+    }
+  }
+
+  TDNN_DEVICE void input_layer(const Hidden& deltas) {
+    const int n_tiles = shape_.layers.in_tiles(0);
+    TDNN_UNROLL_BY(kPanelUnroll)
+    for (int chunk = 0; shape_.dparams && chunk < shape_.layers.chunks(n_tiles); chunk++) {
+      const Slot<C> slot = kKeptInput ? input_slot().from(chunk * kHidden) : trace_.slot(1);
+      sync();
+      if (chunk == 0) deltas_.store(deltas);
+      TDNN_UNROLL_BY(C::kUnroll)
+      for (int t = 0; t < kHidden; t++) {
+        if (kKeptInput || chunk * kHidden + t >= n_tiles) break;
+        TDNN_UNROLL
+        for (int m = 0; m < kTiles; m++) slot.store(m, t, input(m, chunk * kHidden + t));
+      }
+      sync();
+      gradients_.add(0, chunk, deltas_, slot);
+    }
+    TDNN_UNROLL_BY(C::kUnroll)
+    for (int t = 0; (shape_.dx || shape_.dv) && t < n_tiles; t++) {
+      Column g;
+      weights_.transposed_tile(g, 0, t, deltas);
+      TDNN_UNROLL
+      for (int m = 0; m < kSampleTiles; m++) {
+        if (shape_.dx)
+          inputs(args_.dx, shape_.dx).store(row_ + m * kRows, t, scaled(g[m], unscale_));
+      }
+      if (kOrder == 2 && shape_.dv) {
+        inputs(args_.dv, shape_.dv).store(row_, t, scaled(g[kOrder - 1], 1 / dy_scale_));
+      }
+    }
+    sync();
+  }
+
+  TDNN_DEVICE Tile input(int m, int tile) const {
+    if (kOrder == 2 && m == 1) {
+      return pack_tile<C>(inputs(args_.v, shape_.v).load_scaled(row_, tile, v_scale_));
+    }
+    return inputs(args_.pass.x, shape_.x)
+        .load_tile(row_ + m * kRows, tile, args_.pass.input_padding);
+  }
+
+  TDNN_DEVICE void fetch(Hidden& a, int layer) const {
+    TDNN_UNROLL
+    for (int t = 0; t < kHidden; t++) {
+      TDNN_UNROLL
+      for (int m = 0; m < kTiles; m++) a[m][t] = trace_.activations(layer, m, t);
+    }
+  }
+
+  TDNN_DEVICE Slot<C> input_slot() const { return trace_.slot(shape_.layers.n_hidden + 1); }
+  TDNN_DEVICE Rows<C> inputs(const Matrix& matrix, int access) const {
+    return {matrix, access, shape_.layers.n_inputs, args_.pass.end_row};
+  }
+  TDNN_DEVICE Rows<C> outputs(const Matrix& matrix, int access) const {
+    return {matrix, access, shape_.layers.n_outputs, args_.pass.end_row};
+  }
+  // Without weight gradients, no sub-group reads another's samples.
+  TDNN_DEVICE void sync() const {
+    if (shape_.dparams) {
+      gradients_.sync();
+    } else if constexpr (Trace<C>::kKept) {
+      arch::sync_sub_group();
+    }
+  }
+
+  const Args& args_;
+  const BackwardShape shape_;
+  const float dy_scale_, v_scale_, unscale_;
+  const Weights<C, kSampleTiles> weights_;
+  const Slot<C> deltas_;
+  const Trace<C> trace_;
+  Gradients gradients_;
+  Index row_ = 0;  // the sub-group's first sample
+};
+
+}  // namespace tdnn::kernels::mlp

@@ -1,0 +1,44 @@
+// The compile-time description of a network kernel.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/arch/matrix.h"
+#include "tiny_dpcpp_nn/kernels/mlp/tiling.h"
+
+// Unrolls a loop whose count comes from the shape, by a factor that the kernel's Config names.
+#define TDNN_PRAGMA(text) _Pragma(#text)
+#define TDNN_UNROLL_BY(factor) TDNN_PRAGMA(unroll(factor))
+
+namespace tdnn::kernels::mlp {
+
+// `Plan` has a Tiling kTiling. `Resolver` is Dynamic or Fixed.
+template <class MatrixUnit, int kWidth, class Plan, class ShapeResolver>
+struct Config {
+  using Unit = MatrixUnit;
+  using Format = typename Unit::Format;
+  using Sums = typename Unit::Sums;
+  using Tile = typename Unit::Tile;
+  using Resolver = ShapeResolver;
+
+  static constexpr Tiling kTiling = Plan::kTiling;
+  static constexpr int kTiles = kTiling.tiles;
+  static constexpr int kSubGroups = kTiling.sub_groups;
+  static constexpr int kHiddenTiles = kWidth / 16;
+  static constexpr int kValues = Unit::kRun * Unit::kRuns;  // of a tile, in one lane
+  static constexpr int kThreads = kSubGroups * Unit::kLanes;
+  static constexpr bool kResident = kTiling.resident;
+  static constexpr bool kPrefetch = kTiling.prefetch;
+  static constexpr int kUnroll = Plan::kUnroll;
+
+  // A sub-group's samples at the full width.
+  using HiddenSums = Sums[kTiles][kHiddenTiles];
+  using Hidden = Tile[kTiles][kHiddenTiles];
+};
+
+// The plan of a kernel that is compiled for one model.
+template <int... kFields>
+struct Planned {
+  static constexpr Tiling kTiling{kFields...};
+  static constexpr int kUnroll = 16;
+};
+
+}  // namespace tdnn::kernels::mlp

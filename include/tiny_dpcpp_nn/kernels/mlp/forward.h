@@ -1,0 +1,84 @@
+// The forward pass, for inference and training alike: backward recomputes what it needs.
+// Each sub-group takes its own samples through all layers in registers, with no barrier.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/mlp/rows.h"
+#include "tiny_dpcpp_nn/kernels/mlp/weights.h"
+
+namespace tdnn::kernels::mlp {
+
+// The network's input is x itself. An encoding can take this place: load() gives the features from
+// 16 * tile on of the Unit::kRows rows from first_row on, some or all of which may lie past the
+// end. It is called once for each tile, by all lanes. `x` has the network's n_inputs as its
+// n_columns.
+struct RowSource {
+  using Args = NoSourceArgs;
+
+  template <class C>
+  static TDNN_DEVICE typename C::Tile load(const Args&, const Rows<C>& x, Index first_row, int tile,
+                                           float padding) {
+    return x.load_tile(first_row, tile, padding);
+  }
+};
+
+template <class C, class Source = RowSource>
+struct Forward {
+  using Args = ForwardArgs<typename Source::Args>;
+  static constexpr int kThreads = C::kThreads, kMinGroups = C::kTiling.min_groups;
+  static constexpr int kLanes = C::Unit::kLanes;
+
+  static TDNN_DEVICE void run(const Args& args, char* local) {
+    constexpr int kTiles = C::kTiles, kRows = C::Unit::kRows;
+    const ForwardShape shape = C::Resolver::resolve(args.shape);
+    const Layers& layers = shape.layers;
+    const Pass& pass = args.pass;
+    const Weights<C> weights(layers, pass, local);
+    const Rows<C> x{pass.x, shape.x, layers.n_inputs, pass.end_row};
+    const Rows<C> y{args.y, shape.y, layers.n_outputs, pass.end_row};
+
+    const Index step = Index(arch::n_groups()) * C::kSubGroups * kTiles * kRows;
+    Index row = pass.first_row +
+                (Index(arch::group()) * C::kSubGroups + arch::sub_group()) * kTiles * kRows;
+    for (; row < pass.end_row; row += step) {
+      typename C::HiddenSums sums;
+      weights.first_layer(sums, [&](int m, int tile) {
+        return Source::load(args.source, x, row + m * kRows, tile, pass.input_padding);
+      });
+      if constexpr (C::kPrefetch) x.template prefetch<kTiles * kRows>(row + step);
+
+      typename C::Hidden a;
+      TDNN_UNROLL_BY(C::kUnroll)
+      for (int layer = 1; layer <= layers.n_hidden; layer++) {
+        activate(a, sums, shape.activation);
+        if (layer == layers.n_hidden) break;
+        weights.hidden_layer(sums, layer, a);
+      }
+
+      TDNN_UNROLL_BY(C::kUnroll)
+      for (int tile = 0; tile < tiles_of(layers.n_outputs); tile++) {
+        typename C::Sums out[kTiles];
+        weights.later_tile(out, layers.n_hidden, tile, [&](int m, int in) { return a[m][in]; });
+        with_activation(shape.output_activation, [&](auto f) {
+          TDNN_UNROLL
+          for (int m = 0; m < kTiles; m++) out[m] = activated<decltype(f)>(out[m]);
+        });
+        TDNN_UNROLL
+        for (int m = 0; m < kTiles; m++) y.store(row + m * kRows, tile, out[m]);
+      }
+    }
+  }
+
+ private:
+  static TDNN_DEVICE void activate(typename C::Hidden& a, const typename C::HiddenSums& sums,
+                                   int activation) {
+    with_activation(activation, [&](auto f) {
+      TDNN_UNROLL
+      for (int t = 0; t < C::kHiddenTiles; t++) {
+        TDNN_UNROLL
+        for (int m = 0; m < C::kTiles; m++) a[m][t] = pack_activated<C, decltype(f)>(sums[m][t]);
+      }
+    });
+  }
+};
+
+}  // namespace tdnn::kernels::mlp

@@ -1,0 +1,134 @@
+// Maps the kernels' padded blocks to the flat parameters, and packs the parameters into blocks.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/arch/matrix.h"
+#include "tiny_dpcpp_nn/kernels/mlp/args.h"
+
+namespace tdnn::kernels::mlp {
+
+// One row of one block, or one bias.
+struct Place {
+  int layer;
+  int row, column;  // in the layer's matrix
+  int first;        // the index in the parameters of (row, column)
+  int n_stored;     // how many parameters the row has from there on; 0 or less in padding
+  bool is_used;     // false for the padded outputs, which are stored but reach nothing
+};
+
+TDNN_DEVICE int first_param(const Layers& layers, int layer) {
+  return layer == 0 ? 0 : layers.width * (16 * layers.in_tiles(0) + (layer - 1) * layers.width);
+}
+
+TDNN_DEVICE int stored_rows(const Layers& layers, int layer) {
+  if (layer < layers.n_hidden) return layers.width;
+  return layers.single ? 0 : 16 * layers.out_tiles(layer);
+}
+
+TDNN_DEVICE bool is_used(const Layers& layers, int layer, int row) {
+  return row < layers.n_outputs || (layer < layers.n_hidden && !layers.single);
+}
+
+TDNN_DEVICE Place weight_place(const Layers& layers, unsigned block, int row, int column) {
+  const unsigned tiles = layers.hidden_tiles, inputs = layers.in_tiles(0);
+  int layer = 0, n_columns = 16 * inputs;
+  unsigned out = block / inputs, in = block % inputs;
+  if (block >= inputs * tiles) {
+    const unsigned rest = block - inputs * tiles;
+    const int full = 1 + rest / (tiles * tiles);
+    layer = full < layers.n_hidden ? full : layers.n_hidden;
+    out = rest / tiles - (layer - 1) * tiles;
+    in = rest % tiles;
+    n_columns = layers.width;
+  }
+  row += 16 * out;
+  column += 16 * in;
+  return {layer,
+          row,
+          column,
+          first_param(layers, layer) + row * n_columns + column,
+          row < stored_rows(layers, layer) ? n_columns - column : 0,
+          is_used(layers, layer, row)};
+}
+
+TDNN_DEVICE Place bias_place(const Layers& layers, int index) {
+  const int padded_width = 16 * layers.hidden_tiles;
+  const int full = index / padded_width;
+  const int layer = full < layers.n_hidden ? full : layers.n_hidden;
+  const int row = index - layer * padded_width;
+  const int n_weights =
+      first_param(layers, layers.n_hidden) + stored_rows(layers, layers.n_hidden) * layers.width;
+  return {layer,
+          row,
+          0,
+          n_weights + layer * layers.width + row,
+          row < stored_rows(layers, layer),
+          is_used(layers, layer, row)};
+}
+
+TDNN_DEVICE float read_weight(const Layers& layers, const float* params, const Place& place,
+                              int i) {
+  const float padding = layers.single && place.layer == 1 && place.row == place.column + i;
+  return place.is_used && i < place.n_stored ? params[place.first + i] : padding;
+}
+
+// Writes Layers::packed_bytes(). The caller is one of n_threads that share the work.
+template <class Format, class Packing, int kUnroll>
+TDNN_DEVICE void pack_params(const Layers& layers, const float* params, char* packed, int thread,
+                             int n_threads) {
+  const int n_runs = layers.n_blocks() * 64;
+  for (int first = thread; first < n_runs; first += kUnroll * n_threads) {
+    Vec<float, 4> runs[kUnroll];  // all the loads are in flight before the first store
+    TDNN_UNROLL
+    for (int j = 0; j < kUnroll; j++) {
+      const unsigned run = first + j * n_threads < n_runs ? first + j * n_threads : first;
+      const Place place = weight_place(layers, run / 64, run / 4 % 16, run % 4 * 4);
+      TDNN_UNROLL
+      for (int i = 0; i < 4; i++) runs[j][i] = read_weight(layers, params, place, i);
+    }
+    TDNN_UNROLL
+    for (int j = 0; j < kUnroll; j++) {
+      const unsigned run = first + j * n_threads;
+      if (run >= unsigned(n_runs)) continue;
+      unsigned* block = reinterpret_cast<unsigned*>(packed + run / 64 * kBlockBytes);
+      TDNN_UNROLL
+      for (int i = 0; i < 2; i++) {
+        block[Packing::word(run / 4 % 16, run % 4 * 2 + i)] =
+            arch::pack(Format{}, runs[j][2 * i], runs[j][2 * i + 1]);
+      }
+    }
+  }
+  float* biases = reinterpret_cast<float*>(packed + layers.n_blocks() * kBlockBytes);
+  for (int i = thread; i < 16 * layers.n_bias_tiles(); i += n_threads) {
+    const Place place = bias_place(layers, i);
+    biases[i] = place.is_used && place.n_stored ? params[place.first] : 0;
+  }
+}
+
+// Packs into global memory, for the kernels that stream their weights.
+template <class Unit>
+struct Pack {
+  using Args = PackArgs;
+  static constexpr int kThreads = kHelperThreads, kMinGroups = 1, kLanes = arch::kLanes;
+
+  static TDNN_DEVICE void run(const Args& args, char*) {
+    using Format = typename Unit::Format;
+    using Packing = typename Unit::template Packing<false>;
+    const Layers& layers = args.layers;
+    const int thread = arch::group() * kThreads + arch::thread();
+    const int n_threads = arch::n_groups() * kThreads;
+    pack_params<Format, Packing, 1>(layers, args.params, args.packed, thread, n_threads);
+    if (!args.with_transposed) return;
+
+    unsigned* words = reinterpret_cast<unsigned*>(args.packed + layers.packed_bytes());
+    for (int word = thread; word < layers.n_blocks() * 128; word += n_threads) {
+      const int block = word / 128, pair = word / 16 % 8, column = word % 16;
+      const auto read = [&](int row) {
+        return read_weight(layers, args.params, weight_place(layers, block, row, column), 0);
+      };
+      words[block * 128 + Packing::word(column, pair)] =
+          arch::pack(Format{}, read(2 * pair), read(2 * pair + 1));
+    }
+  }
+};
+
+}  // namespace tdnn::kernels::mlp

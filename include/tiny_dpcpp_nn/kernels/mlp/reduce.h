@@ -1,0 +1,44 @@
+// Adds the slabs of partial gradients, in a fixed order, and writes them in the parameters' layout.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/mlp/params.h"
+
+namespace tdnn::kernels::mlp {
+
+struct Reduce {
+  using Args = ReduceArgs;
+  static constexpr int kThreads = kHelperThreads, kMinGroups = 1, kLanes = arch::kLanes;
+
+  static TDNN_DEVICE void run(const Args& args, char* local) {
+    using Run = Vec<float, 4>;
+    constexpr int kRuns = kReduceFloats / 4, kShares = kThreads / kRuns;
+    const Layers& layers = args.layers;
+    const int thread = arch::thread(), first = arch::group() * kReduceFloats;
+
+    Run sum{};
+    const Run* runs = reinterpret_cast<const Run*>(args.slabs + first) + thread % kRuns;
+    _Pragma("unroll 8") for (int slab = thread / kRuns; slab < args.n_slabs; slab += kShares) {
+      const Run run = runs[Index(slab) * (layers.slab_floats() / 4)];
+      TDNN_UNROLL
+      for (int i = 0; i < 4; i++) sum[i] += run[i];
+    }
+    reinterpret_cast<Run*>(local)[thread] = sum;
+    arch::sync_group();
+    if (thread >= kReduceFloats) return;
+
+    float total = 0;
+    for (int share = 0; share < kShares; share++) {
+      total += reinterpret_cast<const float*>(local)[share * kReduceFloats + thread];
+    }
+    const int block = (first + thread) / kBlockFloats;
+    const int row = (first + thread) / 16 % 16, column = thread % 16;
+    const bool is_bias = block >= layers.n_blocks();
+    const Place place = is_bias ? bias_place(layers, 16 * (block - layers.n_blocks()) + row)
+                                : weight_place(layers, block, row, column);
+    if (place.n_stored > 0 && !(is_bias && column)) {
+      args.dparams[place.first] = place.is_used ? total : 0;
+    }
+  }
+};
+
+}  // namespace tdnn::kernels::mlp

@@ -1,0 +1,40 @@
+// A work-group's samples in local memory, where any sub-group can read them transposed.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/mlp/config.h"
+
+namespace tdnn::kernels::mlp {
+
+// Some tiles of features, for all of a work-group's samples. A step is 16 of those samples.
+template <class C>
+struct Slot {
+  using Unit = typename C::Unit;
+  static constexpr int kParts = 16 / Unit::kRows;
+  static constexpr int kSteps = C::kTiles * C::kSubGroups / kParts;
+  static constexpr int kBytes = C::kHiddenTiles * kSteps * kBlockBytes;  // at the full width
+
+  char* data;
+
+  TDNN_DEVICE char* block(int tile, int step) const {
+    return data + (tile * kSteps + step) * kBlockBytes;
+  }
+  TDNN_DEVICE Slot from(int tile) const { return {block(tile, 0)}; }
+
+  // The sub-groups' m-th tiles come before any of their (m + 1)-th.
+  TDNN_DEVICE void store(int m, int tile, const typename C::Tile& values) const {
+    const unsigned position = m * C::kSubGroups + arch::sub_group();
+    Unit::stage(block(tile, position / kParts), position % kParts, values);
+  }
+  TDNN_DEVICE void store(const typename C::Hidden& values) const {
+    TDNN_UNROLL
+    for (int t = 0; t < C::kHiddenTiles; t++) {
+      TDNN_UNROLL
+      for (int m = 0; m < C::kTiles; m++) store(m, t, values[m][t]);
+    }
+  }
+  TDNN_DEVICE typename C::Tile load(int m, int tile) const {
+    return Unit::unstage(block(tile, m * C::kSubGroups + arch::sub_group()));
+  }
+};
+
+}  // namespace tdnn::kernels::mlp

@@ -1,0 +1,61 @@
+// What the recomputed forward pass leaves for the way back: each hidden layer's activations and,
+// unless they tell it, its derivatives. Activations are kept in local memory if they fit. The rest
+// goes to the stash, a piece of global memory that a sub-group reuses for every tile, so that it
+// stays cached.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/mlp/staging.h"
+
+namespace tdnn::kernels::mlp {
+
+// Layers count from 1, as the layers that read them do.
+template <class C>
+class Trace {
+  using Tile = typename C::Tile;
+  static constexpr int kLanes = C::Unit::kLanes;
+
+ public:
+  static constexpr bool kKept = C::kTiling.kept;
+
+  TDNN_DEVICE Trace(char* slots, char* stash, int n_hidden, bool has_derivatives)
+      : slots_(slots), n_kinds_(!kKept + has_derivatives) {
+    const Index owner = Index(arch::group()) * C::kSubGroups + arch::sub_group();
+    stash_ = reinterpret_cast<Tile*>(stash) +
+             owner * (n_hidden * n_kinds_ * C::kHiddenTiles * C::kTiles * kLanes) + arch::lane();
+  }
+
+  // Where a layer's activations are staged. Without kKept, all layers take turns in one slot.
+  TDNN_DEVICE Slot<C> slot(int layer) const {
+    return {slots_ + (kKept ? layer - 1 : 0) * Slot<C>::kBytes};
+  }
+
+  TDNN_DEVICE void set_activations(int layer, int m, int tile, const Tile& values) const {
+    if constexpr (kKept) {
+      slot(layer).store(m, tile, values);
+    } else {
+      at(layer, 0, m, tile) = values;
+    }
+  }
+  TDNN_DEVICE Tile activations(int layer, int m, int tile) const {
+    if constexpr (kKept) {
+      return slot(layer).load(m, tile);
+    } else {
+      return at(layer, 0, m, tile);
+    }
+  }
+  TDNN_DEVICE Tile& derivatives(int layer, int m, int tile) const {
+    return at(layer, !kKept, m, tile);
+  }
+
+ private:
+  TDNN_DEVICE Tile& at(int layer, int kind, int m, int tile) const {
+    Tile* first = stash_ + ((layer - 1) * n_kinds_ + kind) * C::kHiddenTiles * C::kTiles * kLanes;
+    return first[(tile * C::kTiles + m) * kLanes];
+  }
+
+  char* const slots_;
+  const int n_kinds_;
+  Tile* stash_;
+};
+
+}  // namespace tdnn::kernels::mlp

@@ -1,0 +1,184 @@
+// Sums deltas times inputs over a work-group's samples, one panel of a layer at a time.
+//
+// Each sub-group owns a patch of every panel. The sums stay in registers for the whole launch if
+// they fit, and are otherwise added to the work-group's slab in global memory after each set of
+// samples.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/mlp/staging.h"
+#include "tiny_dpcpp_nn/kernels/mlp/tile.h"
+
+namespace tdnn::kernels::mlp {
+
+// The first kBiased of a sub-group's tiles count towards the biases.
+template <class C, int kBiased>
+class WeightGradients {
+  using Unit = typename C::Unit;
+  using Gradient = typename Unit::Gradient;
+  static constexpr int kHidden = C::kHiddenTiles, kSteps = Slot<C>::kSteps;
+  static constexpr int kOuts = C::kTiling.patch_out, kIns = C::kTiling.patch_in;
+  static constexpr int kOutStride = kHidden / kOuts, kInStride = kHidden / kIns;
+  static constexpr int kPatches = kOutStride * kInStride;
+  static constexpr int kSplits = C::kSubGroups / kPatches;
+  static constexpr int kHeld = C::kTiling.held_panels;
+  static_assert(kSplits > 0 && kSteps % kSplits == 0);
+  using Patch = Gradient[kOuts][kIns];
+
+ public:
+  // The caller's own variable, zeroed. As a member it would keep the whole object, shape and all,
+  // in memory until the loops that index it are unrolled, and they unroll only once the shape is
+  // known.
+  using Held = Patch[kHeld ? kHeld : 1];
+
+  // `factor` undoes the scaling of the deltas.
+  TDNN_DEVICE WeightGradients(Held& held, const Layers& layers, const BackwardArgs& args,
+                              float factor)
+      : held_(held),
+        layers_(layers),
+        factor_(factor),
+        out_(unsigned(arch::sub_group()) % kPatches / kInStride),
+        in_(unsigned(arch::sub_group()) % kInStride),
+        split_(kSplits > 1 ? arch::sub_group() / kPatches : 0),
+        slab_(args.slabs +
+              Index((arch::group() * kSplits + split_) % args.n_slabs) * layers.slab_floats()),
+        slab_is_set_(args.slabs_are_set) {}
+
+  // Orders staging against add(). A sub-group that reads only its own samples waits for no other.
+  static TDNN_DEVICE void sync() {
+    if constexpr (kPatches == 1 && Slot<C>::kParts == 1) {
+      arch::sync_sub_group();
+    } else {
+      arch::sync_group();
+    }
+  }
+
+  // Only a layer with more inputs or outputs than the kernel's width has a chunk other than 0.
+  TDNN_DEVICE void add(int layer, int chunk, Slot<C> deltas, Slot<C> inputs) {
+    const Panel panel = panel_of(layer, chunk);
+    if constexpr (kHeld) {
+      multiply(held_[panel.index], panel, deltas, inputs);
+    } else {
+      Patch patch{};
+      multiply(patch, panel, deltas, inputs);
+      write(patch, panel, slab_is_set_);
+    }
+    if (layers_.bias && panel.first_in == 0) add_biases(panel, deltas);
+  }
+
+  // Call after the last add() of a set of samples.
+  TDNN_DEVICE void next_samples() { slab_is_set_ = true; }
+
+  TDNN_DEVICE void finish(bool slabs_were_set) {
+    if constexpr (kHeld) {
+      TDNN_UNROLL
+      for (int index = 0; index < kHeld; index++) {
+        const int past_inputs = index - layers_.chunks(layers_.in_tiles(0)) + 1;
+        const int layer = past_inputs < 0 ? 0 : min(past_inputs, layers_.n_hidden);
+        write(held_[index], panel_of(layer, layer ? past_inputs - layer : index), slabs_were_set);
+      }
+    }
+  }
+
+ private:
+  struct Panel {
+    int index, layer;
+    int first_out, first_in, n_outs, n_ins;  // in tiles
+  };
+
+  static TDNN_DEVICE int min(int a, int b) { return a < b ? a : b; }
+
+  TDNN_DEVICE Panel panel_of(int layer, int chunk) const {
+    const int first_out = layer ? chunk * kHidden : 0, first_in = layer ? 0 : chunk * kHidden;
+    return {chunk + (layer ? layers_.chunks(layers_.in_tiles(0)) + layer - 1 : 0),
+            layer,
+            first_out,
+            first_in,
+            min(kHidden, layers_.out_tiles(layer) - first_out),
+            min(kHidden, layers_.in_tiles(layer) - first_in)};
+  }
+
+  // Patches interleave, so that a narrow panel still spreads over many sub-groups.
+  TDNN_DEVICE int out_tile(int i) const { return out_ + i * kOutStride; }
+  TDNN_DEVICE int in_tile(int j) const { return in_ + j * kInStride; }
+
+  // Only the patch's corner is tested at run time: a block past the panel's edge may be summed from
+  // the panel's last tile again, but is never written.
+  TDNN_DEVICE void multiply(Patch& patch, const Panel& panel, Slot<C> deltas,
+                            Slot<C> inputs) const {
+    if (out_ >= panel.n_outs || in_ >= panel.n_ins) return;
+    TDNN_UNROLL_BY(C::kUnroll)
+    for (int k = 0; k < kSteps / kSplits; k++) {
+      const int step = split_ + k * kSplits;
+      typename Unit::Inputs right[kIns];
+      TDNN_UNROLL
+      for (int j = 0; j < kIns; j++) {
+        if (j > 0 && j * kInStride >= panel.n_ins) continue;
+        right[j] = Unit::load_inputs(inputs.block(min(in_tile(j), panel.n_ins - 1), step));
+      }
+      TDNN_UNROLL
+      for (int i = 0; i < kOuts; i++) {
+        if (i > 0 && i * kOutStride >= panel.n_outs) continue;
+        const auto left = Unit::load_deltas(deltas.block(min(out_tile(i), panel.n_outs - 1), step));
+        TDNN_UNROLL
+        for (int j = 0; j < kIns; j++) {
+          if (j == 0 || j * kInStride < panel.n_ins)
+            Unit::multiply_outer(patch[i][j], left, right[j]);
+        }
+      }
+    }
+  }
+
+  TDNN_DEVICE void write(const Patch& patch, const Panel& panel, bool adds) const {
+    TDNN_UNROLL
+    for (int i = 0; i < kOuts; i++) {
+      TDNN_UNROLL
+      for (int j = 0; j < kIns; j++) {
+        if (out_tile(i) >= panel.n_outs || in_tile(j) >= panel.n_ins) continue;
+        write(patch[i][j],
+              layers_.first_block(panel.layer) +
+                  (panel.first_out + out_tile(i)) * layers_.in_tiles(panel.layer) + panel.first_in +
+                  in_tile(j),
+              adds);
+      }
+    }
+  }
+
+  TDNN_DEVICE void write(const Gradient& gradient, int block, bool adds) const {
+    TDNN_UNROLL
+    for (int first = 0; first < Unit::kGradientRuns * Unit::kRun; first += 4) {
+      auto* to = reinterpret_cast<Vec<float, 4>*>(slab_ + block * kBlockFloats +
+                                                  16 * Unit::gradient_row(first / Unit::kRun) +
+                                                  Unit::column() + first % Unit::kRun);
+      const Vec<float, 4> values = scaled<4>(
+          {{gradient[first], gradient[first + 1], gradient[first + 2], gradient[first + 3]}},
+          factor_);
+      if (adds) {
+        Unit::accumulate(to, values);
+      } else {
+        *to = values;
+      }
+    }
+  }
+
+  // A bias is a weight whose input is 1.
+  TDNN_DEVICE void add_biases(const Panel& panel, Slot<C> deltas) const {
+    TDNN_NO_UNROLL
+    for (int out = unsigned(arch::sub_group()) % kPatches; out < panel.n_outs; out += kPatches) {
+      Gradient sums{};
+      TDNN_UNROLL_BY(C::kUnroll)
+      for (int step = split_; step < kSteps * kBiased / C::kTiles; step += kSplits) {
+        Unit::multiply_outer(sums, Unit::load_deltas(deltas.block(out, step)), Unit::ones());
+      }
+      write(sums, layers_.n_blocks() + panel.layer * kHidden + panel.first_out + out, slab_is_set_);
+    }
+  }
+
+  Held& held_;
+  const Layers layers_;
+  const float factor_;
+  const int out_, in_, split_;
+  float* const slab_;
+  bool slab_is_set_;
+};
+
+}  // namespace tdnn::kernels::mlp

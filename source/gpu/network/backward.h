@@ -1,0 +1,25 @@
+// Plans and launches mlp::Backward, with the small kernels before and after it.
+#pragma once
+
+#include "gpu/network/layout.h"
+
+namespace tdnn::gpu {
+
+class BackwardPass {
+ public:
+  explicit BackwardPass(const NetworkLayout& layout) : layout_(layout) {}
+
+  std::size_t workspace_bytes(const NetworkBackward& call) const;
+  void launch(const NetworkBackward& call, const Context& context) const;
+
+ private:
+  struct Plan;
+  Plan plan_for(const NetworkBackward& call) const;
+  const Kernel& kernel_for(const Plan& plan) const;
+  mlp::Scaling find_maxima(const NetworkBackward& call, float* maxima, void* stream) const;
+
+  NetworkLayout layout_;
+  KernelsByShape<mlp::BackwardShape> kernels_;
+};
+
+}  // namespace tdnn::gpu

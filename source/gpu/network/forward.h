@@ -1,0 +1,51 @@
+// Plans and launches mlp::Forward.
+#pragma once
+
+#include <algorithm>
+
+#include "gpu/network/layout.h"
+
+namespace tdnn::gpu {
+
+class ForwardPass {
+ public:
+  // `source` is a kernel's Source other than mlp::RowSource, with a header that includes
+  // mlp/forward.h. It needs DeviceInfo::compiles_on_demand.
+  explicit ForwardPass(const NetworkLayout& layout, KernelName source = {});
+  ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling);
+
+  std::size_t workspace_bytes() const { return tiling_.resident ? 0 : layout_.packed_bytes(false); }
+
+  template <class SourceArgs = mlp::NoSourceArgs>
+  void launch(const Forward& call, const Context& context, const SourceArgs& source = {}) const {
+    if (call.n_rows == 0) return;
+    char* packed = static_cast<char*>(context.workspace);
+    mlp::ForwardArgs<SourceArgs> args{
+        shape_of(call),
+        {0, 0, call.params, packed, call.x, layout_.spec.input_padding},
+        call.y,
+        source};
+    const Kernel& kernel = kernel_for(args.shape);
+    if (!tiling_.resident) layout_.pack(call.params, packed, false, context.stream);
+
+    const Index group_rows = tiling_.sub_groups * tiling_.tiles * layout_.tile_rows;
+    const Index n_groups = std::min<Index>((call.n_rows - 1) / group_rows + 1,
+                                           layout_.info().n_cores * kernel.groups_per_core());
+    const Index step = layout_.rows_per_launch(1, n_groups * group_rows);
+    for (Index& row = args.pass.first_row; row < call.n_rows; row += step) {
+      args.pass.end_row = std::min(row + step, call.n_rows);
+      kernel.launch(n_groups, args, context.stream);
+    }
+  }
+
+ private:
+  mlp::ForwardShape shape_of(const Forward& call) const;
+  const Kernel& kernel_for(const mlp::ForwardShape& shape) const;
+
+  NetworkLayout layout_;
+  KernelName source_;
+  mlp::Tiling tiling_;
+  KernelsByShape<mlp::ForwardShape> kernels_;
+};
+
+}  // namespace tdnn::gpu

@@ -1,0 +1,83 @@
+#include "gpu/network/layout.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+#include "gpu/encoding/launch.h"
+
+namespace tdnn::gpu {
+namespace {
+
+std::string unit_name(MatrixUnit unit, DType dtype) {
+  const char* names[] = {"TensorCores", "Xmx8", "Xmx16", "Plain"};
+  return names[int(unit)] + std::string(dtype == DType::float16 ? "<Half>" : "<Bfloat>");
+}
+
+}  // namespace
+
+NetworkLayout::NetworkLayout(std::shared_ptr<Device> owner, const NetworkSpec& network, DType type)
+    : device(std::move(owner)), spec(network), dtype(type) {
+  spec.validate();
+  if (dtype != DType::float16 && dtype != DType::bfloat16) {
+    throw std::invalid_argument("a fused network on a GPU must be float16 or bfloat16");
+  }
+  // One matrix runs as a linear hidden layer, then an identity.
+  const bool single = spec.n_hidden_layers == 0;
+  const int stored_width = single ? spec.padded_outputs() : spec.width;
+  for (width = 16; width < stored_width;) width *= 2;
+  layers = {
+      spec.n_inputs, spec.n_outputs, stored_width, width / 16, std::max(spec.n_hidden_layers, 1),
+      single,        spec.bias};
+  activation = int(single ? Activation::none : spec.activation);
+
+  const MatrixUnit unit = info().matrix_unit;
+  n_lanes = unit == MatrixUnit::tensor_cores ? 32 : unit == MatrixUnit::xmx16 ? 16 : 8;
+  tile_rows = std::min(n_lanes, 16);
+}
+
+int NetworkLayout::access(const Matrix& matrix) const {
+  if (!matrix.data) return 0;
+  const bool is_float = matrix.dtype == DType::float32;
+  if (!is_float && matrix.dtype != dtype) {
+    throw std::invalid_argument("a network's matrices must be float32 or of its own dtype");
+  }
+  const int size = is_float ? 4 : 2;
+  const int alignment = info().matrix_unit == MatrixUnit::tensor_cores ? 4 * size : 16;
+  const bool aligned = reinterpret_cast<std::uintptr_t>(matrix.data) % alignment == 0 &&
+                       matrix.stride * size % alignment == 0;
+  return mlp::kPresent | (is_float ? mlp::kFloat32 : 0) | (aligned ? mlp::kVectors : 0);
+}
+
+Index NetworkLayout::rows_per_launch(int passes, Index wave_rows) const {
+  if (info().max_launch_work <= 0) return std::numeric_limits<Index>::max() / 2;
+  // A narrow layer costs more in activations and memory than in products.
+  const double row_work = double(passes) * layers.n_blocks() * 256 * std::max(1, 64 / width);
+  return std::max<Index>(1, Index(info().max_launch_work / row_work) / wave_rows) * wave_rows;
+}
+
+KernelShape NetworkLayout::kernel_shape(const mlp::Tiling& tiling, int local_bytes) const {
+  const bool is_intel = info().matrix_unit != MatrixUnit::tensor_cores;
+  return {tiling.sub_groups * n_lanes, local_bytes,
+          is_intel && mlp::intel_large_registers(has_xmx(), width, tiling)};
+}
+
+std::string NetworkLayout::unit_and_width() const {
+  return unit_name(info().matrix_unit, dtype) + "," + std::to_string(width);
+}
+
+std::size_t NetworkLayout::packed_bytes(bool with_transposed) const {
+  return std::size_t(layers.packed_bytes()) +
+         (with_transposed ? std::size_t(layers.n_blocks()) * mlp::kBlockBytes : 0);
+}
+
+void NetworkLayout::pack(const float* params, char* packed, bool with_transposed,
+                         void* stream) const {
+  const MatrixUnit unit = info().compiles_on_demand ? info().matrix_unit : MatrixUnit::plain;
+  const Kernel& kernel = device->kernel(
+      {"mlp/params.h", "mlp::Pack<" + unit_name(unit, dtype) + ">"}, {mlp::kHelperThreads});
+  kernel.launch(divide_up(Index(layers.n_blocks()) * 128, mlp::kHelperThreads),
+                mlp::PackArgs{layers, params, packed, with_transposed}, stream);
+}
+
+}  // namespace tdnn::gpu

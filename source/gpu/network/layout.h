@@ -1,0 +1,83 @@
+// A network as its kernels see it, and what the plans of both passes share.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "gpu/device.h"
+#include "tiny_dpcpp_nn/kernels/mlp/tiling.h"
+
+namespace tdnn::gpu {
+
+namespace mlp = kernels::mlp;
+
+struct NetworkLayout {
+  NetworkLayout(std::shared_ptr<Device> device, const NetworkSpec& spec, DType dtype);
+
+  std::shared_ptr<Device> device;
+  NetworkSpec spec;
+  DType dtype;
+  int width;  // the kernel's
+  mlp::Layers layers;
+  int activation;
+  int n_lanes;    // in a sub-group
+  int tile_rows;  // samples in a tile
+
+  const DeviceInfo& info() const { return device->info(); }
+  bool has_xmx() const { return info().matrix_unit != MatrixUnit::plain; }
+  // The access bits of a matrix. Throws if it is neither float32 nor `dtype`.
+  int access(const Matrix& matrix) const;
+  // The most rows in one launch that does `passes` forward passes' worth of work: whole waves.
+  Index rows_per_launch(int passes, Index wave_rows) const;
+  KernelShape kernel_shape(const mlp::Tiling& tiling, int local_bytes) const;
+
+  // The template arguments that name the matrix unit and the width.
+  std::string unit_and_width() const;
+  // The mlp::Config of a kernel that is compiled for exactly this tiling and shape.
+  template <class Shape>
+  std::string fixed_config(const mlp::Tiling& tiling, const Shape& shape) const {
+    return "mlp::Config<" + unit_and_width() + ",mlp::Planned<" + fields(tiling) + ">,Fixed<" +
+           fields(shape) + ">>";
+  }
+
+  std::size_t packed_bytes(bool with_transposed) const;
+  // Packs the parameters into `packed`, for a kernel that streams them.
+  void pack(const float* params, char* packed, bool with_transposed, void* stream) const;
+
+  template <class Ints>
+  static std::array<int, sizeof(Ints) / sizeof(int)> as_array(const Ints& ints) {
+    std::array<int, sizeof(Ints) / sizeof(int)> values;
+    std::memcpy(values.data(), &ints, sizeof(Ints));
+    return values;
+  }
+
+ private:
+  template <class Ints>
+  static std::string fields(const Ints& ints) {
+    std::string text;
+    for (int value : as_array(ints)) text += (text.empty() ? "" : ",") + std::to_string(value);
+    return text;
+  }
+};
+
+// Remembers the kernel for each shape, a struct of ints, so that a call builds no name.
+template <class Shape>
+class KernelsByShape {
+ public:
+  template <class Load>
+  const Kernel& get(const Shape& shape, Load load) const {
+    const std::lock_guard lock(mutex_);
+    const Kernel*& kernel = kernels_[NetworkLayout::as_array(shape)];
+    if (!kernel) kernel = &load();
+    return *kernel;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::map<std::array<int, sizeof(Shape) / sizeof(int)>, const Kernel*> kernels_;
+};
+
+}  // namespace tdnn::gpu
