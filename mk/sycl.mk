@@ -29,3 +29,8 @@ $(DPCPP)/ready: extern/dpcpp.yml | venv
 	$(call conda_create,$(DPCPP),$<)
 	$(PIP) install --quiet --no-deps --ignore-installed --prefix $(DPCPP) tbb==2022.3.0
 	@touch $@
+
+# What Intel's GPU compiler makes of the kernels. ARGS=--help explains the columns.
+.PHONY: arc-report
+arc-report: install-all
+	$(PY) tools/arc_report.py $(ARGS)

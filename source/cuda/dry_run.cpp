@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/compiler.h"
+#include "runtime/idle_kernel.h"
 #include "runtime/loading_device.h"
 
 namespace tdnn::cuda {
@@ -38,13 +39,6 @@ int figure(const std::string& log, const std::string& unit) {
   return std::stoi(log.substr(log.find_last_not_of("0123456789", end - 1) + 1));
 }
 
-struct Kernel final : gpu::Kernel {
-  explicit Kernel(int n) : n_groups(n) {}
-  int groups_per_core() const override { return n_groups; }
-  void launch(Index, const void*, std::size_t, void*) const override {}
-  int n_groups;
-};
-
 class Device final : public runtime::LoadingDevice {
  public:
   Device(const std::string& nvrtc, int architecture,
@@ -73,7 +67,7 @@ class Device final : public runtime::LoadingDevice {
     report_({name.type, shape.n_threads, shape.local_bytes, n_registers,
              figure(log, "bytes spill stores") + figure(log, "bytes spill loads"),
              figure(log, "bytes stack frame"), n_groups, cubin});
-    return std::make_unique<Kernel>(n_groups);
+    return std::make_unique<runtime::IdleKernel>(n_groups);
   }
 
   Compiler compiler_;

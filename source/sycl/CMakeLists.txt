@@ -4,7 +4,8 @@ set(TDNN_SYCL_RUNTIMES "" CACHE STRING
     "Prefixes with PyPI's intel-sycl-rt, to build launchers for in place of the local runtimes")
 set(TDNN_SYCL_KERNELS "" CACHE PATH "Take the kernels from this folder of an earlier build")
 
-target_sources(tiny_dpcpp_nn PRIVATE backend.cpp device.cpp device_info.cpp module.cpp session.cpp)
+target_sources(tiny_dpcpp_nn PRIVATE backend.cpp device.cpp device_info.cpp dry_run.cpp module.cpp
+                                     session.cpp)
 
 if(TDNN_SYCL)
   find_program(TDNN_ICPX icpx HINTS ENV TDNN_DPCPP "${PROJECT_SOURCE_DIR}/.toolchain/dpcpp"

@@ -4,6 +4,7 @@
 
 #include "runtime/disk_cache.h"
 #include "runtime/loading_device.h"
+#include "runtime/system.h"
 #include "sycl/device_info.h"
 #include "sycl/module.h"
 
@@ -71,7 +72,7 @@ class Device final : public runtime::LoadingDevice {
  public:
   Device(std::shared_ptr<const Session> session, const SyclOptions& options)
       : session_(std::move(session)) {
-    info_ = device_info(session_->facts);
+    info_ = device_info(session_->facts, runtime::environment("TINY_DPCPP_NN_SYCL_VARIANT"));
     if (options.max_launch_work > 0) info_.max_launch_work = options.max_launch_work;
   }
 

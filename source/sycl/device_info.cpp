@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/system.h"
-
 namespace tdnn::sycl {
 namespace {
 
@@ -20,9 +18,8 @@ constexpr Variant kXmx8{"xmx8", gpu::MatrixUnit::xmx8, 64 << 10, 1e10};
 constexpr Variant kXmx16{"xmx16", gpu::MatrixUnit::xmx16, 128 << 10, 1e10};
 constexpr Variant kPlain{"plain", gpu::MatrixUnit::plain, 64 << 10, 3e9};
 
-Variant choose_variant(const launcher::DeviceFacts& facts) {
+Variant choose_variant(const launcher::DeviceFacts& facts, const std::string& wanted) {
   const Variant best = !facts.has_xmx ? kPlain : facts.min_lanes == 8 ? kXmx8 : kXmx16;
-  const std::string wanted = runtime::environment("TINY_DPCPP_NN_SYCL_VARIANT");
   if (wanted.empty()) return best;
   for (const Variant& variant : {kXmx8, kXmx16, kPlain}) {
     if (wanted != variant.name) continue;
@@ -36,12 +33,12 @@ Variant choose_variant(const launcher::DeviceFacts& facts) {
 
 }  // namespace
 
-gpu::DeviceInfo device_info(const launcher::DeviceFacts& facts) {
+gpu::DeviceInfo device_info(const launcher::DeviceFacts& facts, const std::string& wanted) {
   if (!facts.has_half || (facts.is_gpu && !facts.is_intel)) {
     throw Unavailable(std::string("the SYCL kernels need an Intel GPU with float16, which ") +
                       facts.name + " is not. Set TINY_DPCPP_NN_BACKEND=reference.");
   }
-  const Variant variant = choose_variant(facts);
+  const Variant variant = choose_variant(facts, wanted);
   const bool is_emulated = !facts.is_gpu && variant.unit != kPlain.unit;
   gpu::DeviceInfo info;
   info.description = std::string(facts.name) + ", " + facts.driver + ", " + variant.name +

@@ -6,7 +6,7 @@
 
 namespace tdnn::sycl {
 
-// Reads TINY_DPCPP_NN_SYCL_VARIANT. Throws Unavailable if the device cannot run the kernels.
-gpu::DeviceInfo device_info(const launcher::DeviceFacts& facts);
+// `wanted` names a variant, or is empty for the best. Throws Unavailable if it cannot run.
+gpu::DeviceInfo device_info(const launcher::DeviceFacts& facts, const std::string& wanted);
 
 }  // namespace tdnn::sycl
