@@ -33,7 +33,7 @@ demo: venv
 	$(VENV)/bin/tiny-dpcpp-nn fit-image $(ARGS)
 
 test: install-all $(VENV)/extra-test
-	$(SYCL_ENV) $(PY) -m pytest $(ARGS)
+	$(PY) -m pytest $(ARGS)
 
 test-full: override ARGS += --full
 test-full: test
@@ -77,18 +77,17 @@ install-all: venv $(if $(filter OFF,$(SYCL)),,sycl-toolchain)
 
 SOURCES := CMakeLists.txt $(shell find $(wildcard cmake dpcpp_bindings extern include python source) \
                                        -type f -not -path '*/__pycache__/*')
-BUILD_ENV = $(if $(filter OFF,$(SYCL)),,$(SYCL_ENV))
 
 # Rewritten only when a setting changes, or a source comes or goes.
 $(VENV)/build-inputs: FORCE | $(VENV)/ready
-	@echo $(SYCL) $(BUILD_ENV) $(CMAKE_ARGS) $(sort $(SOURCES)) \
-	  "$$($(BUILD_ENV) sh -c 'command -v icpx')" > $@.new
+	@echo $(SYCL) $(CMAKE_ARGS) $(sort $(SOURCES)) \
+	  $(wildcard $(DPCPP)/ready) $(TDNN_DPCPP) "$$(command -v icpx)" > $@.new
 	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
 
 $(VENV)/installed: $(VENV)/ready $(VENV)/build-inputs $(SOURCES)
 	@echo "Building tiny_dpcpp_nn (SYCL=$(SYCL)). The first build takes a few minutes."
-	@$(BUILD_ENV) CMAKE_ARGS="-DTDNN_SYCL=$(SYCL) $(CMAKE_ARGS)" SKBUILD_BUILD_DIR=build/make \
+	@CMAKE_ARGS="-DTDNN_SYCL=$(SYCL) $(CMAKE_ARGS)" SKBUILD_BUILD_DIR=build/make \
 	  $(PIP) install --verbose --no-build-isolation --no-deps . > $(VENV)/build.log 2>&1 \
 	  || { cat $(VENV)/build.log; exit 1; }
-	@grep -e '-- .*SYCL' $(VENV)/build.log || true
+	@grep 'SYCL back end' $(VENV)/build.log || true
 	@touch $@

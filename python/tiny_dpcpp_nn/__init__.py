@@ -8,14 +8,19 @@ from .modules import (
     free_temporary_memory,
     supports_jit_fusion,
 )
+from .optim import Adam
+from .trainer import Trainer, create_from_config
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Adam",
     "Encoding",
     "Module",
     "Network",
     "NetworkWithInputEncoding",
+    "Trainer",
+    "create_from_config",
     "free_temporary_memory",
     "supports_jit_fusion",
 ]

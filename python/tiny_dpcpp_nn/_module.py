@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
+import weakref
 from typing import Any
 
 import torch
@@ -20,6 +21,9 @@ Device = torch.device | str | int | None
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _PICKLE_FORMAT = 1
+
+# How an optimizer that was given bare parameters finds out which of them are grid entries.
+live_modules: weakref.WeakSet[Module] = weakref.WeakSet()
 
 
 def _checked_dtype(name: str, dtype: Any) -> torch.dtype | None:
@@ -71,6 +75,7 @@ class Module(torch.nn.Module):
         """Sets the attributes that a pickle leaves out."""
         self._spec = self._parse(arguments)
         self._n_params = self._spec.n_params
+        live_modules.add(self)
         self._choice = _backends.requested()
         self._plan: Plan | None = None
         self._has_warned_of_device = False

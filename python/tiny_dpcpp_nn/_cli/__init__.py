@@ -1,0 +1,47 @@
+"""The `tiny-dpcpp-nn` command."""
+
+import argparse
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+
+# Each module has add_arguments(parser) and run(args) -> exit status or None.
+COMMANDS = {
+    "fit-image": ".fit_image",
+    "nerf": ".nerf",
+}
+INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tiny-dpcpp-nn", description="Fully-fused MLPs and input encodings for PyTorch."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module_name in COMMANDS.items():
+        module = importlib.import_module(module_name, __name__)
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def _complain(level: str, message: object) -> None:
+    print(f"tiny-dpcpp-nn: {level}: {message}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+            return args.run(args) or 0
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except (ValueError, OSError, RuntimeError, MemoryError) as error:
+        if sys.flags.dev_mode:
+            raise
+        _complain("error", str(error) or "out of memory")
+        return 1

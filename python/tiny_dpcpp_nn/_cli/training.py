@@ -1,0 +1,199 @@
+"""What `fit-image` and `nerf` share: flags, progress, checkpoints and resuming."""
+
+import abc
+import argparse
+import math
+import sys
+import time
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from .. import Trainer
+from .._config.reader import Reader
+from .._files.access import FileError, blaming
+from .._files.images import psnr
+from .._files.json_files import read_json_object
+from .arguments import add_device_argument, at_least, choose_device
+from .checkpoint import Checkpoint
+from .processes import Team, deferred_interrupts, determinism, join_team, local_rank
+
+REPORT_SECONDS = 0.5
+
+
+class Task(abc.ABC):
+    """Something to learn. The constructor reads the data, and fills in the flags left at None."""
+
+    command: ClassVar[str]
+    # The task's own flags that decide the result: a resumed run keeps them.
+    kept_flags: ClassVar[tuple[str, ...]] = ()
+
+    data_id: str
+    description: str
+
+    def __init__(self, args: argparse.Namespace, device: torch.device, team: Team) -> None:
+        self.args, self.device, self.team = args, device, team
+
+    @abc.abstractmethod
+    def default_config(self) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def build_model(self, config: dict[str, Any]) -> torch.nn.Module: ...
+
+    @abc.abstractmethod
+    def batch(self, step: int, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
+        """This process's inputs and targets. All randomness must come from `generator`."""
+
+    @abc.abstractmethod
+    def report(self, trainer: Trainer) -> None:
+        """Prints the quality reached, and writes the pictures."""
+
+
+def add_training_arguments(parser: argparse.ArgumentParser, command: str, batch_help: str) -> None:
+    add = parser.add_argument
+    add("--config", type=Path, metavar="FILE", help="JSON whose sections replace the defaults")
+    add_device_argument(parser)
+    add("--steps", type=at_least(0), help="the step to stop at (default: by device)")
+    add("--batch-size", type=at_least(1), metavar="N", help=f"{batch_help} (default: by device)")
+    add("--seed", type=at_least(0), help="for the initial values and the batches (default: 1337)")
+    add("--deterministic", action="store_true", default=None, help="the same bits on every run")
+    output = Path("output", command)
+    add("--output", type=Path, default=output, metavar="DIR", help="default: %(default)s")
+    add("--resume", action="store_true", help="go on from the checkpoint in the output folder")
+    add(
+        "--save-every",
+        type=at_least(0),
+        default=60,
+        metavar="SECONDS",
+        help="the time between checkpoints (default: %(default)s)",
+    )
+
+
+def adam_with_decay(steps: int) -> dict[str, Any]:
+    """An optimizer config whose rate falls three times in the second half of a run."""
+    return {
+        "otype": "ExponentialDecay",
+        "decay_start": max(100, steps // 2),
+        "decay_interval": max(50, steps // 5),
+        "decay_end": steps,
+        "decay_base": 0.33,
+        "nested": {"otype": "Adam", "learning_rate": 1e-2, "beta2": 0.99, "epsilon": 1e-15},
+    }
+
+
+def train(task_type: type[Task], args: argparse.Namespace) -> None:
+    path = args.output / "checkpoint.pt"
+    saved = Checkpoint.load(path) if args.resume else None
+    kept_flags = ("seed", "batch_size", "deterministic", *task_type.kept_flags)
+    if saved:
+        with blaming(path):
+            _adopt_flags(args, saved, task_type.command, kept_flags)
+    args.seed = 1337 if args.seed is None else args.seed
+    args.deterministic = bool(args.deterministic)
+    given = read_json_object(args.config) if args.config else None
+    device = choose_device(args.device, local_rank())
+
+    with join_team(device) as team, determinism(args.deterministic):
+        task = task_type(args, device, team)
+        base = saved.settings["config"] if saved else task.default_config()
+        config = base if given is None else _merged(base, given, args.config)
+        if saved and saved.data != task.data_id:
+            raise FileError(path, f"it was trained on other data than {task.description}")
+        if saved and config != base:
+            raise FileError(path, f"it was trained with another config than {args.config}")
+        with blaming(args.config):
+            trainer = Trainer(task.build_model(config), config, process_group=team.group)
+
+        settings = {name: getattr(args, name) for name in (*kept_flags, "steps")}
+        progress = Checkpoint(task.command, task.data_id, {**settings, "config": config}, 0, {})
+        if saved:
+            progress.step = saved.step
+            trainer.load_state_dict(saved.trainer)
+        if team.leads:
+            print(f"Learning {task.description} {_describe(trainer.model, device, team)}")
+            if not saved and path.exists():
+                print(f"The earlier checkpoint is now {path.replace(path.with_stem('previous'))}")
+        _run_steps(task, trainer, progress, path)
+        if team.leads:
+            task.report(trainer)
+
+
+def _merged(base: dict[str, Any], given: dict[str, Any], path: Path) -> dict[str, Any]:
+    if not given.keys() & base.keys():
+        raise FileError(path, f"it has none of the sections {', '.join(base)}")
+    reader = Reader("config", given)
+    config = {name: reader.get(name, section) for name, section in base.items()}
+    reader.warn_of_near_misses()
+    return config
+
+
+def _adopt_flags(
+    args: argparse.Namespace, saved: Checkpoint, command: str, kept_flags: tuple[str, ...]
+) -> None:
+    if saved.command != command:
+        raise ValueError(f"it is a checkpoint of {saved.command}, not of {command}")
+    for name in kept_flags:
+        given, kept = getattr(args, name), saved.settings[name]
+        if given is not None and given != kept:
+            flag = "--" + name.replace("_", "-")
+            raise ValueError(f"it was trained with {flag} {kept}, not {given}. Leave the flag out")
+        setattr(args, name, kept)
+    if args.steps is None:
+        args.steps = saved.settings["steps"]
+
+
+def _describe(model: torch.nn.Module, device: torch.device, team: Team) -> str:
+    backends = sorted({str(part.backend) for part in model.modules() if hasattr(part, "backend")})
+    n_params = sum(params.numel() for params in model.parameters())
+    processes = f", {team.size} processes" if team.size > 1 else ""
+    return f"on {device}: back end {' and '.join(backends)}, {n_params:,} parameters{processes}"
+
+
+def _run_steps(task: Task, trainer: Trainer, progress: Checkpoint, path: Path) -> None:
+    args, team = task.args, task.team
+
+    def save() -> None:
+        if not all(params.isfinite().all() for params in trainer.model.parameters()):
+            raise ValueError(
+                f"training had diverged by step {progress.step}: lower the learning rate. "
+                f"{path} keeps the last sound state"
+            )
+        if team.leads:
+            progress.trainer = trainer.state_dict()
+            progress.save(path)
+
+    generator = torch.Generator(task.device)
+    bar = tqdm(
+        initial=progress.step,
+        total=max(args.steps, progress.step),
+        unit="step",
+        disable=not team.leads,
+        mininterval=0.1 if sys.stderr.isatty() else 5,
+    )
+    with bar, deferred_interrupts() as interrupted:
+        save()  # An output folder that cannot be written should fail now, not after training.
+        saved_at, reported_at = time.monotonic(), -math.inf
+        while progress.step < args.steps and not team.any(interrupted()):
+            # A batch depends on the seed and the step alone, so no generator state is saved.
+            seeds = np.random.SeedSequence([args.seed, progress.step])
+            generator.manual_seed(int(seeds.generate_state(1, np.uint64)[0]))
+            x, target = task.batch(progress.step, generator)
+            trainer.training_step(x, target)
+            progress.step += 1
+            now = time.monotonic()
+            if team.leads and now - reported_at >= REPORT_SECONDS:
+                quality = psnr(trainer.inference(x), target)
+                bar.set_postfix_str(f"batch PSNR {quality:.1f} dB", refresh=False)
+                reported_at = time.monotonic()
+            bar.update()
+            if now - saved_at >= args.save_every:
+                save()
+                saved_at = time.monotonic()
+        save()
+    if progress.step < args.steps:
+        if team.leads:
+            print(f"Saved step {progress.step} in {path}. Add --resume to go on.")
+        raise KeyboardInterrupt

@@ -1,0 +1,86 @@
+"""Images of any common mode to and from tensors."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from .access import blaming, write_atomically
+
+
+def read_image(path: Path, *, upright: bool = True) -> torch.Tensor:
+    """[height, width, 4] RGBA in [0, 1]. `upright` applies the rotation that EXIF asks for."""
+    with blaming(path):
+        try:
+            with Image.open(path) as image:
+                image.load()
+                return torch.from_numpy(_rgba(ImageOps.exif_transpose(image) if upright else image))
+        except UnidentifiedImageError:
+            raise ValueError("not an image in a format that Pillow reads, such as PNG") from None
+        except (Image.DecompressionBombError, SyntaxError, EOFError) as error:
+            raise ValueError(error) from None
+
+
+def _rgba(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):
+        return _deep_grey(image)
+    if image.mode == "CMYK" and image.info.get("icc_profile"):
+        image = _apply_profile(image)
+    return np.asarray(image.convert("RGBA"), np.float32) / 255
+
+
+def _deep_grey(image: Image.Image) -> np.ndarray:
+    """Pillow's own conversion would clip these to 255."""
+    values = np.asarray(image, np.float32)
+    white = 1 if image.mode == "F" else 65535
+    if not (values.min() >= 0 and values.max() <= white):
+        raise ValueError(
+            f"pixels must be from 0 to {white}, but are from {values.min():g} to {values.max():g}"
+        )
+    grey = values / white
+    alpha = values != image.info.get("transparency", -1)
+    return np.stack([grey, grey, grey, alpha], -1, dtype=np.float32)
+
+
+def _apply_profile(image: Image.Image) -> Image.Image:
+    from PIL import ImageCms
+
+    try:
+        profile = ImageCms.getOpenProfile(io.BytesIO(image.info["icc_profile"]))
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
+    except ImageCms.PyCMSError as error:
+        raise ValueError(f"its CMYK colour profile is damaged: {error}") from None
+
+
+def over(rgba: torch.Tensor, background: torch.Tensor | float) -> torch.Tensor:
+    """The colours seen in front of a background."""
+    alpha = rgba[..., 3:]
+    return rgba[..., :3] * alpha + background * (1 - alpha)
+
+
+def to_bytes(colours: torch.Tensor) -> torch.Tensor:
+    return (colours.clamp(0, 1) * 255).round().to(torch.uint8)
+
+
+def psnr(colours: torch.Tensor, target: torch.Tensor) -> float:
+    return -10 * (colours.clamp(0, 1) - target).square().mean().log10().item()
+
+
+def write_side_by_side(path: Path, *images: torch.Tensor) -> None:
+    with write_atomically(path) as file:
+        _to_pillow(torch.cat(images, 1)).save(file, "PNG")
+
+
+def write_animation(path: Path, frames: Sequence[torch.Tensor], seconds: float) -> None:
+    first, *rest = map(_to_pillow, frames)
+    duration = 1000 * seconds / len(frames)
+    with write_atomically(path) as file:
+        first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)
+
+
+def _to_pillow(colours: torch.Tensor) -> Image.Image:
+    return Image.fromarray(to_bytes(colours).cpu().numpy())

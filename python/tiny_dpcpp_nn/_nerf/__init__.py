@@ -1,0 +1,1 @@
+"""An Instant-NGP style radiance field, built on the public modules."""

@@ -1,0 +1,152 @@
+"""An Adam for hash grids. Pickles name it by this file's path."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from . import _kernel
+from ._config.reader import as_number
+from ._module import live_modules
+
+__all__ = ["Adam"]
+
+_ARRAYS = ("first_moments", "second_moments", "steps")
+
+
+class Adam(torch.optim.Optimizer):
+    """tiny-cuda-nn's Adam, in one native kernel for each parameter tensor.
+
+    A grid entry whose gradient is 0 is left alone, and each entry counts its own steps. All other
+    parameters, those of ordinary torch modules too, get `l2_reg * weight` added to their gradient.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        l2_reg: float = 1e-8,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "l2_reg": l2_reg})
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        _check_settings({**self.defaults, **param_group})
+        super().add_param_group(param_group)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        # torch has cast all state to its parameter's dtype, which suits neither counts nor moments.
+        for group, saved_group in zip(self.param_groups, state_dict["param_groups"], strict=True):
+            for params, index in zip(group["params"], saved_group["params"], strict=True):
+                if saved := state_dict["state"].get(index):
+                    self.state[params] = _restored_state(params, saved)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for group in self.param_groups:
+            for params in group["params"]:
+                if params.grad is not None and params.numel():
+                    self._update(params, params.grad, group)
+        return loss
+
+    def _update(self, params: Tensor, gradients: Tensor, group: dict[str, Any]) -> None:
+        state = self.state[params]
+        if not state:
+            state.update(_new_state(params))
+        elif state["steps"].device != params.device:
+            state.update(_restored_state(params, state))
+        arrays = [state[name] for name in _ARRAYS]
+        values = _flat(params, arrays[0].dtype)
+        gradients = _flat(gradients.to_dense(), values.dtype)
+        settings: dict[str, Any] = {
+            "n_dense": state["n_dense"],
+            "learning_rate": float(group["lr"]),
+            "beta1": group["betas"][0],
+            "beta2": group["betas"][1],
+            "epsilon": group["eps"],
+            "l2_reg": group["l2_reg"],
+        }
+        tensors = (values, gradients, *arrays)
+        if values.dtype != torch.float32 or not _kernel.adam_step(*tensors, **settings):
+            _plain_step(*tensors, **settings)
+        if values.data_ptr() != params.data_ptr():
+            params.copy_(values.view(params.shape))
+
+
+def _check_settings(group: dict[str, Any]) -> None:
+    for name in ("lr", "eps", "l2_reg"):
+        if as_number(name, group[name]) < 0:
+            raise ValueError(f"{name} must not be negative, but is {group[name]!r}")
+    betas = group["betas"]
+    if len(betas) != 2 or not all(0 <= as_number("betas", beta) < 1 for beta in betas):
+        raise ValueError(f"betas must be two numbers from 0 to below 1, but is {betas!r}")
+
+
+def _flat(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """A view if there can be one, else a copy."""
+    if tensor.dtype == dtype and tensor.dim() == 1 and tensor.is_contiguous():
+        return tensor
+    return tensor.to(dtype).contiguous().view(-1)
+
+
+def _new_state(params: Tensor) -> dict[str, Any]:
+    if not params.is_floating_point():
+        raise TypeError(f"Adam needs real floating-point parameters, but one has {params.dtype}")
+    owners = [module for module in list(live_modules) if getattr(module, "params", None) is params]
+    moments = torch.promote_types(params.dtype, torch.float32)
+    dtypes = zip(_ARRAYS, (moments, moments, torch.int32), strict=True)
+    return {
+        "n_dense": owners[0]._spec.n_network_params if owners else params.numel(),
+        **{name: params.new_zeros(params.numel(), dtype=dtype) for name, dtype in dtypes},
+    }
+
+
+def _restored_state(params: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
+    state = _new_state(params)
+    for name in _ARRAYS:
+        if name not in saved or saved[name].shape != state[name].shape:
+            raise ValueError(
+                f"the state is not that of a tiny_dpcpp_nn.Adam for {params.numel()} parameters"
+            )
+        state[name].copy_(saved[name])
+    return {**state, "n_dense": saved["n_dense"]}
+
+
+def _plain_step(
+    params: Tensor,
+    gradients: Tensor,
+    first_moments: Tensor,
+    second_moments: Tensor,
+    steps: Tensor,
+    *,
+    n_dense: int,
+    learning_rate: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    l2_reg: float,
+) -> None:
+    """The kernels' step in torch operations, for float64 and for devices without a kernel."""
+    gradients = gradients.clone()
+    gradients[:n_dense].add_(params[:n_dense], alpha=l2_reg)
+    touched = gradients != 0
+    touched[:n_dense] = True
+    steps += touched
+    first_moments.copy_(first_moments.lerp(gradients, 1 - beta1).where(touched, first_moments))
+    second_moments.copy_(
+        second_moments.lerp(gradients**2, 1 - beta2).where(touched, second_moments)
+    )
+    count = steps.to(params.dtype)
+    rate = learning_rate * _one_minus_power(beta2, count).sqrt() / _one_minus_power(beta1, count)
+    params -= (rate * first_moments / (second_moments.sqrt() + epsilon)).where(touched, 0)
+
+
+def _one_minus_power(beta: float, count: Tensor) -> Tensor:
+    return -(count * math.log(beta)).expm1() if beta else torch.ones_like(count)

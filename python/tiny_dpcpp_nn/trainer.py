@@ -1,0 +1,143 @@
+"""Training from one config. Pickles name the trainer by this file's path."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ._config.reader import Reader
+from ._files.access import blaming
+from ._files.json_files import read_json_object
+from ._module import Device
+from ._training.losses import parse_loss
+from ._training.optimizers import parse_optimizer
+from .modules import NetworkWithInputEncoding
+
+__all__ = ["Trainer", "create_from_config"]
+
+_SECTIONS = ("encoding", "network", "loss", "optimizer")
+
+
+class Trainer:
+    """Trains any module with the `loss` and the `optimizer` of a config.
+
+    With a `process_group`, gradients are averaged over its processes. They must start equal.
+    """
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        config: Mapping[str, Any],
+        *,
+        process_group: dist.ProcessGroup | None = None,
+    ) -> None:
+        reader = Reader("config", config)
+        self._loss = parse_loss(reader.get("loss", {}))
+        recipe = parse_optimizer(reader.get("optimizer", {}))
+        self.model = model
+        self.optimizer = recipe.make_optimizer(model.parameters())
+        self.n_steps = 0
+        self._schedule = recipe.make_schedule(self.optimizer)
+        self._average = recipe.make_average(model)
+        self._process_group = process_group
+
+    @property
+    def inference_model(self) -> torch.nn.Module:
+        """The average under an EMA optimizer, else `model`."""
+        return self.model if self._average is None else self._average.module
+
+    @torch.enable_grad()
+    def training_step(self, x: Tensor, target: Tensor) -> Tensor:
+        """Returns the loss before the step, as a tensor, so that nothing waits for the device."""
+        if not isinstance(target, Tensor):
+            raise TypeError(f"target must be a torch.Tensor, but is a {type(target).__name__}")
+        self.optimizer.zero_grad()
+        prediction = self.model(x)
+        if target.shape != prediction.shape or not target.numel():
+            raise ValueError(
+                f"target must have the output's shape {list(prediction.shape)} and not be empty, "
+                f"but has {list(target.shape)}"
+            )
+        prediction = prediction.to(torch.promote_types(prediction.dtype, torch.float32))
+        loss = self._loss(prediction, target.detach().to(prediction))
+        loss.backward()
+        if self._process_group is not None:
+            self._average_gradients(self._process_group)
+        self.optimizer.step()
+        if self._schedule is not None:
+            self._schedule.step()
+        if self._average is not None:
+            self._average.update_parameters(self.model)
+        self.n_steps += 1
+        return loss.detach()
+
+    @torch.no_grad()
+    def inference(self, x: Tensor) -> Tensor:
+        return self.inference_model(x)
+
+    def _average_gradients(self, group: dist.ProcessGroup) -> None:
+        for params in self.model.parameters():
+            if params.requires_grad and params.numel():
+                if params.grad is None:
+                    params.grad = torch.zeros_like(params)
+                dist.all_reduce(params.grad.div_(group.size()), group=group)
+
+    def _parts(self) -> dict[str, Any]:
+        parts = {
+            "model": self.model,
+            "optimizer": self.optimizer,
+            "schedule": self._schedule,
+            "average": self._average,
+        }
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain values only, so that it loads with `weights_only=True`."""
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return {**parts, "n_steps": self.n_steps}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        parts = self._parts()
+        if set(state_dict) != {*parts, "n_steps"}:
+            raise ValueError(
+                f"this trainer's state has {', '.join(parts)} and n_steps, but the one given has "
+                f"{', '.join(map(str, state_dict))}. Use the config that it was saved with"
+            )
+        for name, part in parts.items():
+            part.load_state_dict(state_dict[name])
+        self.n_steps = state_dict["n_steps"]
+
+
+def create_from_config(
+    n_input_dims: int,
+    n_output_dims: int,
+    config: Mapping[str, Any] | str | os.PathLike[str],
+    seed: int | None = 1337,
+    *,
+    device: Device = None,
+    dtype: torch.dtype | None = None,
+    process_group: dist.ProcessGroup | None = None,
+) -> Trainer:
+    """`config`, or the JSON file that it names, has `encoding`, `network`, `loss`, `optimizer`."""
+    path = config if isinstance(config, str | os.PathLike) else None
+    sections: Any = config if path is None else read_json_object(path)
+    with blaming(path):
+        reader = Reader("config", sections)
+        parts = {name: reader.get(name, {}) for name in _SECTIONS}
+        reader.warn_of_near_misses()
+        model = NetworkWithInputEncoding(
+            n_input_dims,
+            n_output_dims,
+            parts["encoding"],
+            parts["network"],
+            seed,
+            device=device,
+            dtype=dtype,
+            output_dtype=None if dtype == torch.float64 else torch.float32,
+        )
+        return Trainer(model, parts, process_group=process_group)
