@@ -1,0 +1,126 @@
+#include "cpu/encoding.h"
+#include "cpu/isa.h"
+#include "cpu/network.h"
+#include "tiny_dpcpp_nn/cpu.h"
+
+namespace tdnn {
+namespace cpu {
+namespace {
+
+// The network reads its tiles from the encoding's records.
+class CpuEncodedNetwork final : public EncodedNetwork {
+ public:
+  CpuEncodedNetwork(const Kernels& kernels, const EncodingSpec& encoding,
+                    const NetworkSpec& network)
+      : kernels_(kernels),
+        encoding_(kernels, encoding),
+        network_(kernels, network),
+        n_network_params_(network.n_params()) {}
+
+  // It walks the levels as the encoding alone does, and saves a trip through memory.
+  bool is_faster(const EncodedForward&) const override { return true; }
+
+  std::size_t workspace_bytes(const EncodedForward& call, int n_threads) const override {
+    const Blocks blocks = plan(encoding_job(call, nullptr), call, n_threads);
+    return bytes_of(network_.job_floats() + blocks.n_workers * worker_floats(blocks));
+  }
+
+  void forward(const EncodedForward& call, const Context& context) const override {
+    check_call(call.n_rows, {call.x, call.y, call.features});
+    if (call.n_rows == 0) return;
+    require_present(call.y.data, "y");
+    float* workspace = static_cast<float*>(context.workspace);
+    const NetworkJob network = network_.make_job(call.params, workspace);
+    const EncodingJob job = encoding_job(call, call.params + n_network_params_);
+    encoding_.check_inputs(job);
+    const Blocks blocks = plan(job, call, context.n_threads);
+    for_each_item(blocks.n_blocks, blocks.n_workers, context.n_threads, [&](int worker, Index i) {
+      Arena arena(workspace + network_.job_floats() + worker * worker_floats(blocks));
+      ForwardScratch scratch = network_.forward_scratch(arena);
+      float* record = arena.floats(blocks.block_floats);
+      const Rows rows = share_of({0, call.n_rows}, i, blocks.n_blocks);
+      kernels_.encode(job, rows, record);
+      for (Index row = rows.begin; row < rows.end; row += kTileRows, record += job.record.size) {
+        scratch.x = record + job.record.y;
+        kernels_.network_forward_tile(network, call.y, {row, std::min(row + kTileRows, rows.end)},
+                                      scratch);
+      }
+    });
+  }
+
+ private:
+  EncodingJob encoding_job(const EncodedForward& call, const float* table) const {
+    return encoding_.make_job(Forward{call.n_rows, table, call.x, call.features});
+  }
+
+  Blocks plan(const EncodingJob& job, const EncodedForward& call, int n_threads) const {
+    return encoding_.plan_blocks(job, call.n_rows, n_threads, network_.tile_cost());
+  }
+
+  Index worker_floats(const Blocks& blocks) const {
+    return network_.forward_scratch_floats() + blocks.block_floats;
+  }
+
+  const Kernels& kernels_;
+  CpuEncoding encoding_;
+  CpuNetwork network_;
+  Index n_network_params_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  std::string description() const override {
+    const char* reason = single_thread_reason();
+    return std::string("CPU, ") + isa_.name +
+           (reason ? std::string(", one thread (") + reason + ")" : "");
+  }
+
+  std::unique_ptr<Network> network(const NetworkSpec& spec, DType dtype) const override {
+    require_float32(dtype);
+    return std::make_unique<CpuNetwork>(*isa_.kernels, spec);
+  }
+
+  std::unique_ptr<Encoding> encoding(const EncodingSpec& spec, DType dtype) const override {
+    require_float32(dtype);
+    return std::make_unique<CpuEncoding>(*isa_.kernels, spec);
+  }
+
+  std::unique_ptr<EncodedNetwork> encoded_network(const EncodingSpec& encoding,
+                                                  const NetworkSpec& network,
+                                                  DType dtype) const override {
+    require_float32(dtype);
+    encoding.validate();
+    if (encoding.n_outputs() != network.n_inputs) {
+      throw std::invalid_argument("the encoding has " + std::to_string(encoding.n_outputs()) +
+                                  " features, but the network takes " +
+                                  std::to_string(network.n_inputs));
+    }
+    return std::make_unique<CpuEncodedNetwork>(*isa_.kernels, encoding, network);
+  }
+
+  void adam_step(const AdamStep& step, const Context& context) const override {
+    if (step.n_params <= 0) return;
+    require_present(step.params, "params");
+    require_present(step.gradients, "gradients");
+    require_present(step.first_moments, "first_moments");
+    require_present(step.second_moments, "second_moments");
+    require_present(step.steps, "steps");
+    const Index n_tiles = count_tiles(step.n_params);
+    const int n_workers = count_workers(n_tiles, 32 * kTileRows, context.n_threads);
+    const Index n_shares = 8 * n_workers;
+    for_each_item(n_shares, n_workers, context.n_threads, [&](int, Index i) {
+      const Rows share = share_of({0, step.n_params}, i, n_shares);
+      isa_.kernels->adam_step(step, share.begin, share.end);
+    });
+  }
+
+ private:
+  InstructionSet isa_ = choose_instruction_set();
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend() { return std::make_unique<cpu::CpuBackend>(); }
+
+}  // namespace tdnn

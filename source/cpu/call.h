@@ -1,0 +1,57 @@
+// What all calls share: checks of their arguments, and the division of their workspace.
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+
+#include "cpu/threads.h"
+
+namespace tdnn::cpu {
+
+// Hands out aligned runs of floats. With no memory it only counts, so that one function can both
+// size a workspace and divide it.
+class Arena {
+ public:
+  explicit Arena(void* memory = nullptr) : memory_(static_cast<float*>(memory)) {}
+
+  float* floats(Index n) {
+    float* start = memory_ ? memory_ + used_ : nullptr;
+    used_ += divide_up(n, kMaxLanes) * kMaxLanes;
+    return start;
+  }
+  float* tile(Index n_lines) { return floats(n_lines * kTileRows); }
+  Index n_floats() const { return used_; }
+
+ private:
+  float* memory_;
+  Index used_ = 0;
+};
+
+inline std::size_t bytes_of(Index n_floats) { return std::size_t(n_floats) * sizeof(float); }
+
+inline void add_to(float* __restrict total, const float* __restrict terms, Index n) {
+  for (Index i = 0; i < n; ++i) total[i] += terms[i];
+}
+
+inline void require_present(const void* pointer, const char* name) {
+  if (!pointer) throw std::invalid_argument(std::string("this call needs ") + name);
+}
+
+inline void require_float32(DType dtype) {
+  if (dtype == DType::float32) return;
+  throw std::invalid_argument(std::string("the CPU back end takes only float32, but got ") +
+                              (dtype == DType::float16 ? "float16" : "bfloat16"));
+}
+
+inline void check_call(Index n_rows, std::initializer_list<Matrix> matrices) {
+  if (n_rows < 0) {
+    throw std::invalid_argument("n_rows must not be negative, but is " + std::to_string(n_rows));
+  }
+  for (const Matrix& matrix : matrices) {
+    if (matrix.data) require_float32(matrix.dtype);
+  }
+}
+
+}  // namespace tdnn::cpu

@@ -1,0 +1,120 @@
+// The border between planning, which is compiled once, and the kernels in simd/, which are compiled
+// for each instruction set.
+//
+// Only plain data crosses it. The kernels must not use an inline function or a template from
+// outside their namespace, the standard library's included: the linker could pick their vectorised
+// copy for the whole program.
+#pragma once
+
+#include "tiny_dpcpp_nn/backend.h"
+
+namespace tdnn::cpu {
+
+// Kernels work on tiles: this many rows of a matrix, transposed. A line of a tile holds one column
+// of the matrix, so that each SIMD lane has one sample.
+constexpr int kTileRows = 64;
+constexpr int kMaxLanes = 16;
+
+// Rows of a call's matrices, from `begin` up to `end`.
+struct Rows {
+  Index begin;
+  Index end;
+};
+
+struct Layer {
+  int n_inputs;
+  int n_outputs;
+  Activation activation;
+  Index weights;  // offset in the parameters
+  int weights_stride;
+  Index biases;    // offset in the parameters, or -1
+  int first_line;  // the outputs of the layers before this one
+  Index sums;      // offset in a thread's gradient sums, which have a row for each output
+  int sums_stride;
+  int bias_column;  // where in such a row kMaxLanes terms of the bias gradient lie, or -1
+};
+
+struct NetworkJob {
+  const Layer* layers;
+  int n_layers;
+  const float* params;
+  const float* first_biases;  // with the padded inputs folded in; null if there are none
+};
+
+// Tiles for the input, and for the outputs of even and odd layers.
+struct ForwardScratch {
+  float* x;
+  float* outputs[2];
+};
+
+struct BackwardScratch {
+  float* x;
+  float* v;
+  // These four have a line for each output of each layer.
+  float* values;
+  float* slopes;
+  float* tangents;
+  float* curvatures;
+  float* gradients[2];
+  float* curvature_gradients[2];
+  float* rows;  // a tile turned back into rows
+  int rows_stride;
+  float* sums;
+};
+
+// An EncodingPart without its std::vector.
+struct Part {
+  EncodingKind kind;
+  int first_input;
+  int n_inputs;
+  int first_output;
+  int count;
+  float scale;
+  float offset;
+  Interpolation interpolation;
+  const GridLevel* levels;
+  int n_levels;
+  Index first_param;
+};
+
+// An encoding keeps a record for each tile of rows, with a tile for each matrix of the call. These
+// are their offsets, or -1.
+struct Record {
+  Index x, v, dy, dy_first_order, dx;
+  Index y;  // the features, or in a second-order call ddy
+  Index size;
+};
+
+struct EncodingJob {
+  const Part* parts;
+  int n_parts;
+  int n_inputs;
+  int n_outputs;
+  const float* params;
+  Record record;
+  Matrix x, v, dy, dy_first_order, dx, y;
+};
+
+// What one thread adds to the gradient of one level of a grid.
+struct LevelShare {
+  const Part* part;
+  int level;
+  unsigned first_entry;
+  unsigned n_entries;
+  float* gradient;  // of the whole level
+};
+
+struct Kernels {
+  void (*network_forward)(const NetworkJob&, const Forward&, Rows, const ForwardScratch&);
+  // The same for one tile that is already in scratch.x.
+  void (*network_forward_tile)(const NetworkJob&, const Matrix& y, Rows, const ForwardScratch&);
+  // Adds the parameters' gradients to scratch.sums.
+  void (*network_backward)(const NetworkJob&, const NetworkBackward&, Rows, const BackwardScratch&);
+  // Fills a record for each tile, level by level, and writes the job's y and dx.
+  void (*encode)(const EncodingJob&, Rows, float* records);
+  void (*add_level_gradient)(const EncodingJob&, const LevelShare&, Index n_rows,
+                             const float* records);
+  void (*adam_step)(const AdamStep&, Index begin, Index end);
+};
+
+}  // namespace tdnn::cpu

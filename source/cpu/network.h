@@ -1,0 +1,44 @@
+// Plans a network's calls: its layers, the threads' shares and their scratch memory.
+#pragma once
+
+#include <vector>
+
+#include "cpu/call.h"
+
+namespace tdnn::cpu {
+
+class CpuNetwork final : public Network {
+ public:
+  CpuNetwork(const Kernels& kernels, const NetworkSpec& spec);
+
+  std::size_t workspace_bytes(const Forward& call, int n_threads) const override;
+  std::size_t workspace_bytes(const NetworkBackward& call, int n_threads) const override;
+  void forward(const Forward& call, const Context& context) const override;
+  void backward(const NetworkBackward& call, const Context& context) const override;
+
+  // The multiply-adds of one tile's forward pass.
+  Index tile_cost() const { return n_sums_ * kTileRows; }
+  // A workspace starts with this many floats, which make_job() fills.
+  Index job_floats() const;
+  NetworkJob make_job(const float* params, float* workspace) const;
+  ForwardScratch forward_scratch(Arena& arena) const;
+  Index forward_scratch_floats() const;
+
+ private:
+  struct BackwardPlan;
+
+  BackwardPlan plan(const NetworkBackward& call, int n_threads) const;
+  BackwardScratch backward_scratch(const NetworkBackward& call, Arena& arena) const;
+  void write_gradient(const Layer& layer, int output, float* sums, const BackwardPlan& plan,
+                      float* dparams) const;
+
+  const Kernels& kernels_;
+  NetworkSpec spec_;
+  std::vector<Layer> layers_;
+  int n_lines_ = 0;  // the outputs of all layers
+  int max_inputs_ = 0;
+  int max_outputs_ = 0;
+  Index n_sums_ = 0;
+};
+
+}  // namespace tdnn::cpu

@@ -1,0 +1,85 @@
+// Real spherical harmonics. That of degree l and order m is P(l, |m|)(z) times the real (m >= 0) or
+// imaginary part of (x + iy)^|m|, where P is a normalised derivative of a Legendre polynomial.
+#pragma once
+
+#include "cpu/simd/part_tiles.h"
+
+namespace tdnn::cpu::TDNN_ISA {
+
+constexpr int kMaxDegree = 8;
+
+// P(m, m) = start[m], and P(l, m) = rise[l][m] z P(l-1, m) - fall[l][m] P(l-2, m).
+struct LegendreRecurrence {
+  float start[kMaxDegree];
+  float rise[kMaxDegree][kMaxDegree];
+  float fall[kMaxDegree][kMaxDegree];
+};
+
+constexpr double constant_sqrt(double x) {
+  double root = 1;
+  for (int i = 0; i < 32; ++i) root = (root + x / root) / 2;
+  return root;
+}
+
+constexpr LegendreRecurrence make_legendre_recurrence() {
+  LegendreRecurrence r{};
+  double start = constant_sqrt(1 / (4 * 3.141592653589793));
+  for (int m = 0; m < kMaxDegree; ++m) {
+    if (m > 0) start *= -constant_sqrt((2 * m + 1.) / (m == 1 ? 1 : 2 * m));
+    r.start[m] = float(start);
+    double previous = 0;
+    for (int l = m + 1; l < kMaxDegree; ++l) {
+      const double rise = constant_sqrt((4. * l * l - 1) / (l * l - m * m));
+      r.rise[l][m] = float(rise);
+      r.fall[l][m] = l > m + 1 ? float(rise / previous) : 0;
+      previous = rise;
+    }
+  }
+  return r;
+}
+
+template <bool Gradient>
+void encode_harmonics(int degree, const PartTiles& t) {
+  static constexpr LegendreRecurrence kRecurrence = make_legendre_recurrence();
+  for (int i = 0; i < t.n_rows; i += kLanes) {
+    const auto input = [&](int d) { return 2.f * load(line(t.x, d) + i) - 1.f; };
+    const Vec x = input(0), y = input(1), z = input(2);
+    Vec real = splat(1), imaginary{}, real_slope{}, imaginary_slope{};  // slopes along x
+    Vec dx{}, dy{}, dz{};
+    for (int m = 0; m < degree; ++m) {
+      Vec p = splat(kRecurrence.start[m]), p_before{}, slope{}, slope_before{};
+      for (int l = m; l < degree; ++l) {
+        if (l > m) {
+          const float rise = kRecurrence.rise[l][m], fall = kRecurrence.fall[l][m];
+          const Vec next = rise * z * p - fall * p_before;
+          const Vec next_slope = rise * (z * slope + p) - fall * slope_before;
+          p_before = p, p = next, slope_before = slope, slope = next_slope;
+        }
+        const int of_real = (l * l + l + m) * kTileRows + i;
+        const int of_imaginary = (l * l + l - m) * kTileRows + i;
+        if constexpr (Gradient) {
+          // Both are one feature if m is 0, but then the imaginary terms vanish.
+          const Vec a = load(t.dy + of_real), b = load(t.dy + of_imaginary);
+          dx += p * (a * real_slope + b * imaginary_slope);
+          dy += p * (b * real_slope - a * imaginary_slope);
+          dz += slope * (a * real + b * imaginary);
+        } else {
+          store(t.y + of_imaginary, p * imaginary);
+          store(t.y + of_real, p * real);
+        }
+      }
+      real_slope = float(m + 1) * real;
+      imaginary_slope = float(m + 1) * imaginary;
+      const Vec next_real = real * x - imaginary * y;
+      imaginary = real * y + imaginary * x;
+      real = next_real;
+    }
+    if constexpr (Gradient) {
+      add_to(line(t.dx, 0) + i, 2.f * dx);
+      add_to(line(t.dx, 1) + i, 2.f * dy);
+      add_to(line(t.dx, 2) + i, 2.f * dz);
+    }
+  }
+}
+
+}  // namespace tdnn::cpu::TDNN_ISA

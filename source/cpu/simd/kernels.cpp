@@ -1,0 +1,16 @@
+// Compiled once for each instruction set, which TDNN_ISA names.
+#include "cpu/simd/adam.h"
+#include "cpu/simd/encode.h"
+#include "cpu/simd/network_backward.h"
+
+#define TDNN_JOIN(a, b) a##b
+#define TDNN_KERNELS_OF(isa) TDNN_JOIN(isa, _kernels)
+
+namespace tdnn::cpu {
+
+extern const Kernels TDNN_KERNELS_OF(TDNN_ISA) = {
+    TDNN_ISA::network_forward, TDNN_ISA::network_forward_tile, TDNN_ISA::network_backward,
+    TDNN_ISA::encode,          TDNN_ISA::add_level_gradient,   TDNN_ISA::adam_step,
+};
+
+}  // namespace tdnn::cpu

@@ -1,0 +1,33 @@
+// The lines of a record that belong to one part of an encoding, or to one level of a grid.
+#pragma once
+
+#include "cpu/simd/tile.h"
+
+namespace tdnn::cpu::TDNN_ISA {
+
+// A tile that the call lacks is null. Parts overwrite their lines of y, and add to dx.
+struct PartTiles {
+  const float* x;
+  const float* v;
+  const float* dy;
+  const float* dy_first_order;
+  float* dx;
+  float* y;
+  int n_rows;
+};
+
+TDNN_INLINE PartTiles part_tiles(const Record& layout, float* record, int first_input,
+                                 int first_output, int n_rows) {
+  const auto at = [&](Index tile, int i) { return tile < 0 ? nullptr : line(record + tile, i); };
+  return {at(layout.x, first_input),
+          at(layout.v, first_input),
+          at(layout.dy, first_output),
+          at(layout.dy_first_order, first_output),
+          at(layout.dx, first_input),
+          at(layout.y, first_output),
+          n_rows};
+}
+
+TDNN_INLINE void add_to(float* total, Vec term) { store(total, load(total) + term); }
+
+}  // namespace tdnn::cpu::TDNN_ISA

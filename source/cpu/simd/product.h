@@ -1,0 +1,114 @@
+// The one matrix product behind forward, backward and the weights' gradients.
+//
+// The left factor is read one element at a time, with any strides. So weights are used where they
+// lie, transposed or not, and nothing is packed.
+#pragma once
+
+#include "cpu/simd/tile.h"
+
+namespace tdnn::cpu::TDNN_ISA {
+
+enum class Finish {
+  store,
+  relu,
+  gate,  // 0 where `gate`, laid out like c, is not positive: the derivative of a ReLU
+  add,   // to what c holds
+};
+
+// c[i][j] = finish(biases[i] + sum over k of a[i][k] * b[k][j])
+struct Product {
+  const float* a;
+  Index a_row_stride;
+  Index a_column_stride;
+  const float* b;
+  Index b_stride;
+  float* c;
+  Index c_stride;
+  int n_rows;
+  int n_terms;
+  int n_columns;  // whole vectors
+  Finish finish;
+  const float* biases;
+  const float* gate;
+};
+
+template <int Rows, int Vectors, class Value>
+TDNN_INLINE void store_block(const Product& p, int row, int column, Vec (&sums)[Rows][Vectors],
+                             Value value) {
+  float* c = p.c;
+  const Index stride = p.c_stride;
+  TDNN_UNROLL
+  for (int i = 0; i < Rows; ++i) {
+    TDNN_UNROLL
+    for (int j = 0; j < Vectors; ++j) {
+      const Index at = (row + i) * stride + column + j * kLanes;
+      store(c + at, value(sums[i][j], at));
+    }
+  }
+}
+
+// Does as many blocks of Rows x Vectors as fit from `row` on, and returns the first row left.
+template <int Rows, int Vectors>
+__attribute__((noinline)) int multiply_blocks(const Product& p, int row, int column) {
+  for (; row + Rows <= p.n_rows; row += Rows) {
+    Vec sums[Rows][Vectors];
+    TDNN_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      const Vec bias = p.biases ? splat(p.biases[row + i]) : Vec{};
+      TDNN_UNROLL
+      for (int j = 0; j < Vectors; ++j) sums[i][j] = bias;
+    }
+    const float* a = p.a + row * p.a_row_stride;
+    const float* b = p.b + column;
+    int n_left = p.n_terms;
+    do {
+      Vec b_row[Vectors];
+      TDNN_UNROLL
+      for (int j = 0; j < Vectors; ++j) b_row[j] = load(b + j * kLanes);
+      TDNN_UNROLL
+      for (int i = 0; i < Rows; ++i) {
+        const Vec factor = splat(a[i * p.a_row_stride]);
+        TDNN_UNROLL
+        for (int j = 0; j < Vectors; ++j) sums[i][j] += factor * b_row[j];
+      }
+      a += p.a_column_stride;
+      b += p.b_stride;
+    } while (--n_left);
+
+    switch (p.finish) {
+      case Finish::store:
+        store_block(p, row, column, sums, [](Vec sum, Index) { return sum; });
+        break;
+      case Finish::relu:
+        store_block(p, row, column, sums, [](Vec sum, Index) { return at_least(sum, 0); });
+        break;
+      case Finish::gate:
+        store_block(p, row, column, sums, [gate = p.gate](Vec sum, Index at) {
+          return load(gate + at) <= 0.f ? Vec{} : sum;
+        });
+        break;
+      case Finish::add:
+        store_block(p, row, column, sums,
+                    [c = p.c](Vec sum, Index at) { return load(c + at) + sum; });
+        break;
+    }
+  }
+  return row;
+}
+
+template <int Vectors = kBlockVectors>
+void multiply(const Product& p, int column = 0) {
+  // A narrow block needs more rows to hide the latency of its sums.
+  constexpr int kRows = Vectors == kBlockVectors ? kBlockRows : 8;
+  for (; column + Vectors * kLanes <= p.n_columns; column += Vectors * kLanes) {
+    int row = multiply_blocks<kRows, Vectors>(p, 0, column);
+    if (p.n_rows - row >= 4) row = multiply_blocks<4, Vectors>(p, row, column);
+    if (p.n_rows - row >= 2) row = multiply_blocks<2, Vectors>(p, row, column);
+    if (p.n_rows - row >= 1) multiply_blocks<1, Vectors>(p, row, column);
+  }
+  if constexpr (Vectors > 1) {
+    if (column < p.n_columns) multiply<Vectors / 2>(p, column);
+  }
+}
+
+}  // namespace tdnn::cpu::TDNN_ISA

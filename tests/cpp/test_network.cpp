@@ -1,0 +1,114 @@
+#include "compare.h"
+#include "reference.h"
+
+namespace tdnn::test {
+
+void compare_network(const NetworkSpec& s, Index n_rows, int n_threads) {
+  current_case = "network";
+  for (int n : {s.n_inputs, s.n_outputs, s.width, s.n_hidden_layers, int(s.activation),
+                int(s.output_activation), int(s.bias)}) {
+    current_case += " " + std::to_string(n);
+  }
+  compare(s, {n_rows, n_threads, draw_floats(5 * s.n_inputs, -1, 1), draw_params(s)});
+}
+
+TEST(network_activation_pairs) {
+  for (int pair = 0; pair < 100; ++pair) {
+    compare_network({draw_int(1, 17), draw_int(2, 5), draw_int(5, 12), 2, Activation(pair / 10),
+                     Activation(pair % 10), pair % 3 == 0},
+                    draw_int(3, 19), 1);
+  }
+}
+
+TEST(network_widths) {
+  for (int width : {1, 16, 23, 32, 48, 64, 101, 128}) {
+    for (Activation activation : {Activation::relu, Activation::softplus}) {
+      compare_network({draw_from({3, 16, 32}), draw_from({1, 3, 16}), width, 2, activation,
+                       Activation::none, draw_from({false, true})},
+                      width > 64 ? 17 : 67, 1);
+    }
+  }
+}
+
+TEST(network_inputs_outputs_and_depths) {
+  for (int i = 0; i < 24; ++i) {
+    compare_network(
+        {draw_from({1, 2, 4, 7, 15, 16, 17, 31, 63, 159}), draw_from({1, 3, 4, 15, 17, 33, 128}),
+         draw_from({16, 20}), i % 6, draw_from({Activation::relu, Activation::tanh}),
+         draw_from({Activation::none, Activation::sigmoid}), draw_from({false, true}),
+         draw_from({0.f, 1.f})},
+        draw_int(1, 70), 1);
+  }
+  compare_network({300, 200, 8, 1}, 21, 1);
+}
+
+TEST(network_batch_sizes_and_threads) {
+  const NetworkSpec spec{5, 3, 16, 2, Activation::silu, Activation::none, true};
+  for (int n_rows : {0, 1, 2, 15, 16, 63, 64, 65, 127, 257}) compare_network(spec, n_rows, 2);
+  for (int n_threads : {2, 3, 7}) compare_network(spec, 2003, n_threads);
+}
+
+// Through a network that is one weight of 1, so that each result is one activation's own.
+TEST(activations_are_accurate_in_their_tails) {
+  Floats z = draw_floats(300, -6, 6);
+  for (float size : {0.01f, 0.3f, 30.f}) {
+    for (float value : draw_floats(50, -size, size)) z.push_back(value);
+  }
+  for (int i = 1; i <= int(Activation::squareplus); ++i) {
+    const NetworkSpec spec{1, 1, 16, 0, Activation::none, Activation(i), false, 0};
+    Floats x = z, y(z.size() + 5), params(spec.n_params(), 1);
+    for (float value : {-80.f, 60.f, 8191.f, -1e5f, 3e30f}) {
+      x.push_back(spec.output_activation == Activation::sine ? value : std::fmod(value, 61.f));
+    }
+    for (const auto& backend : backends()) {
+      current_case = "activation " + std::to_string(i) + ", " + backend->description();
+      run_forward(*backend->network(spec, DType::float32),
+                  Forward{Index(x.size()), params.data(), {x.data(), 1}, {y.data(), 1}}, 1);
+      for (std::size_t k = 0; k < x.size(); ++k) {
+        const double exact = activate(spec.output_activation, x[k]).number();
+        // Softplus rounds 10 z, and its tail magnifies that.
+        const double ulps =
+            4 + (spec.output_activation == Activation::softplus ? 5 * std::abs(x[k]) : 0);
+        const double floor = spec.output_activation == Activation::sine ? 1e-10 : 1e-29;
+        if (std::abs(y[k] - exact) <= ulps * 0x1p-23 * std::abs(exact) + floor) continue;
+        check(false, "inexact at " + std::to_string(x[k]));
+      }
+    }
+  }
+}
+
+TEST(network_keeps_a_nan_in_its_row) {
+  const int n_rows = 70, bad_row = 33;
+  for (int i = 0; i <= int(Activation::squareplus); ++i) {
+    const NetworkSpec spec{1, 1, 16, 2, Activation(i), Activation(i)};
+    const Floats params = draw_params(spec), clean = draw_floats(n_rows, -1, 1);
+    for (const auto& backend : backends()) {
+      current_case = "activation " + std::to_string(i) + ", " + backend->description();
+      const auto network = backend->network(spec, DType::float32);
+      // y, then dx.
+      const auto run = [&](float value) {
+        Floats x = clean, results(2 * n_rows);
+        x[bad_row] = value;
+        run_forward(*network, Forward{n_rows, params.data(), {x.data(), 1}, {results.data(), 1}},
+                    1);
+        float one = 1;
+        NetworkBackward call{{n_rows,
+                              params.data(),
+                              {x.data(), 1},
+                              {&one, 0},
+                              {},
+                              {&results[n_rows], 1},
+                              nullptr,
+                              {}},
+                             {}};
+        run_backward(*network, call, 1);
+        if (std::isnan(value)) CHECK(std::isnan(results[bad_row]));
+        results[bad_row] = results[n_rows + bad_row] = 0;
+        return results;
+      };
+      for (float value : {NAN, INFINITY, -INFINITY, 3e38f}) CHECK(same_bits(run(value), run(0)));
+    }
+  }
+}
+
+}  // namespace tdnn::test
