@@ -115,7 +115,7 @@ def _shade(origins: torch.Tensor, directions: torch.Tensor) -> torch.Tensor:
         own = nearest == i
         normals[:, own], colours[:, own] = solid.surface(points[:, own])
 
-    light = _column(LIGHT, points)
+    light = _column(LIGHT, points).expand_as(points)
     outside = points + 1e-3 * normals
     lit = torch.stack([solid.distance(outside, light) for solid in SOLIDS]).amin(0).isinf()
     diffuse = (normals * light).sum(0).clamp(min=0) * lit

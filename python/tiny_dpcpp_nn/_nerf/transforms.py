@@ -187,10 +187,8 @@ def _pose(keys: dict[str, Any]) -> torch.Tensor:
     if matrix.shape not in ((4, 4), (3, 4)) or not matrix.isfinite().all():
         raise ValueError('"transform_matrix" must be 3 or 4 rows of 4 finite numbers')
     axes = normalize(matrix[:3, :3], dim=0)
-    if (
-        not torch.allclose(axes.T @ axes, torch.eye(3), atol=0.05)
-        or matrix[3:, :3].abs().sum() > 1e-3
-    ):
+    is_transposed = matrix[3:, :3].abs().sum() > 1e-3
+    if is_transposed or not torch.allclose(axes.T @ axes, torch.eye(3), atol=0.05):
         raise ValueError(
             '"transform_matrix" must hold a rotation, with the position in its last column'
         )
