@@ -6,9 +6,9 @@
 
 #include <cstdint>
 
-#include "../source/cuda/dry_run.h"
-#include "../source/runtime/disk_cache.h"
-#include "../source/sycl/dry_run.h"
+#include "cuda/dry_run.h"
+#include "runtime/disk_cache.h"
+#include "sycl/dry_run.h"
 #include "tiny_dpcpp_nn/cuda.h"
 #include "tiny_dpcpp_nn/sycl.h"
 
@@ -57,9 +57,13 @@ void bind_sycl(py::module_& module) {
       .def_property_readonly("address", [](const tdnn::Queue& self) {
         return reinterpret_cast<std::uintptr_t>(self.stream());
       });
-  module.def("sycl_dry_run", [](const std::string& variant, tdnn::sycl::KernelObserver observer) {
-    return tdnn::gpu::make_backend(tdnn::sycl::make_dry_run_device(variant, std::move(observer)));
-  }, "variant"_a, "observer"_a);
+  module.def(
+      "sycl_dry_run",
+      [](const std::string& variant, tdnn::sycl::KernelObserver observer) {
+        return tdnn::gpu::make_backend(
+            tdnn::sycl::make_dry_run_device(variant, std::move(observer)));
+      },
+      "variant"_a, "observer"_a);
 }
 
 void bind_cache(py::module_& module) {

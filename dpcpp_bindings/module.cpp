@@ -9,6 +9,8 @@
 
 namespace py = pybind11;
 
+void bind_gpu(py::module_& module);
+
 namespace tdnn::bindings {
 namespace {
 
@@ -169,4 +171,5 @@ PYBIND11_MODULE(_native, module) {
       .def("forward", &bindings::forward)
       .def("backward", &bindings::backward);
   module.def("make_cpu_backend", &make_cpu_backend);
+  bind_gpu(module);
 }

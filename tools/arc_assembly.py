@@ -51,7 +51,9 @@ def compile_module(module: Path, device: str, large_registers: bool, folder: Pat
         if run.returncode or not kept:
             raise CompileError(f"ocloc exited with {run.returncode}: {run.stdout}{run.stderr}")
         private = re.search(r"PerThreadPrivateMemorySize\s*= (\d+)", kept[0].read_text())
-        assembly = re.sub(r"^//\.declare.*\n", "", kept[0].with_suffix(".asm").read_text(), flags=re.M)
+        assembly = re.sub(
+            r"^//\.declare.*\n", "", kept[0].with_suffix(".asm").read_text(), flags=re.M
+        )
     folder.mkdir(parents=True, exist_ok=True)
     result.write_text(f"{stamp}//.private size {private[1] if private else 0}\n{assembly}")
     return result

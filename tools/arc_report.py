@@ -24,7 +24,9 @@ from tiny_dpcpp_nn._runtime.launchers import FOLDER
 
 LOCAL_BYTES = {"dg2-g10": 64 << 10, "pvc": 128 << 10}
 MAX_LOOP_INSTRUCTIONS = 12  # a dpas, in inference at width 64
-NETWORK = re.compile(r"Intel(?P<pass>Forward|Backward)<(?P<unit>\w+)<\w+>,(?P<width>\d+),(?P<last>\d)")
+NETWORK = re.compile(
+    r"Intel(?P<pass>Forward|Backward)<(?P<unit>\w+)<\w+>,(?P<width>\d+),(?P<last>\d)"
+)
 ROW = "{:<50} {:<8} {:>4} {:>6} {:>7} {:>6} {:>5} {:>5} {:>7} {:>6}"
 
 
@@ -107,7 +109,9 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("only", nargs="?", default="", help="a regular expression on 'TYPE DEVICE'")
-    parser.add_argument("--keep", type=Path, default=Path("build/arc"), help="the assembly's folder")
+    parser.add_argument(
+        "--keep", type=Path, default=Path("build/arc"), help="the assembly's folder"
+    )
     parser.add_argument("--targets", action="store_true", help="fail on a spill or a long loop too")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("-v", "--verbose", action="store_true", help="name files and loops' blocks")
