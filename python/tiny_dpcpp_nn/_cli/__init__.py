@@ -10,6 +10,7 @@ from collections.abc import Sequence
 COMMANDS = {
     "fit-image": ".fit_image",
     "nerf": ".nerf",
+    "bench": ".bench",
 }
 INTERRUPTED = 130
 

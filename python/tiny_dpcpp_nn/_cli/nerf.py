@@ -60,7 +60,7 @@ class Nerf(Task):
         super().__init__(args, device, team)
         self.on_cpu = device.type == "cpu"
         if args.steps is None:
-            args.steps = 1500 if self.on_cpu else 2000
+            args.steps = 1000 if self.on_cpu else 2000
         args.batch_size = args.batch_size or (2**14 if self.on_cpu else 2**18)
         args.downscale = args.downscale or 1
         if args.scene:

@@ -2,7 +2,6 @@
 
 import abc
 import argparse
-import math
 import sys
 import time
 from pathlib import Path
@@ -21,7 +20,7 @@ from .arguments import add_device_argument, at_least, choose_device
 from .checkpoint import Checkpoint
 from .processes import Team, deferred_interrupts, determinism, join_team, local_rank
 
-REPORT_SECONDS = 0.5
+REPORT_SECONDS = 0.5  # or longer, so that reports take a thirtieth of the time at most
 
 
 class Task(abc.ABC):
@@ -175,7 +174,7 @@ def _run_steps(task: Task, trainer: Trainer, progress: Checkpoint, path: Path) -
     )
     with bar, deferred_interrupts() as interrupted:
         save()  # An output folder that cannot be written should fail now, not after training.
-        saved_at, reported_at = time.monotonic(), -math.inf
+        saved_at = next_report = time.monotonic()
         while progress.step < args.steps and not team.any(interrupted()):
             # A batch depends on the seed and the step alone, so no generator state is saved.
             seeds = np.random.SeedSequence([args.seed, progress.step])
@@ -184,10 +183,10 @@ def _run_steps(task: Task, trainer: Trainer, progress: Checkpoint, path: Path) -
             trainer.training_step(x, target)
             progress.step += 1
             now = time.monotonic()
-            if team.leads and now - reported_at >= REPORT_SECONDS:
+            if team.leads and now >= next_report:
                 quality = psnr(trainer.inference(x), target)
                 bar.set_postfix_str(f"batch PSNR {quality:.1f} dB", refresh=False)
-                reported_at = time.monotonic()
+                next_report = now + max(REPORT_SECONDS, 30 * (time.monotonic() - now))
             bar.update()
             if now - saved_at >= args.save_every:
                 save()
