@@ -91,7 +91,8 @@ Compiler::Compiler(const std::string& library, int architecture, bool portable)
   nvrtc.bind(log_.bytes, "nvrtcGetProgramLog");
 
   description_ = target + (portable ? " portable, " : ", ") + version;
-  options_ = {"--gpu-architecture=" + target, "--std=c++17", "--ptxas-options=-v"};
+  options_ = {"--gpu-architecture=" + target, "--std=c++17", "--device-as-default-execution-space",
+              "--ptxas-options=-v"};
   if (portable) options_.push_back("-DTDNN_PORTABLE");
   // NVRTC 12.9 and later have a cache of their own, whose hits come with no log.
   if (major > 12 || minor >= 9) options_.push_back("--no-cache");
