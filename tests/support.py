@@ -2,9 +2,14 @@
 
 import copy
 import math
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import torch
 
+import tiny_dpcpp_nn as tnn
 from tiny_dpcpp_nn._reference.network import activate, layers, pad_inputs
 from tiny_dpcpp_nn._spec import Activation
 from tiny_dpcpp_nn._stages import encoding_stage
@@ -38,6 +43,32 @@ def grid(**changes):
         "per_level_scale": 1.7,
         **changes,
     }
+
+
+MODULES = {
+    "network": lambda **options: tnn.Network(3, 2, mlp(32, 2, "SiLU"), **options),
+    "grid": lambda **options: tnn.Encoding(3, grid(interpolation="Smoothstep"), **options),
+    "both": lambda **options: tnn.NetworkWithInputEncoding(
+        3, 2, grid(), mlp(32, 2, "Softplus"), **options
+    ),
+}
+
+
+def make(kind, backend, **options):
+    """One of MODULES, which are small and smooth, with random parameters and on `backend`."""
+    module = randomize(MODULES[kind](**options))
+    assert module.backend == backend.name
+    return module
+
+
+def run_python(*arguments, path=(), **environment):
+    """Runs a fresh interpreter that finds this package, these helpers and `path`."""
+    folders = [*path, Path(tnn.__file__).parents[1], Path(__file__).parent]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, folders)), **environment}
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    return result
 
 
 def relative_error(got, expected):

@@ -1,5 +1,6 @@
 """Fully-fused MLPs and input encodings for PyTorch, on Intel Arc, NVIDIA and any CPU."""
 
+from ._drop_in import install_as_tinycudann
 from .modules import (
     Encoding,
     Module,
@@ -22,5 +23,6 @@ __all__ = [
     "Trainer",
     "create_from_config",
     "free_temporary_memory",
+    "install_as_tinycudann",
     "supports_jit_fusion",
 ]

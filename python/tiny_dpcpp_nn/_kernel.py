@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,29 +39,36 @@ def _vector(tensor: Tensor | None) -> tuple[int, int] | None:
     return None if tensor is None else (tensor.data_ptr(), tensor.numel())
 
 
-class Kernel:
-    """One native model. It sums in float32, multiplies in `dtype` and writes `output_dtype`."""
+class Kernel(ABC):
+    """One model, which sums in float32, multiplies in `dtype` and writes `output_dtype`."""
 
-    def __init__(
-        self,
-        backend: _backends.Backend,
-        spec: ModelSpec,
-        dtype: torch.dtype,
-        output_dtype: torch.dtype,
-        loss_scale: float,
-    ) -> None:
-        self.device, self.dtype, self.output_dtype = backend.device, dtype, output_dtype
+    has_second_order = False
+    _feature_stride = 0
+
+    def __init__(self, spec: ModelSpec, dtype: torch.dtype, output_dtype: torch.dtype) -> None:
+        self.spec, self.dtype, self.output_dtype = spec, dtype, output_dtype
         self.input_dtype = torch.float32 if spec.encoding else dtype  # float32 serves as well
         self.n_outputs = spec.n_outputs
         self.n_features = spec.network.n_inputs if spec.encoding and spec.network else 0
         self.reference = reference_stage(spec, torch.float32)
-        self._loss_scale = loss_scale
-        self._stream = backend.stream
-        self._model: Any = _backends.native().Model(
-            backend.native, spec.encoding, spec.network, _DTYPE_CODES[dtype]
-        )
-        self._feature_stride: int = self._model.feature_stride()
-        self.has_second_order: bool = self._model.has_second_order()
+
+    @abstractmethod
+    def forward(
+        self, x: Tensor, params: Tensor, keep_features: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """y and, if wanted and there are any, the features that backward reads."""
+
+    @abstractmethod
+    def backward(
+        self,
+        x: Tensor,
+        params: Tensor,
+        dy: Tensor,
+        v: Tensor | None,
+        features: Tensor | None,
+        wanted: Sequence[bool],
+    ) -> Gradients:
+        """The wanted gradients, to (x, params, dy), of <dy, y> or, given v, of <dy, J v>."""
 
     def new_outputs(self, x: Tensor, keep_features: bool) -> tuple[Tensor, Tensor | None]:
         n_rows = x.shape[0]
@@ -79,6 +87,24 @@ class Kernel:
             dy.new_empty(dy.shape) if wanted[2] else None,
         )
 
+
+class NativeKernel(Kernel):
+    def __init__(
+        self,
+        spec: ModelSpec,
+        dtype: torch.dtype,
+        output_dtype: torch.dtype,
+        backend: _backends.Backend,
+        loss_scale: float,
+    ) -> None:
+        super().__init__(spec, dtype, output_dtype)
+        self.device, self._stream, self._loss_scale = backend.device, backend.stream, loss_scale
+        self._model: Any = _backends.native().Model(
+            backend.native, spec.encoding, spec.network, _DTYPE_CODES[dtype]
+        )
+        self._feature_stride = self._model.feature_stride()
+        self.has_second_order = self._model.has_second_order()
+
     def new_workspace(self, n_bytes: int) -> Tensor:
         return torch.empty(n_bytes, dtype=torch.uint8, device=self.device)
 
@@ -94,7 +120,6 @@ class Kernel:
     def forward(
         self, x: Tensor, params: Tensor, keep_features: bool
     ) -> tuple[Tensor, Tensor | None]:
-        """y and, if wanted and there are any, the features that backward reads."""
         self._check(x, params)
         x, params = _with_adjacent_columns(x), _with_adjacent_columns(params)
         y, features = self.new_outputs(x, keep_features)
@@ -118,7 +143,6 @@ class Kernel:
         features: Tensor | None,
         wanted: Sequence[bool],
     ) -> Gradients:
-        """The wanted gradients, to (x, params, dy), of <dy, y> or, given v, of <dy, J v>."""
         self._check(x, params)
         x, params = _with_adjacent_columns(x), _with_adjacent_columns(params)
         dy = _with_adjacent_columns(dy)

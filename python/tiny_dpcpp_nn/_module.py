@@ -1,4 +1,4 @@
-"""What the three modules share."""
+"""The life of a module: construction, moving, pickling and calling."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from . import _backends
-from ._config.model import size_keys
+from ._checkpoints import convert_state_dict, size_mismatch
+from ._config.model import parse, parse_again
 from ._config.reader import as_count, as_flag, as_number, plain_copy
 from ._parameters import initial_params
 from ._plan import Plan, make_plan
@@ -23,7 +24,7 @@ _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _PICKLE_FORMAT = 1
 
 # How an optimizer that was given bare parameters finds out which of them are grid entries.
-live_modules: weakref.WeakSet[Module] = weakref.WeakSet()
+live_modules: weakref.WeakSet[ModuleBase] = weakref.WeakSet()
 
 
 def _checked_dtype(name: str, dtype: Any) -> torch.dtype | None:
@@ -33,9 +34,7 @@ def _checked_dtype(name: str, dtype: Any) -> torch.dtype | None:
     return dtype  # type: ignore[no-any-return]
 
 
-class Module(torch.nn.Module):
-    """A function of [..., n_input_dims] inputs, with one flat parameter vector, `params`."""
-
+class ModuleBase(torch.nn.Module):
     def __init__(
         self,
         arguments: dict[str, Any],
@@ -46,7 +45,7 @@ class Module(torch.nn.Module):
         store_params_as_full_precision: bool,
     ) -> None:
         super().__init__()
-        self._derive(arguments)
+        self._derive(parse(arguments))
         self._arguments = plain_copy(arguments)
         self._dtype = _checked_dtype("dtype", dtype)
         self._output_dtype = _checked_dtype("output_dtype", output_dtype)
@@ -67,13 +66,9 @@ class Module(torch.nn.Module):
         self.params = torch.nn.Parameter(self._initial_params(device, stored))
         self._current_plan(self.params)
 
-    @staticmethod
-    def _parse(arguments: dict[str, Any]) -> ModelSpec:
-        raise NotImplementedError
-
-    def _derive(self, arguments: dict[str, Any]) -> None:
+    def _derive(self, spec: ModelSpec) -> None:
         """Sets the attributes that a pickle leaves out."""
-        self._spec = self._parse(arguments)
+        self._spec = spec
         self._n_params = self._spec.n_params
         live_modules.add(self)
         self._choice = _backends.requested()
@@ -120,9 +115,17 @@ class Module(torch.nn.Module):
             )
         kept = {key: value for key, value in state.items() if key != "_format"}
         super().__setstate__(kept)  # type: ignore[no-untyped-call]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* is ignored. Did you mean")
-            self._derive(self._arguments)
+        self._derive(parse_again(self._arguments))
+        self._plan_ahead()
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+        try:
+            convert_state_dict(self._spec, state, prefix)
+        except ValueError as error:
+            error_messages = args[-1]
+            error_messages.append(f"{error}.")
+            return
+        super()._load_from_state_dict(state, prefix, *args)
         self._plan_ahead()
 
     @property
@@ -154,13 +157,6 @@ class Module(torch.nn.Module):
         self._plan = None
         self._plan_ahead()
 
-    def _size_mismatch(self, what: str, tensor: Tensor) -> str:
-        return (
-            f"{what} has {tensor.numel()} values in shape {list(tensor.shape)}, but this module "
-            f"takes a flat vector of {self._n_params}. "
-            f"The count is decided by {size_keys(self._spec)}"
-        )
-
     def _check_input(self, x: Any) -> None:
         if not isinstance(x, Tensor):
             raise TypeError(f"x must be a torch.Tensor, but is a {type(x).__name__}")
@@ -188,7 +184,7 @@ class Module(torch.nn.Module):
         plan = self._current_plan(params)
         self._check_input(x)
         if params.shape != (self._n_params,):
-            raise ValueError(self._size_mismatch("params", params))
+            raise ValueError(size_mismatch(self._spec, "params", params))
         if x.device != plan.device:
             x = self._moved(x, plan.device)
         if x.dim() == 2:

@@ -9,7 +9,8 @@ import torch
 
 from . import _backends
 from ._autograd import KernelStage
-from ._kernel import Kernel
+from ._kernel import NativeKernel
+from ._matmul import MatmulKernel
 from ._ops import KERNELS
 from ._spec import EncodingSpec, ModelSpec
 from ._stages import Stage, TorchNetwork, chain, encoding_stage, has_kernel, reference_stage
@@ -42,11 +43,14 @@ def _kernel_stage(
     loss_scale: float,
 ) -> Stage:
     """Equal models share a kernel. Its key is the same in every process, for compiler caches."""
-    arguments = (spec, dtype, dtype if output_dtype == dtype else torch.float32, loss_scale)
-    identity = repr((backend.name, backend.device, backend.settings, arguments))
+    arguments = (spec, dtype, dtype if output_dtype == dtype else torch.float32)
+    identity = repr((backend.name, backend.device, backend.settings, arguments, loss_scale))
     key = hashlib.sha256(identity.encode()).hexdigest()[:32]
     if key not in KERNELS:
-        KERNELS[key] = Kernel(backend, *arguments)
+        if spec.network and not spec.network.is_fusable:
+            KERNELS[key] = MatmulKernel(*arguments)
+        else:
+            KERNELS[key] = NativeKernel(*arguments, backend, loss_scale)
     return KernelStage(key)
 
 
@@ -78,10 +82,11 @@ def _native_stage(
         if not all(served):
             is_partly_native = any(served) or (network and network_is_native)
             names = [*names, "reference"] if is_partly_native else ["reference"]
-    if network and network_is_native:
+    if network and (network_is_native or dtype == torch.float16):
         second = _kernel_stage(backend, ModelSpec(None, network), dtype, output_dtype, loss_scale)
     elif network:
         second = TorchNetwork(network, dtype)
+    if not network_is_native:
         names.append("matmul")
     return chain(spec, first, second), "+".join(names)
 

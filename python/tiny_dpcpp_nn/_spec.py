@@ -164,6 +164,7 @@ class ModelSpec:
 
     encoding: EncodingSpec | None
     network: NetworkSpec | None
+    padding_columns: tuple[int, ...] = ()  # of the first matrix: what fills it to a multiple of 16
 
     @property
     def _stages(self) -> list[EncodingSpec | NetworkSpec]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
 
 import torch
@@ -14,6 +14,13 @@ from ._reference.network import network
 from ._spec import MAX_NATIVE_GRID_INPUTS, EncodingSpec, Kind, ModelSpec, NetworkSpec, Part
 
 Stage = Callable[[Tensor, Tensor], Tensor]
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager[object]:
+    """A module's precision is its own `dtype`, on every back end."""
+    device = x.device.type
+    is_cast = device != "meta" and torch.is_autocast_enabled(device)
+    return torch.autocast(device, enabled=False) if is_cast else nullcontext()
 
 
 class TorchPart:
@@ -34,9 +41,7 @@ class TorchNetwork:
         self.spec, self.dtype = spec, dtype
 
     def __call__(self, x: Tensor, params: Tensor) -> Tensor:
-        device = x.device.type
-        is_cast = device != "meta" and torch.is_autocast_enabled(device)
-        with torch.autocast(device, enabled=False) if is_cast else nullcontext():
+        with without_autocast(x):
             return network(self.spec, x, params.to(self.dtype))
 
 

@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from . import _checkpoints, _plain
 from ._config import model
 from ._config.reader import plain_copy
-from ._module import Device, Module
-from ._spec import ModelSpec, NetworkSpec
+from ._module import Device, ModuleBase
+from ._reference.network import layers
+from ._spec import NetworkSpec
 
 __all__ = [
     "Encoding",
@@ -22,6 +25,47 @@ __all__ = [
 ]
 
 Config = Mapping[str, Any]
+
+
+class Module(ModuleBase):
+    """A function of [..., n_input_dims] inputs, with one flat parameter vector, `params`."""
+
+    def _layers(self) -> list[tuple[Tensor, Tensor | None]]:
+        network = self._spec.network
+        return layers(network, self.params.detach()[: network.n_params]) if network else []
+
+    def weights(self) -> list[Tensor]:
+        """Writable views of the network's [out, in] matrices, padding included."""
+        return [weight for weight, _ in self._layers()]
+
+    def biases(self) -> list[Tensor]:
+        """Writable views of the network's biases. Empty unless its config has `"bias": true`."""
+        return [bias for _, bias in self._layers() if bias is not None]
+
+    def tables(self) -> list[Tensor]:
+        """Writable [entry, feature] views of the levels of the encoding's grids."""
+        grids = self._spec.encoding.leaves() if self._spec.encoding else []
+        shapes = [(level.n_entries, grid.count) for grid in grids for level in grid.levels]
+        sizes = [self._spec.n_network_params] + [rows * columns for rows, columns in shapes]
+        _, *pieces = self.params.detach().split(sizes)
+        return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+    def get_params(self) -> Tensor:
+        """A copy of `params`."""
+        return self.params.detach().clone()
+
+    @torch.no_grad()
+    def set_params(self, params: Tensor | None = None) -> None:
+        """Copies a vector like `params`, or one in Intel's layout. None has nothing to do."""
+        if params is None:
+            return
+        if not isinstance(params, Tensor):
+            raise TypeError(f"params must be a torch.Tensor, but is a {type(params).__name__}")
+        self.params.copy_(_checkpoints.convert_argument(self._spec, params))
+
+    def to_torch(self) -> torch.nn.Sequential:
+        """An equal module of plain torch operations, with a copy of the parameters."""
+        return _plain.to_torch(self._spec, self._arguments, self.params).train(self.training)
 
 
 class Encoding(Module):
@@ -49,16 +93,8 @@ class Encoding(Module):
         )
         self.encoding_config = plain_copy(encoding_config)
 
-    @staticmethod
-    def _parse(arguments: dict[str, Any]) -> ModelSpec:
-        return model.encoding_model(**arguments)
-
 
 class _NetworkModule(Module):
-    @staticmethod
-    def _parse(arguments: dict[str, Any]) -> ModelSpec:
-        return model.network_model(**{"encoding_config": {"otype": "Identity"}, **arguments})
-
     @property
     def _network(self) -> NetworkSpec:
         assert self._spec.network
@@ -99,6 +135,29 @@ class Network(_NetworkModule):
             arguments, seed, device, dtype, output_dtype, store_params_as_full_precision
         )
         self.network_config = plain_copy(network_config)
+
+    @classmethod
+    def from_torch(
+        cls,
+        sequential: torch.nn.Module,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        output_dtype: torch.dtype | None = None,
+    ) -> Network:
+        """The equal of a Sequential of Linears and activations, by default on its device."""
+        linears, config = _plain.read_sequential(sequential)
+        weight = linears[0].weight
+        network = cls(
+            linears[0].in_features,
+            linears[-1].out_features,
+            config,
+            device=weight.device if device is None else device,
+            dtype=dtype or (torch.float64 if weight.dtype == torch.float64 else None),
+            output_dtype=output_dtype,
+        )
+        _plain.copy_linears(linears, network._network, network.params)
+        return network
 
 
 class NetworkWithInputEncoding(_NetworkModule):

@@ -11,6 +11,7 @@ COMMANDS = {
     "fit-image": ".fit_image",
     "nerf": ".nerf",
     "bench": ".bench",
+    "run": ".run",
 }
 INTERRUPTED = 130
 

@@ -37,6 +37,11 @@ class Features:
     def width(self) -> int:
         return sum(part.n_outputs for part in self.parts)
 
+    @property
+    def padding_start(self) -> int:
+        before = self.parts[: len(self.parts) - self.n_parts_after_padding]
+        return sum(part.n_outputs for part in before)
+
     def padded(self, width: int) -> Features:
         if width == self.width:
             return self

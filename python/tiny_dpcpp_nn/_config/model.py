@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -45,7 +46,7 @@ def size_keys(spec: ModelSpec) -> str:
     return ", ".join(keys)
 
 
-def encoding_model(n_input_dims: Any, encoding_config: Any, n_output_dims: Any) -> ModelSpec:
+def _encoding_model(n_input_dims: Any, encoding_config: Any, n_output_dims: Any) -> ModelSpec:
     n_inputs = _columns("n_input_dims", n_input_dims)
     features = encoding.parse_encoding(encoding_config, n_inputs)
     if n_output_dims is not None:
@@ -55,7 +56,7 @@ def encoding_model(n_input_dims: Any, encoding_config: Any, n_output_dims: Any) 
     return _within_limit(ModelSpec(EncodingSpec(n_inputs, features.parts), None))
 
 
-def network_model(
+def _network_model(
     n_input_dims: Any, n_output_dims: Any, encoding_config: Any, network_config: Any, use_bias: Any
 ) -> ModelSpec:
     n_inputs = _columns("n_input_dims", n_input_dims)
@@ -65,12 +66,28 @@ def network_model(
         raise ValueError("encoding_config gives no features, but a network needs at least one")
     if not as_flag("use_bias", use_bias):
         features = replace(features, padding=0.0)
+    start = features.padding_start
+    padding_columns = tuple(range(start, start + -features.width % 16))
     if features.n_parts_after_padding:  # the network itself pads only at the end
         features = features.padded(round_up(features.width, 16))
     mlp = network.parse_network(network_config, features.width, n_outputs, features.padding)
     is_plain = features.parts == (Part(Kind.IDENTITY, 0, n_inputs),)
-    spec = ModelSpec(None if is_plain else EncodingSpec(n_inputs, features.parts), mlp)
-    return _within_limit(spec)
+    parts = None if is_plain else EncodingSpec(n_inputs, features.parts)
+    return _within_limit(ModelSpec(parts, mlp, padding_columns))
+
+
+def parse(arguments: dict[str, Any]) -> ModelSpec:
+    """From the arguments of any of the three modules, by name."""
+    if "network_config" not in arguments:
+        return _encoding_model(**arguments)
+    return _network_model(**{"encoding_config": {"otype": "Identity"}, **arguments})
+
+
+def parse_again(arguments: dict[str, Any]) -> ModelSpec:
+    """For a copy, whose original has given the warnings."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* is ignored. Did you mean")
+        return parse(arguments)
 
 
 def _resembles(config: Any, otypes: Collection[str], keys: Collection[str]) -> bool:
