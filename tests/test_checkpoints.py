@@ -35,7 +35,13 @@ def assert_computes(module, x, features, matrices, padding):
 
 @pytest.mark.parametrize(
     ("n_inputs", "depth", "bias", "use_bias"),
-    [(5, 2, False, True), (5, 0, False, True), (5, 2, False, False), (16, 1, True, True), (32, 2, False, True)],
+    [
+        (5, 2, False, True),
+        (5, 0, False, True),
+        (5, 2, False, False),
+        (16, 1, True, True),
+        (32, 2, False, True),
+    ],
 )
 def test_intel_network(backend, n_inputs, depth, bias, use_bias):
     module = tnn.Network(n_inputs, 3, mlp(WIDTH, depth, "Tanh", bias=bias), use_bias=use_bias)

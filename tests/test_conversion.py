@@ -16,7 +16,6 @@ EVERY_ENCODING = {
         for config in (
             {"otype": "Identity"},
             grid(interpolation="Smoothstep"),
-            grid(otype="TiledGrid", interpolation="Nearest"),
             {"otype": "Frequency", "n_frequencies": 2},
             {"otype": "TriangleWave", "n_frequencies": 2},
             {"otype": "OneBlob", "n_bins": 2},
@@ -89,7 +88,7 @@ def test_from_torch_refuses_what_it_cannot_equal(layers, message):
         tnn.Network.from_torch(nn.Sequential(*layers))
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def exported():
     config = mlp(16, 1, "Squareplus", "Sigmoid")
     module = randomize(tnn.NetworkWithInputEncoding(3, 2, EVERY_ENCODING, config, device="cpu"))

@@ -44,10 +44,13 @@ def check_compiled(module, compiler):
 
 
 @pytest.mark.parametrize("kind", MODULES)
-def test_compile_with_dynamic_batches(any_backend, kind):
-    module = make(kind, any_backend)
-    is_fused = any_backend.name != "reference" and kind == "both"
-    check_compiled(module, "inductor" if is_fused else "aot_eager")
+def test_compile_with_dynamic_batches(backend, kind):
+    check_compiled(make(kind, backend), "inductor" if kind == "both" else "aot_eager")
+
+
+@pytest.mark.parametrize("any_backend", ["reference"], indirect=True)
+def test_compile_the_reference(any_backend, full):
+    check_compiled(make("both", any_backend), "inductor" if full else "eager")
 
 
 def test_compile_a_composed_module(backend):
@@ -92,7 +95,6 @@ TRANSFORMS = {
     "grad": lambda m, p, x: func.grad(loss(m))(p, x),
     "vmap": lambda m, p, x: func.vmap(m, 1)(torch.stack([x, x / 2], 1)),
     "vmap of rows": lambda m, p, x: func.vmap(m)(x),
-    "vmap of nothing": lambda m, p, x: func.vmap(call(m), (0, None))(ensemble(p)[:0], x),
     "ensemble": lambda m, p, x: func.vmap(call(m), (0, None))(ensemble(p), x),
     "per-sample grad": lambda m, p, x: func.vmap(func.grad(loss(m)), (None, 0))(p, x),
     "grad of vmap": lambda m, p, x: func.grad(lambda p: func.vmap(loss(m), (None, 0))(p, x).sum())(
@@ -118,6 +120,12 @@ def test_function_transforms(backend, kind, name):
     got = TRANSFORMS[name](module, module.params.detach(), x)
     expected = TRANSFORMS[name](reference, reference.params.detach(), x.cpu())
     assert_close(got, expected, 3 * TOLERANCE[module.dtype])
+
+
+def test_an_empty_ensemble(backend):
+    module = make("both", backend)
+    y = func.vmap(call(module), (0, None))(ensemble(module.params)[:0], draw_inputs(module, 5))
+    assert y.shape == (0, 5, 2)
 
 
 def test_backward_through_a_transform(backend):

@@ -109,13 +109,18 @@ class NativeKernel(Kernel):
         return torch.empty(n_bytes, dtype=torch.uint8, device=self.device)
 
     def _check(self, x: Tensor, params: Tensor) -> None:
-        """The binding checks sizes, but sees neither devices nor the dtype of a vector."""
+        """The binding checks sizes, but sees no devices, no storages and no dtype of a vector."""
         if x.device != self.device or params.device != self.device:
             raise RuntimeError(
                 f"x and params must be on {self.device}, but are on {x.device} and {params.device}"
             )
         if params.dtype != torch.float32:
             raise TypeError(f"params must reach the kernel as float32, but is {params.dtype}")
+        n_bytes = params.untyped_storage().nbytes()
+        if n_bytes < 4 * (params.storage_offset() + params.numel()) and params.is_contiguous():
+            raise ValueError(
+                f"params has {params.numel()} values, but a storage of {n_bytes} bytes"
+            )
 
     def forward(
         self, x: Tensor, params: Tensor, keep_features: bool

@@ -45,7 +45,7 @@ def _one_blob(x: Tensor, n_bins: int) -> Tensor:
 
 def _spherical_harmonics(inputs: Tensor, degree: int) -> Tensor:
     x, y, z = (2 * inputs - 1).unbind(1)
-    zero = z.floor().nan_to_num() * 0  # keeps degree 1, a constant, in the graph of the inputs
+    zero = z.nan_to_num() * 0  # keeps degree 1, a constant, in the graph of the inputs
     real, imaginary = zero + 1, zero  # of (x + iy)^m
     columns = [zero] * degree**2
     diagonal = 1 / math.sqrt(4 * math.pi)

@@ -57,12 +57,13 @@ def _corner_weights(grid: Part, t: Tensor) -> Tensor:
 def grid(part: Part, x: Tensor, params: Tensor) -> Tensor:
     """Finds cells in the dtype of `x`, and interpolates in that of `params`."""
     positions = _positions(part, x)
-    cells = positions.floor()  # its derivative of 0 keeps Nearest in the graph of x
-    entries = _entries(part, cells.detach().long())
+    cells = positions.detach().floor()
+    offsets = (positions - cells).to(params.dtype)
+    entries = _entries(part, cells.long())
     corners = params.view(-1, part.count).index_select(0, entries.flatten())
     corners = corners.view(*entries.shape, part.count)
     if part.interpolation == Interpolation.NEAREST:
-        weights = 1 + 0 * cells[..., :1].nan_to_num().to(params.dtype)
+        weights = 1 + 0 * offsets[..., :1].nan_to_num()  # keeps the result in the graph of x
     else:
-        weights = _corner_weights(part, (positions - cells.detach()).to(params.dtype))
+        weights = _corner_weights(part, offsets)
     return (weights[..., None] * corners).sum(2).flatten(1)

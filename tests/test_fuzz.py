@@ -1,0 +1,186 @@
+"""Drawn configs, shapes, strides and alignments, with sentinels round every buffer."""
+
+import math
+import os
+from contextlib import contextmanager
+from unittest import mock
+
+import torch
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+import tiny_dpcpp_nn as tnn
+from support import TOLERANCE, derivatives, draw_inputs, mlp, randomize, reference_of
+from tiny_dpcpp_nn._kernel import NativeKernel
+
+SENTINEL = 0xFF  # as a float of any width, a NaN
+MARGIN = 256
+ACTIVATIONS = [
+    "ReLU",
+    "None",
+    "LeakyReLU",
+    "SiLU",
+    "Sine",
+    "Sigmoid",
+    "Tanh",
+    "Softplus",
+    "Squareplus",
+]
+
+
+class Guard:
+    """Hands out buffers inside sentinels, and checks that only the buffers were written."""
+
+    def __init__(self, device, offset, row_gap):
+        self.device, self.offset, self.row_gap = device, offset, row_gap
+        self.buffers = []
+
+    def new(self, shape, dtype, offset=None):
+        strides = (shape[1] + self.row_gap, 1) if len(shape) == 2 else (1,)
+        first = MARGIN + (self.offset if offset is None else offset)
+        n_bytes = (first + shape[0] * strides[0] + MARGIN) * dtype.itemsize
+        whole = torch.full((n_bytes,), SENTINEL, dtype=torch.uint8, device=self.device)
+        self.buffers.append((whole.view(dtype), (shape, strides, first)))
+        # Not a view in autograd's eyes, so that it can stand for a fresh tensor.
+        fresh = torch.empty(0, dtype=dtype, device=self.device)
+        return fresh.set_(whole.untyped_storage(), first, shape, strides)
+
+    def like(self, tensor):
+        return None if tensor is None else self.new(tensor.shape, tensor.dtype)
+
+    def holding(self, tensor):
+        return self.like(tensor).copy_(tensor.detach())
+
+    def assert_intact(self):
+        for whole, layout in self.buffers:
+            whole = whole.cpu().clone()
+            is_outside = torch.ones(len(whole), dtype=torch.bool)
+            is_outside.as_strided(*layout).fill_(False)
+            assert whole[is_outside].view(torch.uint8).eq(SENTINEL).all(), f"overrun of {layout}"
+
+    @contextmanager
+    def around_results(self):
+        def guarded(method):
+            return lambda *args: tuple(map(self.like, method(*args)))
+
+        with mock.patch.multiple(
+            NativeKernel,
+            new_outputs=guarded(NativeKernel.new_outputs),
+            new_gradients=guarded(NativeKernel.new_gradients),
+            new_workspace=lambda _, n_bytes: self.new((n_bytes,), torch.uint8, offset=0),
+        ):
+            yield
+        self.assert_intact()
+
+
+def configs(otypes, **keys):
+    return st.fixed_dictionaries({"otype": st.sampled_from(otypes.split()), **keys})
+
+
+def leaves(n_dims, is_sampled):
+    options = [
+        configs("Identity", scale=st.sampled_from([1, -0.5]), offset=st.sampled_from([0, 0.25])),
+        configs("Frequency TriangleWave", n_frequencies=st.integers(1, 5)),
+        configs("OneBlob", n_bins=st.integers(1, 9)),
+    ]
+    if n_dims == 3:
+        options.append(configs("SphericalHarmonics", degree=st.integers(1, 8)))
+    grids = configs(
+        "HashGrid TiledGrid DenseGrid",
+        n_levels=st.integers(1, 5),
+        n_features_per_level=st.sampled_from([2] if is_sampled else [1, 2, 4, 8]),
+        log2_hashmap_size=st.integers(0, 10),
+        base_resolution=st.integers(1, 5),
+        per_level_scale=st.sampled_from([1, 1.26, 1.5]),
+        interpolation=st.sampled_from(["Linear", "Smoothstep", "Nearest"]),
+    )
+    return st.booleans().flatmap(lambda is_grid: grids if is_grid else st.one_of(options))
+
+
+@st.composite
+def models(draw, is_sampled):
+    """The class and its arguments. `is_sampled` keeps to kernels that other tests compile too."""
+    kind = draw(st.sampled_from([tnn.NetworkWithInputEncoding, tnn.Network, tnn.Encoding]))
+    dtypes = [None] if is_sampled else [None, torch.bfloat16, torch.float32]
+    arguments = {"dtype": draw(st.sampled_from(dtypes))}
+    arguments["output_dtype"] = draw(st.sampled_from([None, torch.float32]))
+    if kind is tnn.Network:
+        arguments["n_input_dims"] = draw(st.integers(1, 170))
+    else:
+        dims = draw(
+            st.lists(st.just(3) if is_sampled else st.integers(1, 4), min_size=1, max_size=3)
+        )
+        nested = [{**draw(leaves(n, is_sampled)), "n_dims_to_encode": n} for n in dims]
+        arguments["n_input_dims"] = sum(dims)
+        arguments["encoding_config"] = {"otype": "Composite", "nested": nested}
+    if kind is not tnn.Encoding:
+        widths = st.integers(17, 32)
+        if not is_sampled:
+            widths = st.sampled_from([16, 32, 64, 128]) | st.integers(8, 128)
+        arguments["dtype"] = None if arguments["dtype"] == torch.float32 else arguments["dtype"]
+        arguments["n_output_dims"] = draw(st.integers(1, 32 if is_sampled else 128))
+        arguments["network_config"] = mlp(
+            draw(widths),
+            draw(st.integers(1 if is_sampled else 0, 4)),
+            draw(st.sampled_from(ACTIVATIONS)),
+            draw(st.sampled_from(["None", "Sigmoid", "Softplus"])),
+            bias=draw(st.booleans()),
+        )
+    return kind, arguments
+
+
+def check(backend, kind, arguments, n_rows, order, offset, row_gap):
+    torch.manual_seed(0)
+    module = randomize(kind(**arguments))
+    assert module.backend == backend.name
+    reference, guard = reference_of(module), Guard(backend.device, offset, row_gap)
+    module.params = torch.nn.Parameter(guard.holding(module.params))
+
+    # Errors are judged against the size of results on many rows, since one row's may cancel out.
+    n_typical = max(n_rows, 32)
+    x = draw_inputs(module, n_typical).cpu()
+    dy = (
+        (torch.randn(n_typical, module.n_output_dims) / 16).to(module.dtype).to(module.output_dtype)
+    )
+    v = (torch.randn(x.shape) / 64).to(module.dtype).float()
+    inputs = (x, dy, v)[: order + 1]
+    typical = derivatives(reference, *inputs)
+    inputs = [tensor[:n_rows] for tensor in inputs]
+    expected = derivatives(reference, *inputs)
+
+    with guard.around_results():
+        inputs = [guard.holding(tensor) for tensor in inputs]
+        got = derivatives(module, *inputs)
+        with torch.no_grad():
+            got["y under no_grad"] = module(inputs[0])
+    for name, value in got.items():
+        key = name.split()[0]
+        error = (value.detach().cpu().double() - expected[key]).norm()
+        size = max(expected[key].norm(), typical[key].norm() * math.sqrt(n_rows / n_typical))
+        bound = TOLERANCE[module.dtype] * (2 if key.startswith("dd") else 1)
+        assert error <= bound * size, f"{name} has relative error {error / size:.3g} > {bound}"
+
+
+def test_drawn_models(backend, full):
+    n_examples = {"cpu": 200, "cuda": 24, "sycl": 20}[backend.name] * (10 if full else 1)
+
+    @settings(
+        max_examples=int(os.environ.get("FUZZ_EXAMPLES", n_examples)),
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+        # Shrinking a failure would compile hundreds of GPU kernels.
+        phases=[Phase.generate] if backend.is_gpu_code else list(Phase),
+    )
+    @given(
+        model=models(backend.is_emulated and not full),
+        n_rows=st.sampled_from([131, 0, 1, 2, 16, 64, 257, 1031]) | st.integers(0, 300),
+        order=st.integers(1, 2),
+        offset=st.sampled_from([0, 1, 2, 3, 4]),
+        row_gap=st.sampled_from([0, 0, 1, 2, 8]),
+    )
+    def run(model, n_rows, order, offset, row_gap):
+        check(backend, *model, n_rows, order, offset, row_gap)
+
+    run()
