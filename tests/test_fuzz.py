@@ -157,6 +157,8 @@ def check(backend, kind, arguments, n_rows, order, offset, row_gap):
         key = name.split()[0]
         error = (value.detach().cpu().double() - expected[key]).norm()
         size = max(expected[key].norm(), typical[key].norm() * math.sqrt(n_rows / n_typical))
+        if size < 1e-12:  # terms that cancel exactly, as in a table of one entry
+            size = dy.double().norm() * math.sqrt(n_rows / n_typical)
         bound = TOLERANCE[module.dtype] * (2 if key.startswith("dd") else 1)
         assert error <= bound * size, f"{name} has relative error {error / size:.3g} > {bound}"
 
