@@ -7,7 +7,7 @@ namespace tdnn {
 namespace cpu {
 namespace {
 
-// The network reads its tiles from the encoding's records.
+// The network reads its tiles from the encoding's sheet.
 class CpuEncodedNetwork final : public EncodedNetwork {
  public:
   CpuEncodedNetwork(const Kernels& kernels, const EncodingSpec& encoding,
@@ -32,19 +32,18 @@ class CpuEncodedNetwork final : public EncodedNetwork {
     float* workspace = static_cast<float*>(context.workspace);
     const NetworkJob network = network_.make_job(call.params, workspace);
     const EncodingJob job = encoding_job(call, call.params + n_network_params_);
-    encoding_.check_inputs(job);
+    encoding_.prepare(job, call.n_rows);
     const Blocks blocks = plan(job, call, context.n_threads);
+    prefer_huge_pages(workspace, blocks.n_workers * worker_floats(blocks));
+    prefer_huge_pages(call.y, call.n_rows, network.layers[network.n_layers - 1].n_outputs);
     for_each_item(blocks.n_blocks, blocks.n_workers, context.n_threads, [&](int worker, Index i) {
       Arena arena(workspace + network_.job_floats() + worker * worker_floats(blocks));
-      ForwardScratch scratch = network_.forward_scratch(arena);
-      float* record = arena.floats(blocks.block_floats);
+      const ForwardScratch scratch = network_.forward_scratch(arena);
+      const Sheet sheet{arena.floats(blocks.sheet_floats), blocks.pitch};
       const Rows rows = share_of({0, call.n_rows}, i, blocks.n_blocks);
-      kernels_.encode(job, rows, record);
-      for (Index row = rows.begin; row < rows.end; row += kTileRows, record += job.record.size) {
-        scratch.x = record + job.record.y;
-        kernels_.network_forward_tile(network, call.y, {row, std::min(row + kTileRows, rows.end)},
-                                      scratch);
-      }
+      kernels_.encode(job, rows, sheet);
+      const Sheet features{sheet.data + job.layout.y * sheet.pitch, sheet.pitch};
+      kernels_.network_forward_sheet(network, features, call.y, rows, scratch);
     });
   }
 
@@ -58,7 +57,7 @@ class CpuEncodedNetwork final : public EncodedNetwork {
   }
 
   Index worker_floats(const Blocks& blocks) const {
-    return network_.forward_scratch_floats() + blocks.block_floats;
+    return network_.forward_scratch_floats() + blocks.sheet_floats;
   }
 
   const Kernels& kernels_;

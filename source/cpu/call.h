@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "cpu/pages.h"
 #include "cpu/threads.h"
 
 namespace tdnn::cpu {

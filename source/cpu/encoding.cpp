@@ -5,10 +5,14 @@
 namespace tdnn::cpu {
 namespace {
 
-// Tables up to this size stay in the cache, so a tile goes through all levels at once.
+// Tables up to this size stay in the cache, so a few tiles go through all levels at once.
 constexpr Index kCachedParams = 1 << 18;
-// Otherwise as many rows as have records of this size go through one level before the next.
-constexpr Index kSlabFloats = 5 << 20;
+constexpr Index kCachedBlockTiles = 4;
+// Otherwise as many rows as fill sheets of this size go through one level before the next.
+constexpr Index kSlabFloats = 10 << 20;
+
+// An odd number of cache lines, so that a tile's lines spread over all sets of the cache.
+Index pitch_for(Index n_tiles) { return n_tiles * kTileRows + kMaxLanes; }
 
 }  // namespace
 
@@ -29,20 +33,20 @@ CpuEncoding::CpuEncoding(const Kernels& kernels, const EncodingSpec& spec)
 EncodingJob CpuEncoding::make_job(const EncodingBackward& call, bool has_y) const {
   const int n_inputs = spec_.n_inputs, n_outputs = spec_.n_outputs();
   const bool reads_dy = call.dx.data || call.dparams;
-  Record record{};
-  const auto place = [&](bool present, Index n_lines) {
-    const Index offset = record.size;
-    if (present) record.size += n_lines * kTileRows;
-    return present ? offset : -1;
+  SheetLayout layout{};
+  const auto place = [&](bool present, int n_lines) {
+    const int first = layout.n_lines;
+    if (present) layout.n_lines += n_lines;
+    return present ? first : -1;
   };
-  record.x = place(true, n_inputs);
-  record.v = place(call.v.data, n_inputs);
-  record.dx = place(call.dx.data, n_inputs);
-  record.dy = place(reads_dy, n_outputs);
-  record.dy_first_order = place(reads_dy && call.v.data && call.dy_first_order.data, n_outputs);
-  record.y = place(has_y, n_outputs);
+  layout.x = place(true, n_inputs);
+  layout.v = place(call.v.data, n_inputs);
+  layout.dx = place(call.dx.data, n_inputs);
+  layout.dy = place(reads_dy, n_outputs);
+  layout.dy_first_order = place(reads_dy && call.v.data && call.dy_first_order.data, n_outputs);
+  layout.y = place(has_y, n_outputs);
   return {
-      parts_.data(), int(parts_.size()),  n_inputs, n_outputs, call.params, record, call.x, call.v,
+      parts_.data(), int(parts_.size()),  n_inputs, n_outputs, call.params, layout, call.x, call.v,
       call.dy,       call.dy_first_order, call.dx,  call.ddy};
 }
 
@@ -58,14 +62,17 @@ EncodingJob CpuEncoding::make_job(const Forward& call) const {
   return make_job(matrices, true);
 }
 
-void CpuEncoding::check_inputs(const EncodingJob& job) const {
+void CpuEncoding::prepare(const EncodingJob& job, Index n_rows) const {
   if (job.n_inputs) require_present(job.x.data, "x");
-  if (job.n_outputs && job.record.dy >= 0) require_present(job.dy.data, "dy");
-  if (n_params_ && (job.record.y >= 0 || job.record.dx >= 0)) require_present(job.params, "params");
+  if (job.n_outputs && job.layout.dy >= 0) require_present(job.dy.data, "dy");
+  if (n_params_ && (job.layout.y >= 0 || job.layout.dx >= 0)) require_present(job.params, "params");
+  prefer_huge_pages(job.y, n_rows, job.n_outputs);
+  prefer_huge_pages(job.dx, n_rows, job.n_inputs);
 }
 
 Index CpuEncoding::slab_tiles(const EncodingJob& job, Index n_rows) const {
-  const Index most = std::max<Index>(1, kSlabFloats / std::max<Index>(1, job.record.size));
+  const Index most =
+      std::max<Index>(1, kSlabFloats / (std::max<Index>(1, job.layout.n_lines) * kTileRows));
   const Index n_tiles = std::max<Index>(1, count_tiles(n_rows));
   return divide_up(n_tiles, divide_up(n_tiles, most));
 }
@@ -74,33 +81,35 @@ Blocks CpuEncoding::plan_blocks(const EncodingJob& job, Index n_rows, int n_thre
                                 Index extra_cost) const {
   const Index n_tiles = count_tiles(n_rows);
   const int n_workers = count_workers(n_tiles, tile_cost_ + extra_cost, n_threads);
-  const bool reads_table = job.record.y >= 0 || job.record.dx >= 0;
-  const Index block_tiles =
-      reads_table && n_params_ > kCachedParams ? divide_up(slab_tiles(job, n_rows), n_workers) : 4;
+  const bool reads_table = job.layout.y >= 0 || job.layout.dx >= 0;
+  const Index block_tiles = reads_table && n_params_ > kCachedParams
+                                ? divide_up(slab_tiles(job, n_rows), n_workers)
+                                : kCachedBlockTiles;
   const Index n_blocks = divide_up(divide_up(n_tiles, block_tiles), n_workers) * n_workers;
-  return {n_workers, n_blocks, block_tiles * job.record.size};
+  return {n_workers, n_blocks, pitch_for(block_tiles), pitch_for(block_tiles) * job.layout.n_lines};
 }
 
 void CpuEncoding::encode(const EncodingJob& job, Index n_rows, const Context& context) const {
   const Blocks blocks = plan_blocks(job, n_rows, context.n_threads);
-  if (job.record.size == 0) return;
+  if (job.layout.n_lines == 0) return;
   require_present(context.workspace, "a workspace");
+  prefer_huge_pages(context.workspace, blocks.n_workers * blocks.sheet_floats);
   for_each_item(blocks.n_blocks, blocks.n_workers, context.n_threads, [&](int worker, Index block) {
-    float* records = static_cast<float*>(context.workspace) + worker * blocks.block_floats;
-    kernels_.encode(job, share_of({0, n_rows}, block, blocks.n_blocks), records);
+    float* sheet = static_cast<float*>(context.workspace) + worker * blocks.sheet_floats;
+    kernels_.encode(job, share_of({0, n_rows}, block, blocks.n_blocks), {sheet, blocks.pitch});
   });
 }
 
 std::size_t CpuEncoding::workspace_bytes(const Forward& call, int n_threads) const {
   const Blocks blocks = plan_blocks(make_job(call), call.n_rows, n_threads);
-  return bytes_of(blocks.n_workers * blocks.block_floats);
+  return bytes_of(blocks.n_workers * blocks.sheet_floats);
 }
 
 void CpuEncoding::forward(const Forward& call, const Context& context) const {
   check_call(call.n_rows, {call.x, call.y});
   if (call.n_rows == 0 || !call.y.data) return;
   const EncodingJob job = make_job(call);
-  check_inputs(job);
+  prepare(job, call.n_rows);
   encode(job, call.n_rows, context);
 }
 
@@ -111,11 +120,11 @@ bool CpuEncoding::wants_table_gradient(const EncodingBackward& call) const {
 std::size_t CpuEncoding::workspace_bytes(const EncodingBackward& call, int n_threads) const {
   const EncodingJob job = make_job(call);
   if (wants_table_gradient(call)) {
-    return bytes_of(slab_tiles(job, call.n_rows) * job.record.size +
+    return bytes_of(pitch_for(slab_tiles(job, call.n_rows)) * job.layout.n_lines +
                     GridGradient(kernels_, job, call.n_rows, n_threads).buffer_floats());
   }
   const Blocks blocks = plan_blocks(job, call.n_rows, n_threads);
-  return bytes_of(blocks.n_workers * blocks.block_floats);
+  return bytes_of(blocks.n_workers * blocks.sheet_floats);
 }
 
 void CpuEncoding::backward(const EncodingBackward& call, const Context& context) const {
@@ -128,25 +137,27 @@ void CpuEncoding::backward(const EncodingBackward& call, const Context& context)
     return;
   }
   const EncodingJob job = make_job(call);
-  check_inputs(job);
+  prepare(job, call.n_rows);
   if (call.ddy.data || call.dy_first_order.data) require_present(call.v.data, "v");
   if (!wants_table_gradient(call)) return encode(job, call.n_rows, context);
 
-  // Threads first fill the records of a slab of rows, each some rows, and then sum the table's
-  // gradient from all of these records, each some levels.
+  // Threads first fill one sheet for a slab of rows, each some rows, and then sum the table's
+  // gradient from that sheet, each some levels.
   require_present(context.workspace, "a workspace");
   const Index n_tiles = slab_tiles(job, call.n_rows);
-  float* records = static_cast<float*>(context.workspace);
-  float* buffers = records + n_tiles * job.record.size;
+  const Sheet sheet{static_cast<float*>(context.workspace), pitch_for(n_tiles)};
+  float* buffers = sheet.data + sheet.pitch * job.layout.n_lines;
+  prefer_huge_pages(sheet.data, buffers - sheet.data);
+  prefer_huge_pages(call.dparams, n_params_);
   const GridGradient gradient(kernels_, job, call.n_rows, context.n_threads);
   for (Index row = 0; row < call.n_rows; row += n_tiles * kTileRows) {
     const Rows slab{row, std::min(call.n_rows, row + n_tiles * kTileRows)};
     const Blocks blocks = plan_blocks(job, slab.end - row, context.n_threads);
     for_each_item(blocks.n_blocks, blocks.n_workers, context.n_threads, [&](int, Index block) {
       const Rows rows = share_of(slab, block, blocks.n_blocks);
-      kernels_.encode(job, rows, records + (rows.begin - row) / kTileRows * job.record.size);
+      kernels_.encode(job, rows, {sheet.data + (rows.begin - row), sheet.pitch});
     });
-    gradient.add(records, slab.end - row, row == 0, call.dparams, buffers);
+    gradient.add(sheet, slab.end - row, row == 0, call.dparams, buffers);
   }
   gradient.finish(call.dparams, buffers);
 }

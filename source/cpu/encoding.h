@@ -1,4 +1,4 @@
-// Plans an encoding's calls: the records, and the blocks of rows that go level by level.
+// Plans an encoding's calls: its sheets, and the blocks of rows that go level by level.
 #pragma once
 
 #include <vector>
@@ -11,7 +11,8 @@ namespace tdnn::cpu {
 struct Blocks {
   int n_workers;
   Index n_blocks;
-  Index block_floats;  // the records of the largest block
+  Index pitch;  // of each worker's sheet
+  Index sheet_floats;
 };
 
 class CpuEncoding final : public Encoding {
@@ -24,12 +25,13 @@ class CpuEncoding final : public Encoding {
   void forward(const Forward& call, const Context& context) const override;
   void backward(const EncodingBackward& call, const Context& context) const override;
 
-  // The features go to the records, and to call.y if that is present.
+  // The features go to the sheet, and to call.y if that is present.
   EncodingJob make_job(const Forward& call) const;
   // `extra_cost` is that of whatever else the caller does with each tile.
   Blocks plan_blocks(const EncodingJob& job, Index n_rows, int n_threads,
                      Index extra_cost = 0) const;
-  void check_inputs(const EncodingJob& job) const;
+  // Checks that the inputs are there, and readies the memory of the results.
+  void prepare(const EncodingJob& job, Index n_rows) const;
 
  private:
   EncodingJob make_job(const EncodingBackward& call) const;

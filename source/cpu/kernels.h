@@ -77,12 +77,18 @@ struct Part {
   Index first_param;
 };
 
-// An encoding keeps a record for each tile of rows, with a tile for each matrix of the call. These
-// are their offsets, or -1.
-struct Record {
-  Index x, v, dy, dy_first_order, dx;
-  Index y;  // the features, or in a second-order call ddy
-  Index size;
+// An encoding works on a sheet: a block of rows of all the call's matrices, transposed. Its lines
+// are as long as the block, so a level of a grid streams through the few that it needs.
+struct Sheet {
+  float* data;
+  Index pitch;  // from one line to the next
+};
+
+// The first line of each matrix in a sheet, or -1.
+struct SheetLayout {
+  int x, v, dy, dy_first_order, dx;
+  int y;  // the features, or in a second-order call ddy
+  int n_lines;
 };
 
 struct EncodingJob {
@@ -91,7 +97,7 @@ struct EncodingJob {
   int n_inputs;
   int n_outputs;
   const float* params;
-  Record record;
+  SheetLayout layout;
   Matrix x, v, dy, dy_first_order, dx, y;
 };
 
@@ -106,14 +112,14 @@ struct LevelShare {
 
 struct Kernels {
   void (*network_forward)(const NetworkJob&, const Forward&, Rows, const ForwardScratch&);
-  // The same for one tile that is already in scratch.x.
-  void (*network_forward_tile)(const NetworkJob&, const Matrix& y, Rows, const ForwardScratch&);
+  // The same from a sheet of inputs.
+  void (*network_forward_sheet)(const NetworkJob&, Sheet x, const Matrix& y, Rows,
+                                const ForwardScratch&);
   // Adds the parameters' gradients to scratch.sums.
   void (*network_backward)(const NetworkJob&, const NetworkBackward&, Rows, const BackwardScratch&);
-  // Fills a record for each tile, level by level, and writes the job's y and dx.
-  void (*encode)(const EncodingJob&, Rows, float* records);
-  void (*add_level_gradient)(const EncodingJob&, const LevelShare&, Index n_rows,
-                             const float* records);
+  // Fills the sheet, level by level, and writes the job's y and dx.
+  void (*encode)(const EncodingJob&, Rows, Sheet);
+  void (*add_level_gradient)(const EncodingJob&, const LevelShare&, Index n_rows, Sheet);
   void (*adam_step)(const AdamStep&, Index begin, Index end);
 };
 

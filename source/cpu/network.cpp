@@ -85,6 +85,7 @@ void CpuNetwork::forward(const Forward& call, const Context& context) const {
   require_present(call.x.data, "x");
   float* workspace = static_cast<float*>(context.workspace);
   const NetworkJob job = make_job(call.params, workspace);
+  prefer_huge_pages(call.y, call.n_rows, spec_.n_outputs);
   const Index n_tiles = count_tiles(call.n_rows);
   const int n_workers = count_workers(n_tiles, tile_cost(), context.n_threads);
   // Several shares a worker, since cores differ in speed and in load.
@@ -155,6 +156,9 @@ void CpuNetwork::backward(const NetworkBackward& call, const Context& context) c
   float* workspace = static_cast<float*>(context.workspace);
   const NetworkJob job = make_job(call.params, workspace);
   const BackwardPlan p = plan(call, context.n_threads);
+  prefer_huge_pages(call.dx, call.n_rows, spec_.n_inputs);
+  prefer_huge_pages(call.dv, call.n_rows, spec_.n_inputs);
+  prefer_huge_pages(call.ddy, call.n_rows, spec_.n_outputs);
   float* first_scratch = workspace + job_floats();
   for_each_worker(p.n_workers, context.n_threads, [&](int worker) {
     Arena arena(first_scratch + worker * p.worker_floats());

@@ -85,7 +85,7 @@ TEST(large_batch_keeps_a_network_gradient_accurate) {
 // Its records do not fit in one slab.
 TEST(large_batch_through_a_grid) {
   const EncodingSpec spec = concatenate(2, {make_grid(2, 8, 7, 1 << 15)});
-  compare(spec, {100'003, 6, draw_floats(2 * 1009, 0, 1), draw_floats(spec.n_params(), -1, 1)});
+  compare(spec, {200'003, 6, draw_floats(2 * 1009, 0, 1), draw_floats(spec.n_params(), -1, 1)});
 }
 
 }  // namespace tdnn::test

@@ -69,10 +69,10 @@ template <Activation A>
 void activate(ActivationTiles t) {
   if (!t.slopes) {
     for_each_vector(t.n_lines, t.n_rows,
-                    [&](int i) { store(t.values + i, evaluate<A>(load(t.values + i)).value); });
+                    [&](Index i) { store(t.values + i, evaluate<A>(load(t.values + i)).value); });
     return;
   }
-  for_each_vector(t.n_lines, t.n_rows, [&](int i) {
+  for_each_vector(t.n_lines, t.n_rows, [&](Index i) {
     const Activated f = evaluate<A>(load(t.values + i));
     store(t.values + i, f.value);
     store(t.slopes + i, f.slope);

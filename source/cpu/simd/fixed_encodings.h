@@ -6,39 +6,46 @@
 
 namespace tdnn::cpu::TDNN_ISA {
 
-inline void encode_identity(const Part& part, const PartTiles& t) {
+inline void encode_identity(const Part& part, const PartTiles t) {
   const float* dy = t.v ? t.dy_first_order : t.dy;
-  for_each_vector(part.n_inputs, t.n_rows, [&](int i) {
-    if (t.y)
-      store(t.y + i, t.v ? load(t.v + i) * part.scale : load(t.x + i) * part.scale + part.offset);
-    if (t.dx && dy) add_to(t.dx + i, load(dy + i) * part.scale);
-  });
+  for_each_vector(
+      part.n_inputs, t.n_rows,
+      [&](Index i) {
+        if (t.y)
+          store(t.y + i,
+                t.v ? load(t.v + i) * part.scale : load(t.x + i) * part.scale + part.offset);
+        if (t.dx && dy) add_to(t.dx + i, load(dy + i) * part.scale);
+      },
+      t.pitch);
 }
 
 // For encodings that treat each input alone. features(x, emit) calls emit(value, slope) for each
 // of an input's features in turn.
 template <class Features>
-TDNN_INLINE void encode_each_input(const Part& part, const PartTiles& t, int n_features,
+TDNN_INLINE void encode_each_input(const Part& part, const PartTiles t, int n_features,
                                    Features features) {
-  for_each_vector(part.n_inputs, t.n_rows, [&](int i) {
-    int at = i / kTileRows * n_features * kTileRows + i % kTileRows;
-    if (t.y) {
-      features(load(t.x + i), [&](Vec value, Vec) {
-        store(t.y + at, value);
-        at += kTileRows;
-      });
-    } else {
-      Vec dx{};
-      features(load(t.x + i), [&](Vec, Vec slope) {
-        dx += slope * load(t.dy + at);
-        at += kTileRows;
-      });
-      add_to(t.dx + i, dx);
+  for (int d = 0; d < part.n_inputs; ++d) {
+    for (int i = 0; i < t.n_rows; i += kLanes) {
+      const Vec x = load(t.x + d * t.pitch + i);
+      Index at = d * n_features * t.pitch + i;
+      if (t.y) {
+        features(x, [&](Vec value, Vec) {
+          store(t.y + at, value);
+          at += t.pitch;
+        });
+      } else {
+        Vec dx{};
+        features(x, [&](Vec, Vec slope) {
+          dx += slope * load(t.dy + at);
+          at += t.pitch;
+        });
+        add_to(t.dx + d * t.pitch + i, dx);
+      }
     }
-  });
+  }
 }
 
-inline void encode_frequency(const Part& part, const PartTiles& t) {
+inline void encode_frequency(const Part& part, const PartTiles t) {
   encode_each_input(part, t, 2 * part.count, [n = part.count](Vec x, auto emit) {
     float frequency = 1;
     for (int k = 0; k < n; ++k, frequency *= 2) {
@@ -49,7 +56,7 @@ inline void encode_frequency(const Part& part, const PartTiles& t) {
   });
 }
 
-inline void encode_triangle_wave(const Part& part, const PartTiles& t) {
+inline void encode_triangle_wave(const Part& part, const PartTiles t) {
   encode_each_input(part, t, part.count, [n = part.count](Vec x, auto emit) {
     float frequency = 0.5f;
     for (int k = 0; k < n; ++k, frequency *= 2) {
@@ -80,7 +87,7 @@ TDNN_INLINE BlobEdge blob_edge(Vec x, int edge, int n_bins) {
   return {sum.integral, sum.slope * (-15.f / 16 * float(n_bins))};
 }
 
-inline void encode_one_blob(const Part& part, const PartTiles& t) {
+inline void encode_one_blob(const Part& part, const PartTiles t) {
   encode_each_input(part, t, part.count, [n = part.count](Vec x, auto emit) {
     BlobEdge left = blob_edge(x, 0, n);
     for (int bin = 0; bin < n; ++bin) {

@@ -12,7 +12,8 @@ struct LevelTile {
   const Part& grid;
   const GridLevel& level;
   PartTiles tiles;
-  Cells& cells;
+  const Cells& cells;
+  const Cells* next;  // those of the next tile, if its entries are worth prefetching
   CornerValues& values;
 };
 
@@ -30,7 +31,7 @@ void interpolate(const LevelTile& l) {
         const Vec weight = SecondOrder ? weights[c].tangent : weights[c].value;
         sum += weight * load(l.values.at(c, f, n_features, i));
       }
-      store(line(t.y, f) + i, sum);
+      store(t.y + f * t.pitch + i, sum);
     }
   }
 }
@@ -38,9 +39,9 @@ void interpolate(const LevelTile& l) {
 // The gradients of a feature and of its tangent.
 template <bool SecondOrder>
 TDNN_INLINE Dual upstream(const PartTiles& t, int feature, int i) {
-  const Vec dy = load(line(t.dy, feature) + i);
+  const Vec dy = load(t.dy + feature * t.pitch + i);
   if (!SecondOrder) return {dy, Vec{}};
-  return {t.dy_first_order ? load(line(t.dy_first_order, feature) + i) : Vec{}, dy};
+  return {t.dy_first_order ? load(t.dy_first_order + feature * t.pitch + i) : Vec{}, dy};
 }
 
 template <bool SecondOrder>
@@ -71,7 +72,7 @@ void add_input_gradient(const LevelTile& l) {
       Vec sum{};
       TDNN_UNROLL
       for (int c = 0; c < 1 << D; ++c) sum += dot<SecondOrder>(slopes[c], of_weights[c]);
-      add_to(line(t.dx, d) + i, sum);
+      add_to(t.dx + d * t.pitch + i, sum);
     }
   }
 }
@@ -106,28 +107,37 @@ TDNN_INLINE void with_axes(const Part& grid, Run run) {
   }
 }
 
-// Calls visit(LevelTile) for each record, with its cells located.
+// Calls visit(LevelTile) for each tile of a sheet. Cells are located one tile ahead.
 template <class Visit>
-TDNN_INLINE void for_each_tile(const EncodingJob& job, const Part& grid, int level, Index n_rows,
-                               float* record, Visit visit) {
-  Cells cells;
+TDNN_INLINE void walk_level(const EncodingJob& job, const Part& grid, int level_index, Index n_rows,
+                            Sheet sheet, Visit visit) {
+  constexpr Index kCachedFloats = 1 << 16;
+  const GridLevel& level = grid.levels[level_index];
+  const bool large = Index(level.n_entries) * grid.count > kCachedFloats;
+  const Index n_tiles = (n_rows + kTileRows - 1) / kTileRows;
+  const auto tiles = [&](Index i) {
+    return part_tiles(job.layout, sheet, grid.first_input,
+                      grid.first_output + level_index * grid.count, i * kTileRows,
+                      rows_in_tile(i * kTileRows, n_rows));
+  };
+  Cells cells[2];
   CornerValues values;
-  const int first_output = grid.first_output + level * grid.count;
-  for (Index row = 0; row < n_rows; row += kTileRows, record += job.record.size) {
-    const PartTiles tiles =
-        part_tiles(job.record, record, grid.first_input, first_output, rows_in_tile(row, n_rows));
-    locate(grid, grid.levels[level], tiles, cells);
-    visit(LevelTile{grid, grid.levels[level], tiles, cells, values});
+  if (n_tiles > 0) locate(grid, level, tiles(0), cells[0]);
+  for (Index i = 0; i < n_tiles; ++i) {
+    Cells& next = cells[(i + 1) % 2];
+    if (i + 1 < n_tiles) locate(grid, level, tiles(i + 1), next);
+    const bool ahead = large && (i + 2) * kTileRows <= n_rows;
+    visit(LevelTile{grid, level, tiles(i), cells[i % 2], ahead ? &next : nullptr, values});
   }
 }
 
 inline void encode_level(const EncodingJob& job, const Part& grid, int level, Index n_rows,
-                         float* records) {
+                         Sheet sheet) {
   const float* table = job.params + grid.first_param + grid.levels[level].first_entry * grid.count;
-  for_each_tile(job, grid, level, n_rows, records, [&](const LevelTile& l) {
+  walk_level(job, grid, level, n_rows, sheet, [&](const LevelTile& l) {
     const PartTiles& t = l.tiles;
     with_features(grid, [&](auto features) {
-      gather<features.value>(table, l.cells, 1 << count_axes(grid), t.n_rows, l.values);
+      gather<features.value>(table, l.cells, l.next, 1 << count_axes(grid), t.n_rows, l.values);
     });
     with_axes(grid, [&](auto axes) {
       constexpr int kD = axes.value;
@@ -138,18 +148,17 @@ inline void encode_level(const EncodingJob& job, const Part& grid, int level, In
 }
 
 inline void add_level_gradient(const EncodingJob& job, const LevelShare& share, Index n_rows,
-                               const float* records) {
+                               Sheet sheet) {
   const Part& grid = *share.part;
-  for_each_tile(job, grid, share.level, n_rows, const_cast<float*>(records),
-                [&](const LevelTile& l) {
-                  with_axes(grid, [&](auto axes) {
-                    constexpr int kD = axes.value;
-                    l.tiles.v ? spread<kD, true>(l) : spread<kD, false>(l);
-                    with_features(grid, [&](auto features) {
-                      scatter<features.value, 1 << kD>(share, l.cells, l.tiles.n_rows, l.values);
-                    });
-                  });
-                });
+  walk_level(job, grid, share.level, n_rows, sheet, [&](const LevelTile& l) {
+    with_axes(grid, [&](auto axes) {
+      constexpr int kD = axes.value;
+      l.tiles.v ? spread<kD, true>(l) : spread<kD, false>(l);
+      with_features(grid, [&](auto features) {
+        scatter<features.value, 1 << kD>(share, l.cells, l.next, l.tiles.n_rows, l.values);
+      });
+    });
+  });
 }
 
 }  // namespace tdnn::cpu::TDNN_ISA

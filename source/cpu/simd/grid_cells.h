@@ -27,7 +27,7 @@ TDNN_INLINE Uints wrap_to_uints(Vec whole) {
 }
 
 template <int D, bool Hashed>
-TDNN_INLINE void locate(const GridLevel& level, int n_corners, const PartTiles& t, Cells& cells) {
+TDNN_INLINE void locate(const GridLevel& level, int n_corners, const PartTiles t, Cells& cells) {
   constexpr unsigned kPrimes[kMaxGridInputs] = {1, 2654435761, 805459861, 3674653429};
   const unsigned n_entries = level.n_entries, resolution = level.resolution;
   const bool masked = Hashed || (n_entries & (n_entries - 1)) == 0;
@@ -38,7 +38,7 @@ TDNN_INLINE void locate(const GridLevel& level, int n_corners, const PartTiles& 
     unsigned stride = 1;
     TDNN_UNROLL
     for (int d = 0; d < D; ++d, stride *= resolution) {
-      const Vec position = fused_multiply_add(load(line(t.x, d) + i), scale, splat(0.5f));
+      const Vec position = fused_multiply_add(load(t.x + d * t.pitch + i), scale, splat(0.5f));
       const Vec cell = floor(position);
       store(cells.fractions[d] + i, position - cell);
       const unsigned step = Hashed ? kPrimes[d] : stride;
@@ -107,7 +107,8 @@ struct Axes {
   TDNN_INLINE Axes(const Part& grid, float scale, const Cells& cells, const PartTiles& t, int i) {
     TDNN_UNROLL
     for (int d = 0; d < D; ++d) {
-      const Vec f = load(cells.fractions[d] + i), v = SecondOrder ? load(line(t.v, d) + i) : Vec{};
+      const Vec f = load(cells.fractions[d] + i),
+                v = SecondOrder ? load(t.v + d * t.pitch + i) : Vec{};
       if (grid.interpolation == Interpolation::smoothstep) {
         const Vec slope = 6 * scale * f * (1.f - f);
         axes[d] = {{f * f * (3.f - 2.f * f), slope * v},

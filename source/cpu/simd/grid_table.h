@@ -52,19 +52,29 @@ TDNN_INLINE void sort_features(float* values) {
 
 template <int F, bool Back>
 TDNN_INLINE void sort_features(CornerValues& values, int n_corners, int n_rows) {
-  for_each_vector(n_corners, n_rows, [&](int i) { sort_features<F, Back>(values.lines + i * F); });
+  for (int c = 0; c < n_corners; ++c) {
+    for (int row = 0; row < n_rows; row += kLanes) sort_features<F, Back>(values.at(c, 0, F, row));
+  }
 }
 
+// `next` has the entries to prefetch meanwhile, or is null.
 template <int F>
-void gather(const float* table, const Cells& cells, int n_corners, int n_rows, CornerValues& out) {
-  const unsigned* entries = &cells.entries[0][0];
-  for_each_vector(n_corners, n_rows, [&](int start) {
-    TDNN_UNROLL
-    for (int i = 0; i < kLanes; ++i) {
-      __builtin_memcpy(out.lines + Index(start) * F + i * F,
-                       table + Index((entries + start)[i]) * F, sizeof(float) * F);
+void gather(const float* table, const Cells& cells, const Cells* next, int n_corners, int n_rows,
+            CornerValues& out) {
+  for (int c = 0; c < n_corners; ++c) {
+    for (int row = 0; row < n_rows; row += kLanes) {
+      if (next) {
+        TDNN_UNROLL
+        for (int i = 0; i < kLanes; ++i) prefetch(table + Index((next->entries[c] + row)[i]) * F);
+      }
+      const unsigned* entries = cells.entries[c] + row;
+      float* values = out.at(c, 0, F, row);
+      TDNN_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        __builtin_memcpy(values + i * F, table + Index(entries[i]) * F, sizeof(float) * F);
+      }
     }
-  });
+  }
   sort_features<F, false>(out, n_corners, n_rows);
 }
 
@@ -83,7 +93,8 @@ TDNN_INLINE void add_entry(float* total, const float* term) {
 // Goes sample by sample: neighbours on a ray share their entries, and corner by corner each sum
 // would wait for the one before.
 template <int F, int Corners>
-void scatter(const LevelShare& share, const Cells& cells, int n_rows, CornerValues& terms) {
+void scatter(const LevelShare& share, const Cells& cells, const Cells* next, int n_rows,
+             CornerValues& terms) {
   sort_features<F, true>(terms, Corners, n_rows);
   float* gradient = share.gradient;
   const unsigned* entries = &cells.entries[0][0];
@@ -92,6 +103,12 @@ void scatter(const LevelShare& share, const Cells& cells, int n_rows, CornerValu
   };
   if (share.n_entries == share.part->levels[share.level].n_entries) {
     for (Index row = 0; row < n_rows; ++row) {
+      if (next) {
+        TDNN_UNROLL
+        for (int c = 0; c < Corners; ++c) {
+          prefetch(gradient + Index(next->entries[c][row]) * F);
+        }
+      }
       TDNN_UNROLL
       for (int c = 0; c < Corners; ++c) add(c * kTileRows + row);
     }
@@ -107,6 +124,7 @@ void scatter(const LevelShare& share, const Cells& cells, int n_rows, CornerValu
       n_owned += entries[c * kTileRows + row] - share.first_entry < share.n_entries;
     }
   }
+  for (Index i = 0; i < n_owned; ++i) prefetch(gradient + Index(entries[owned[i]]) * F);
   for (Index i = 0; i < n_owned; ++i) add(owned[i]);
 }
 

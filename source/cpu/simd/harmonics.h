@@ -42,7 +42,7 @@ template <bool Gradient>
 void encode_harmonics(int degree, const PartTiles& t) {
   static constexpr LegendreRecurrence kRecurrence = make_legendre_recurrence();
   for (int i = 0; i < t.n_rows; i += kLanes) {
-    const auto input = [&](int d) { return 2.f * load(line(t.x, d) + i) - 1.f; };
+    const auto input = [&](int d) { return 2.f * load(t.x + d * t.pitch + i) - 1.f; };
     const Vec x = input(0), y = input(1), z = input(2);
     Vec real = splat(1), imaginary{}, real_slope{}, imaginary_slope{};  // slopes along x
     Vec dx{}, dy{}, dz{};
@@ -55,8 +55,8 @@ void encode_harmonics(int degree, const PartTiles& t) {
           const Vec next_slope = rise * (z * slope + p) - fall * slope_before;
           p_before = p, p = next, slope_before = slope, slope = next_slope;
         }
-        const int of_real = (l * l + l + m) * kTileRows + i;
-        const int of_imaginary = (l * l + l - m) * kTileRows + i;
+        const Index of_real = (l * l + l + m) * t.pitch + i;
+        const Index of_imaginary = (l * l + l - m) * t.pitch + i;
         if constexpr (Gradient) {
           // Both are one feature if m is 0, but then the imaginary terms vanish.
           const Vec a = load(t.dy + of_real), b = load(t.dy + of_imaginary);
@@ -75,9 +75,9 @@ void encode_harmonics(int degree, const PartTiles& t) {
       real = next_real;
     }
     if constexpr (Gradient) {
-      add_to(line(t.dx, 0) + i, 2.f * dx);
-      add_to(line(t.dx, 1) + i, 2.f * dy);
-      add_to(line(t.dx, 2) + i, 2.f * dz);
+      add_to(t.dx + i, 2.f * dx);
+      add_to(t.dx + t.pitch + i, 2.f * dy);
+      add_to(t.dx + 2 * t.pitch + i, 2.f * dz);
     }
   }
 }

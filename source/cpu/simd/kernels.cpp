@@ -9,8 +9,8 @@
 namespace tdnn::cpu {
 
 extern const Kernels TDNN_KERNELS_OF(TDNN_ISA) = {
-    TDNN_ISA::network_forward, TDNN_ISA::network_forward_tile, TDNN_ISA::network_backward,
-    TDNN_ISA::encode,          TDNN_ISA::add_level_gradient,   TDNN_ISA::adam_step,
+    TDNN_ISA::network_forward, TDNN_ISA::network_forward_sheet, TDNN_ISA::network_backward,
+    TDNN_ISA::encode,          TDNN_ISA::add_level_gradient,    TDNN_ISA::adam_step,
 };
 
 }  // namespace tdnn::cpu

@@ -15,8 +15,14 @@ namespace tdnn::cpu::TDNN_ISA {
 class BackwardTile {
  public:
   BackwardTile(const NetworkJob& job, const NetworkBackward& call, const BackwardScratch& scratch,
-               Index row, int n_rows)
-      : job_(job), call_(call), s_(scratch), row_(row), n_rows_(n_rows), last_(job.n_layers - 1) {}
+               Lookahead& lookahead, Index row, int n_rows)
+      : job_(job),
+        call_(call),
+        s_(scratch),
+        lookahead_(lookahead),
+        row_(row),
+        n_rows_(n_rows),
+        last_(job.n_layers - 1) {}
 
   void run() const {
     const int n_inputs = job_.layers[0].n_inputs;
@@ -51,7 +57,7 @@ class BackwardTile {
 
   void scale(float* tile, const float* factors, int i) const {
     for_each_vector(n_outputs(i), n_rows_,
-                    [&](int at) { store(tile + at, load(tile + at) * load(factors + at)); });
+                    [&](Index at) { store(tile + at, load(tile + at) * load(factors + at)); });
   }
 
   // Leaves u f''(z) in the curvatures.
@@ -60,11 +66,11 @@ class BackwardTile {
     float* curvatures = has_curvatures(i) ? lines(s_.curvatures, i) : nullptr;
     if (i < last_ || slopes) {
       apply_layer(job_, i, input(i),
-                  {lines(s_.values, i), slopes, curvatures, n_outputs(i), n_rows_});
+                  {lines(s_.values, i), slopes, curvatures, n_outputs(i), n_rows_}, lookahead_);
     }
     if (!second_order() || (i == last_ && !curvatures && !call_.ddy.data)) return;
     float* tangent = lines(s_.tangents, i);
-    multiply_gated(layer_product(job_, i, input_tangent(i), tangent, n_rows_), i);
+    multiply_gated(layer_product(job_, i, input_tangent(i), tangent, n_rows_, lookahead_), i);
     if (curvatures) scale(curvatures, tangent, i);
     if (slopes) scale(tangent, slopes, i);
   }
@@ -100,7 +106,7 @@ class BackwardTile {
   float* add_curvature(int i, const float* g, const float* h) const {
     float* sum = s_.curvature_gradients[i % 2];
     const float* curvatures = lines(s_.curvatures, i);
-    for_each_vector(n_outputs(i), n_rows_, [&](int at) {
+    for_each_vector(n_outputs(i), n_rows_, [&](Index at) {
       store(sum + at, load(g + at) * load(curvatures + at) + (h ? load(h + at) : Vec{}));
     });
     return sum;
@@ -109,7 +115,7 @@ class BackwardTile {
   // out = W^T gradient
   float* pull_back(int i, const float* gradient, float* out) const {
     const Layer& layer = job_.layers[i];
-    Product p = layer_product(job_, i, gradient, out, n_rows_);
+    Product p = layer_product(job_, i, gradient, out, n_rows_, lookahead_);
     p.a_row_stride = 1;
     p.a_column_stride = layer.weights_stride;
     p.n_rows = layer.n_inputs;
@@ -134,6 +140,7 @@ class BackwardTile {
     p.n_terms = n_rows_;
     p.n_columns = whole_vectors(layer.n_inputs);
     p.finish = Finish::add;
+    p.lookahead = &lookahead_;
     multiply(p);
   }
 
@@ -154,6 +161,7 @@ class BackwardTile {
   const NetworkJob& job_;
   const NetworkBackward& call_;
   const BackwardScratch& s_;
+  Lookahead& lookahead_;
   const Index row_;
   const int n_rows_;
   const int last_;
@@ -162,11 +170,19 @@ class BackwardTile {
 inline void network_backward(const NetworkJob& job, const NetworkBackward& call, Rows rows,
                              const BackwardScratch& scratch) {
   // The padding of these rows goes into sums that nobody reads, but subnormals there would be slow.
-  const int n_rows = rows_in_tile(rows.begin, rows.end);
-  __builtin_memset(scratch.rows, 0, sizeof(float) * n_rows * scratch.rows_stride);
-  for (Index row = rows.begin; row < rows.end; row += kTileRows) {
-    BackwardTile(job, call, scratch, row, rows_in_tile(row, rows.end)).run();
-  }
+  __builtin_memset(scratch.rows, 0,
+                   sizeof(float) * rows_in_tile(rows.begin, rows.end) * scratch.rows_stride);
+  for_each_tile(rows, [&](Index row, int n_rows) {
+    const int n_inputs = job.layers[0].n_inputs, n_outputs = job.layers[job.n_layers - 1].n_outputs;
+    Lookahead lookahead;  // what is added last comes first
+    lookahead.add(call.x, n_inputs, row + kTileRows, rows);
+    lookahead.add(call.v, n_inputs, row + kTileRows, rows);
+    lookahead.add(call.dx, n_inputs, row, rows);
+    lookahead.add(call.dv, n_inputs, row, rows);
+    lookahead.add(call.ddy, n_outputs, row, rows);
+    lookahead.add(call.dy, n_outputs, row, rows);
+    BackwardTile(job, call, scratch, lookahead, row, n_rows).run();
+  });
 }
 
 }  // namespace tdnn::cpu::TDNN_ISA

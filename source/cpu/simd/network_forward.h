@@ -7,8 +7,8 @@
 namespace tdnn::cpu::TDNN_ISA {
 
 // out = W in, for the weights W of layer i.
-inline Product layer_product(const NetworkJob& job, int i, const float* in, float* out,
-                             int n_rows) {
+inline Product layer_product(const NetworkJob& job, int i, const float* in, float* out, int n_rows,
+                             Lookahead& lookahead) {
   const Layer& layer = job.layers[i];
   Product p{};
   p.a = job.params + layer.weights;
@@ -20,37 +20,55 @@ inline Product layer_product(const NetworkJob& job, int i, const float* in, floa
   p.n_rows = layer.n_outputs;
   p.n_terms = layer.n_inputs;
   p.n_columns = whole_vectors(n_rows);
+  p.lookahead = &lookahead;
   return p;
 }
 
 // Layer i, from `in` to out.values. A ReLU is part of the product, unless its slopes are wanted.
-inline void apply_layer(const NetworkJob& job, int i, const float* in, const ActivationTiles& out) {
+inline void apply_layer(const NetworkJob& job, int i, const float* in, const ActivationTiles& out,
+                        Lookahead& lookahead, Index in_pitch = kTileRows) {
   const Layer& layer = job.layers[i];
-  Product p = layer_product(job, i, in, out.values, out.n_rows);
+  Product p = layer_product(job, i, in, out.values, out.n_rows, lookahead);
+  p.b_stride = in_pitch;
   p.biases = i == 0 ? job.first_biases : layer.biases >= 0 ? job.params + layer.biases : nullptr;
   if (layer.activation == Activation::relu && !out.slopes) p.finish = Finish::relu;
   multiply(p);
   if (p.finish != Finish::relu) activate(layer.activation, out);
 }
 
-inline void network_forward_tile(const NetworkJob& job, const Matrix& y, Rows rows,
-                                 const ForwardScratch& scratch) {
-  const int n_rows = rows_in_tile(rows.begin, rows.end);
-  const float* in = scratch.x;
+inline void forward_tile(const NetworkJob& job, Sheet in, const Matrix& y, Index row, int n_rows,
+                         const ForwardScratch& scratch, Lookahead& lookahead) {
+  const int n_outputs = job.layers[job.n_layers - 1].n_outputs;
+  lookahead.add(y, n_outputs, row, {row, row + n_rows});
   for (int i = 0; i < job.n_layers; ++i) {
     float* out = scratch.outputs[i % 2];
-    apply_layer(job, i, in, {out, nullptr, nullptr, job.layers[i].n_outputs, n_rows});
-    in = out;
+    apply_layer(job, i, in.data, {out, nullptr, nullptr, job.layers[i].n_outputs, n_rows},
+                lookahead, in.pitch);
+    in = {out, kTileRows};
   }
-  store_tile(in, n_rows, job.layers[job.n_layers - 1].n_outputs, y, rows.begin);
+  store_tile(in.data, n_rows, n_outputs, y, row);
 }
 
 inline void network_forward(const NetworkJob& job, const Forward& call, Rows rows,
                             const ForwardScratch& scratch) {
-  for (Index row = rows.begin; row < rows.end; row += kTileRows) {
-    load_tile(call.x, row, rows_in_tile(row, rows.end), job.layers[0].n_inputs, scratch.x);
-    network_forward_tile(job, call.y, {row, rows.end}, scratch);
-  }
+  for_each_tile(rows, [&](Index row, int n_rows) {
+    load_tile(call.x, row, n_rows, job.layers[0].n_inputs, scratch.x);
+    Lookahead lookahead;
+    lookahead.add(call.x, job.layers[0].n_inputs, row + kTileRows, rows);
+    forward_tile(job, {scratch.x, kTileRows}, call.y, row, n_rows, scratch, lookahead);
+  });
+}
+
+inline void network_forward_sheet(const NetworkJob& job, Sheet x, const Matrix& y, Rows rows,
+                                  const ForwardScratch& scratch) {
+  for_each_tile(rows, [&](Index row, int n_rows) {
+    float* tile = x.data + (row - rows.begin);
+    Lookahead lookahead;
+    if (row + 2 * kTileRows <= rows.end) {
+      lookahead.add(tile + kTileRows, x.pitch, job.layers[0].n_inputs, kTileRows);
+    }
+    forward_tile(job, {tile, x.pitch}, y, row, n_rows, scratch, lookahead);
+  });
 }
 
 }  // namespace tdnn::cpu::TDNN_ISA

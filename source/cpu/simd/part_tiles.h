@@ -1,4 +1,4 @@
-// The lines of a record that belong to one part of an encoding, or to one level of a grid.
+// The tiles of a sheet that belong to one part of an encoding, or to one level of a grid.
 #pragma once
 
 #include "cpu/simd/tile.h"
@@ -13,18 +13,23 @@ struct PartTiles {
   const float* dy_first_order;
   float* dx;
   float* y;
+  Index pitch;
   int n_rows;
 };
 
-TDNN_INLINE PartTiles part_tiles(const Record& layout, float* record, int first_input,
-                                 int first_output, int n_rows) {
-  const auto at = [&](Index tile, int i) { return tile < 0 ? nullptr : line(record + tile, i); };
+// `row` counts from the start of the sheet.
+TDNN_INLINE PartTiles part_tiles(const SheetLayout& layout, Sheet sheet, int first_input,
+                                 int first_output, Index row, int n_rows) {
+  const auto at = [&](int first, int i) {
+    return first < 0 ? nullptr : sheet.data + (first + i) * sheet.pitch + row;
+  };
   return {at(layout.x, first_input),
           at(layout.v, first_input),
           at(layout.dy, first_output),
           at(layout.dy_first_order, first_output),
           at(layout.dx, first_input),
           at(layout.y, first_output),
+          sheet.pitch,
           n_rows};
 }
 

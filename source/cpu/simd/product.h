@@ -4,7 +4,7 @@
 // lie, transposed or not, and nothing is packed.
 #pragma once
 
-#include "cpu/simd/tile.h"
+#include "cpu/simd/lookahead.h"
 
 namespace tdnn::cpu::TDNN_ISA {
 
@@ -30,6 +30,7 @@ struct Product {
   Finish finish;
   const float* biases;
   const float* gate;
+  Lookahead* lookahead;
 };
 
 template <int Rows, int Vectors, class Value>
@@ -51,6 +52,7 @@ TDNN_INLINE void store_block(const Product& p, int row, int column, Vec (&sums)[
 template <int Rows, int Vectors>
 __attribute__((noinline)) int multiply_blocks(const Product& p, int row, int column) {
   for (; row + Rows <= p.n_rows; row += Rows) {
+    if (!p.lookahead->done()) p.lookahead->step();
     Vec sums[Rows][Vectors];
     TDNN_UNROLL
     for (int i = 0; i < Rows; ++i) {

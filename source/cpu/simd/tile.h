@@ -10,6 +10,13 @@ TDNN_INLINE int whole_vectors(int n_rows) { return (n_rows + kLanes - 1) / kLane
 
 TDNN_INLINE int rows_in_tile(Index row, Index end) { return int(min<Index>(kTileRows, end - row)); }
 
+// Calls visit(first row, number of rows) for each tile.
+template <class Visit>
+TDNN_INLINE void for_each_tile(Rows rows, Visit visit) {
+  for (Index row = rows.begin; row < rows.end; row += kTileRows)
+    visit(row, rows_in_tile(row, rows.end));
+}
+
 template <class T>
 TDNN_INLINE T* line(T* tile, Index i) {
   return tile + i * kTileRows;
@@ -17,14 +24,14 @@ TDNN_INLINE T* line(T* tile, Index i) {
 
 // Calls visit(offset) for each vector in use.
 template <class Visit>
-TDNN_INLINE void for_each_vector(int n_lines, int n_rows, Visit visit) {
-  for (int start = 0; start < n_lines * kTileRows; start += kTileRows) {
-    for (int i = start; i < start + n_rows; i += kLanes) visit(i);
+TDNN_INLINE void for_each_vector(int n_lines, int n_rows, Visit visit, Index pitch = kTileRows) {
+  for (Index start = 0; start < n_lines * pitch; start += pitch) {
+    for (Index i = start; i < start + n_rows; i += kLanes) visit(i);
   }
 }
 
-inline void fill_tile(float* tile, int n_lines, int n_rows, float value) {
-  for_each_vector(n_lines, n_rows, [&](int i) { store(tile + i, splat(value)); });
+inline void fill_tile(float* tile, int n_lines, int n_rows, float value, Index pitch = kTileRows) {
+  for_each_vector(n_lines, n_rows, [&](Index i) { store(tile + i, splat(value)); }, pitch);
 }
 
 // Alternates the lanes of a and b, from the lower or upper half of each group of lanes.
@@ -100,16 +107,17 @@ TDNN_INLINE float* row_of(const Matrix& matrix, Index row) {
 }
 
 // The spare lanes of the last vector become 0.
-inline void load_tile(const Matrix& matrix, Index row, int n_rows, int n_columns, float* tile) {
+inline void load_tile(const Matrix& matrix, Index row, int n_rows, int n_columns, float* tile,
+                      Index pitch = kTileRows) {
   if (n_columns == 0) return;
-  if (n_rows % kLanes) fill_tile(tile + n_rows / kLanes * kLanes, n_columns, 1, 0);
-  transpose(row_of(matrix, row), matrix.stride, tile, kTileRows, n_rows, n_columns);
+  if (n_rows % kLanes) fill_tile(tile + n_rows / kLanes * kLanes, n_columns, 1, 0, pitch);
+  transpose(row_of(matrix, row), matrix.stride, tile, pitch, n_rows, n_columns);
 }
 
 inline void store_tile(const float* tile, int n_rows, int n_columns, const Matrix& matrix,
-                       Index row) {
+                       Index row, Index pitch = kTileRows) {
   if (!matrix.data || n_columns == 0) return;
-  transpose(tile, kTileRows, row_of(matrix, row), matrix.stride, n_columns, n_rows);
+  transpose(tile, pitch, row_of(matrix, row), matrix.stride, n_columns, n_rows);
 }
 
 }  // namespace tdnn::cpu::TDNN_ISA

@@ -51,6 +51,9 @@ TDNN_INLINE void store(T* to, V v) {
   *reinterpret_cast<Unaligned*>(to) = v;
 }
 
+// Into the second-level cache, which can have far more misses under way than the first.
+TDNN_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 TDNN_INLINE Vec splat(float x) { return x - Vec{}; }
 TDNN_INLINE Vec to_floats(Ints x) { return __builtin_convertvector(x, Vec); }
 // Only for values that an int holds.
