@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "tiny_dpcpp_nn/backend.h"
 
@@ -40,6 +41,7 @@ struct DeviceInfo {
 struct KernelName {
   std::string header;  // under tiny_dpcpp_nn/kernels, such as "mlp/forward.h"
   std::string type;    // as written inside tdnn::kernels, with no spaces: "Example<Half,64>"
+  std::vector<int> constants = {};  // SPIR-V specialisation constants, by id
 };
 
 struct KernelShape {

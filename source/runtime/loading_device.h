@@ -21,7 +21,8 @@ class LoadingDevice : public gpu::Device {
                                std::to_string(info_.max_local_bytes));
     }
     const std::lock_guard lock(mutex_);
-    auto& kernel = kernels_[{name.type, shape.n_threads, shape.local_bytes, shape.large_registers}];
+    auto& kernel = kernels_[{name.type, name.constants, shape.n_threads, shape.local_bytes,
+                             shape.large_registers}];
     if (!kernel) kernel = load(name, shape);
     return *kernel;
   }
@@ -35,7 +36,8 @@ class LoadingDevice : public gpu::Device {
 
  private:
   std::mutex mutex_;
-  std::map<std::tuple<std::string, int, int, bool>, std::unique_ptr<gpu::Kernel>> kernels_;
+  std::map<std::tuple<std::string, std::vector<int>, int, int, bool>, std::unique_ptr<gpu::Kernel>>
+      kernels_;
 };
 
 }  // namespace tdnn::runtime

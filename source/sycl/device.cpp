@@ -1,6 +1,7 @@
 #include "sycl/device.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "runtime/disk_cache.h"
 #include "runtime/loading_device.h"
@@ -86,9 +87,9 @@ class Device final : public runtime::LoadingDevice {
     const launcher::DeviceFacts& facts = session_->facts;
     // Only the GPUs with XMX have the large register file.
     const bool large_registers = shape.large_registers && facts.has_xmx;
-    auto& program = programs_[{name.type, large_registers}];
+    auto& program = programs_[{name.type, name.constants, large_registers}];
     if (!program) {
-      const Module module = read_module(session_->folder, name.type, !facts.is_gpu);
+      const Module module = read_module(session_->folder, name, !facts.is_gpu);
       try {
         program = std::make_shared<Program>(session_, module, large_registers);
       } catch (const std::runtime_error& error) {
@@ -106,7 +107,8 @@ class Device final : public runtime::LoadingDevice {
   }
 
   std::shared_ptr<const Session> session_;
-  std::map<std::pair<std::string, bool>, std::shared_ptr<const Program>> programs_;
+  std::map<std::tuple<std::string, std::vector<int>, bool>, std::shared_ptr<const Program>>
+      programs_;
 };
 
 }  // namespace

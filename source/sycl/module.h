@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <string>
 
+#include "gpu/device.h"
+
 namespace tdnn::sycl {
 
 struct Module {
@@ -13,7 +15,8 @@ struct Module {
   int n_lanes = 0;
 };
 
+// The name's constants are written into the code, which every driver and the disk cache then see.
 // With `emulated`, a kernel that has an XMX step comes with that step emulated.
-Module read_module(const std::filesystem::path& folder, const std::string& type, bool emulated);
+Module read_module(const std::filesystem::path& folder, const gpu::KernelName& name, bool emulated);
 
 }  // namespace tdnn::sycl

@@ -32,12 +32,12 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
       layers,
       layout_.activation,
       int(layout_.spec.output_activation),
-      layout_.access(call.x),
-      layout_.access(call.dy),
-      layout_.access(call.v),
-      layout_.access(call.dx),
-      second_order ? layout_.access(call.dv) : 0,
-      second_order ? layout_.access(call.ddy) : 0,
+      layout_.access(call.x, layout_.spec.n_inputs),
+      layout_.access(call.dy, layout_.spec.n_outputs),
+      layout_.access(call.v, layout_.spec.n_inputs),
+      layout_.access(call.dx, layout_.spec.n_inputs),
+      second_order ? layout_.access(call.dv, layout_.spec.n_inputs) : 0,
+      second_order ? layout_.access(call.ddy, layout_.spec.n_outputs) : 0,
       call.dparams != nullptr,
       layout_.dtype == DType::float16 && (second_order || call.dy.dtype == DType::float32)};
   const mlp::Tiling& tiling = plan.tiling = backward_tiling(layout_, plan.shape);
@@ -73,12 +73,12 @@ std::size_t BackwardPass::workspace_bytes(const NetworkBackward& call) const {
 
 const Kernel& BackwardPass::kernel_for(const Plan& plan) const {
   return kernels_.get(plan.shape, [&]() -> const Kernel& {
-    const std::string order = plan.shape.v ? ",2>" : ",1>";
-    const KernelName name =
-        layout_.info().compiles_on_demand
-            ? KernelName{"mlp/backward.h",
-                         "mlp::Backward<" + layout_.fixed_config(plan.tiling, plan.shape) + order}
-            : KernelName{"mlp/intel.h", "mlp::IntelBackward<" + layout_.unit_and_width() + order};
+    const int order = plan.shape.v ? 2 : 1;
+    KernelName name = layout_.intel_kernel("mlp::IntelBackward", order, plan.shape);
+    if (layout_.info().compiles_on_demand) {
+      name = {"mlp/backward.h", "mlp::Backward<" + layout_.fixed_config(plan.tiling, plan.shape) +
+                                    "," + std::to_string(order) + ">"};
+    }
     return layout_.device->kernel(
         name, layout_.kernel_shape(plan.tiling, int(backward_local_bytes(layout_, plan.tiling))));
   });

@@ -12,19 +12,17 @@ ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source, const m
 
 mlp::ForwardShape ForwardPass::shape_of(const Forward& call) const {
   return {layout_.layers, layout_.activation, int(layout_.spec.output_activation),
-          layout_.access(call.x), layout_.access(call.y)};
+          layout_.access(call.x, layout_.spec.n_inputs),
+          layout_.access(call.y, layout_.spec.n_outputs)};
 }
 
 const Kernel& ForwardPass::kernel_for(const mlp::ForwardShape& shape) const {
   return kernels_.get(shape, [&]() -> const Kernel& {
-    KernelName name{"mlp/forward.h", "mlp::Forward<" + layout_.fixed_config(tiling_, shape)};
-    if (!layout_.info().compiles_on_demand) {
-      name = {"mlp/intel.h", "mlp::IntelForward<" + layout_.unit_and_width() + "," +
-                                 std::to_string(tiling_.resident)};
-    } else if (!source_.type.empty()) {
-      name = {source_.header, name.type + "," + source_.type};
+    KernelName name = layout_.intel_kernel("mlp::IntelForward", tiling_.resident, shape);
+    if (layout_.info().compiles_on_demand) {
+      name = {source_.header,
+              "mlp::Forward<" + layout_.fixed_config(tiling_, shape) + "," + source_.type + ">"};
     }
-    name.type += ">";
     return layout_.device->kernel(
         name, layout_.kernel_shape(tiling_, forward_local_bytes(layout_, tiling_)));
   });

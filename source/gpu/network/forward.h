@@ -9,9 +9,10 @@ namespace tdnn::gpu {
 
 class ForwardPass {
  public:
-  // `source` is a kernel's Source other than mlp::RowSource, with a header that includes
-  // mlp/forward.h. It needs DeviceInfo::compiles_on_demand.
-  explicit ForwardPass(const NetworkLayout& layout, KernelName source = {});
+  // `source` names the kernel's Source, with a header that includes mlp/forward.h. Any but the
+  // default needs DeviceInfo::compiles_on_demand.
+  explicit ForwardPass(const NetworkLayout& layout,
+                       KernelName source = {"mlp/forward.h", "mlp::RowSource"});
   ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling);
 
   std::size_t workspace_bytes() const { return tiling_.resident ? 0 : layout_.packed_bytes(false); }

@@ -36,7 +36,7 @@ NetworkLayout::NetworkLayout(std::shared_ptr<Device> owner, const NetworkSpec& n
   tile_rows = std::min(n_lanes, 16);
 }
 
-int NetworkLayout::access(const Matrix& matrix) const {
+int NetworkLayout::access(const Matrix& matrix, int n_columns) const {
   if (!matrix.data) return 0;
   const bool is_float = matrix.dtype == DType::float32;
   if (!is_float && matrix.dtype != dtype) {
@@ -46,7 +46,9 @@ int NetworkLayout::access(const Matrix& matrix) const {
   const int alignment = info().matrix_unit == MatrixUnit::tensor_cores ? 4 * size : 16;
   const bool aligned = reinterpret_cast<std::uintptr_t>(matrix.data) % alignment == 0 &&
                        matrix.stride * size % alignment == 0;
-  return mlp::kPresent | (is_float ? mlp::kFloat32 : 0) | (aligned ? mlp::kVectors : 0);
+  return mlp::kPresent | (is_float ? mlp::kFloat32 : 0) |
+         (aligned && n_columns >= 16 ? mlp::kVectors : 0) |
+         (aligned && n_columns % 16 == 0 ? mlp::kWholeTiles : 0);
 }
 
 Index NetworkLayout::rows_per_launch(int passes, Index wave_rows) const {

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "gpu/device.h"
 #include "tiny_dpcpp_nn/kernels/mlp/tiling.h"
@@ -29,7 +30,7 @@ struct NetworkLayout {
   const DeviceInfo& info() const { return device->info(); }
   bool has_xmx() const { return info().matrix_unit != MatrixUnit::plain; }
   // The access bits of a matrix. Throws if it is neither float32 nor `dtype`.
-  int access(const Matrix& matrix) const;
+  int access(const Matrix& matrix, int n_columns) const;
   // The most rows in one launch that does `passes` forward passes' worth of work: whole waves.
   Index rows_per_launch(int passes, Index wave_rows) const;
   KernelShape kernel_shape(const mlp::Tiling& tiling, int local_bytes) const;
@@ -41,6 +42,15 @@ struct NetworkLayout {
   std::string fixed_config(const mlp::Tiling& tiling, const Shape& shape) const {
     return "mlp::Config<" + unit_and_width() + ",mlp::Planned<" + fields(tiling) + ">,Fixed<" +
            fields(shape) + ">>";
+  }
+
+  // The kernel of mlp/intel.h that has this prefix and last template argument.
+  template <class Shape>
+  KernelName intel_kernel(const std::string& prefix, int last, const Shape& shape) const {
+    const auto values = as_array(shape);
+    return {"mlp/intel.h",
+            prefix + "<" + unit_and_width() + "," + std::to_string(last) + ">",
+            {values.begin() + mlp::kFirstConstant, values.end()}};
   }
 
   std::size_t packed_bytes(bool with_transposed) const;

@@ -16,8 +16,10 @@
 
 #if defined(__CUDACC__)
 #define TDNN_DEVICE __device__ __forceinline__
+#define TDNN_INLINE
 #else
 #define TDNN_DEVICE inline __attribute__((always_inline))
+#define TDNN_INLINE __attribute__((always_inline))  // for a lambda
 #endif
 #define TDNN_UNROLL _Pragma("unroll")
 #define TDNN_NO_UNROLL _Pragma("unroll 1")

@@ -17,7 +17,9 @@ constexpr int kBlockFloats = 16 * 16;
 constexpr int kMaxima = 256;  // partial maxima of one matrix, at most
 
 // The bits that say how a matrix is accessed. 0 means that it is absent.
-constexpr int kPresent = 1, kFloat32 = 2, kVectors = 4;
+constexpr int kPresent = 1, kFloat32 = 2;
+constexpr int kVectors = 4;     // its rows are aligned for vector accesses
+constexpr int kWholeTiles = 8;  // and also have a multiple of 16 columns
 
 TDNN_SHARED int tiles_of(int n) { return (n + 15) / 16; }
 
@@ -54,6 +56,9 @@ struct Layers {
   // A slab of partial gradients: the blocks, then one for each tile of biases, in its column 0.
   TDNN_SHARED int slab_floats() const { return (n_blocks() + n_bias_tiles()) * kBlockFloats; }
 };
+
+// A SYCL kernel is specialised for the fields of a shape from Layers::bias on.
+constexpr int kFirstConstant = sizeof(Layers) / sizeof(int) - 1;
 
 struct ForwardShape {
   Layers layers;

@@ -18,6 +18,7 @@ class Backward {
   using Unit = typename C::Unit;
   using Sums = typename C::Sums;
   using Tile = typename C::Tile;
+  using Tiles = typename C::Tiles;
   using Hidden = typename C::Hidden;
   using HiddenSums = typename C::HiddenSums;
   using Rule = ChainRule<C, kOrder>;
@@ -65,15 +66,10 @@ class Backward {
       if constexpr (C::kPrefetch) outputs(args_.dy, shape_.dy).template prefetch<kSamples>(row_);
       recompute();
 
-      HiddenSums g{};
-      output_layer(g);
       Hidden deltas;
+      output_layer(deltas);
       TDNN_UNROLL_BY(kPanelUnroll)
-      for (int layer = shape_.layers.n_hidden - 1; layer >= 0; layer--) {
-        through_activation(deltas, g, layer + 1);
-        if (layer == 0) break;
-        hidden_layer(g, deltas, layer);
-      }
+      for (int layer = shape_.layers.n_hidden - 1; layer > 0; layer--) hidden_layer(deltas, layer);
       if constexpr (C::kPrefetch) {
         inputs(args_.pass.x, shape_.x).template prefetch<kSamples>(row_ + step);
       }
@@ -84,61 +80,57 @@ class Backward {
   }
 
   TDNN_DEVICE void recompute() {
-    HiddenSums sums;
-    weights_.first_layer(sums, [&](int m, int tile) {
-      const Tile values = input(m, tile);
-      if constexpr (kKeptInput) input_slot().store(m, tile, values);
-      return values;
-    });
+    Hidden a;
+    weights_.first_layer(
+        [&](int m, int tile) TDNN_INLINE {
+          const Tile values = input(m, tile);
+          if constexpr (kKeptInput) input_slot().store(m, tile, values);
+          return values;
+        },
+        [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, 1, t); });
     TDNN_UNROLL_BY(C::kUnroll)
-    for (int layer = 1; layer <= shape_.layers.n_hidden; layer++) {
-      Hidden a;
-      with_activation(shape_.activation, [&](auto f) {
-        TDNN_UNROLL
-        for (int t = 0; t < kHidden; t++) activate<decltype(f)>(a, sums, layer, t);
-      });
-      TDNN_UNROLL
-      for (int t = 0; t < kHidden; t++) {
-        TDNN_UNROLL
-        for (int m = 0; m < kTiles; m++) trace_.set_activations(layer, m, t, a[m][t]);
-      }
-      if (layer == shape_.layers.n_hidden) break;
-      weights_.hidden_layer(sums, layer, a);
+    for (int layer = 1; layer < shape_.layers.n_hidden; layer++) {
+      weights_.hidden_layer(layer, a,
+                            [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, layer + 1, t); });
     }
     if constexpr (Trace<C>::kKept) arch::sync_sub_group();
   }
 
-  template <class F>
-  TDNN_DEVICE void activate(Hidden& a, const HiddenSums& sums, int layer, int t) const {
-    Column z, derivatives;
-    TDNN_UNROLL
-    for (int m = 0; m < kTiles; m++) z[m] = sums[m][t];
-    Rule::template forward<F>(z, derivatives);
-    TDNN_UNROLL
-    for (int m = 0; m < kTiles; m++) {
+  TDNN_DEVICE void activate(Tiles& a, Column& z, int layer, int t) const {
+    with_activation(shape_.activation, [&](auto f) TDNN_INLINE {
+      using F = decltype(f);
       if constexpr (kOrder == 1 && F::kIsRelu) {
-        a[m][t] = pack_activated<C, F>(sums[m][t]);
+        TDNN_UNROLL
+        for (int m = 0; m < kTiles; m++) a[m] = pack_activated<C, F>(z[m]);
       } else {
-        a[m][t] = pack_tile<C>(z[m]);
-        trace_.derivatives(layer, m, t) = pack_tile<C>(derivatives[m]);
+        Column derivatives;
+        Rule::template forward<F>(z, derivatives);
+        TDNN_UNROLL
+        for (int m = 0; m < kTiles; m++) {
+          a[m] = pack_tile<C>(z[m]);
+          trace_.derivatives(layer, m, t) = pack_tile<C>(derivatives[m]);
+        }
       }
-    }
+    });
+    TDNN_UNROLL
+    for (int m = 0; m < kTiles; m++) trace_.set_activations(layer, m, t, a[m]);
   }
 
-  TDNN_DEVICE void output_layer(HiddenSums& g) {
+  // Leaves the deltas of the layer before.
+  TDNN_DEVICE void output_layer(Hidden& hidden_deltas) {
     const int layer = shape_.layers.n_hidden, n_tiles = tiles_of(shape_.layers.n_outputs);
-    if (!Trace<C>::kKept && shape_.dparams) {
-      Hidden a;
-      fetch(a, layer);
-      trace_.slot(layer).store(a);
-    }
+    if (!Trace<C>::kKept && shape_.dparams) trace_.slot(layer).store(fetch(layer));
+    HiddenSums g{};
     TDNN_UNROLL_BY(kPanelUnroll)
     for (int chunk = 0; chunk < shape_.layers.chunks(n_tiles); chunk++) {
-      if (chunk > 0) sync();
+      if (chunk > 0) {  // the last chunk is summed below, when `g` no longer fills the registers
+        add_output_panel(chunk - 1);
+        sync();
+      }
       TDNN_UNROLL_BY(C::kUnroll)
       for (int t = 0; t < kHidden; t++) {
         if (chunk * kHidden + t >= n_tiles) break;
-        Tile deltas[kTiles];
+        Tiles deltas;
         output_deltas(deltas, chunk * kHidden + t);
         TDNN_UNROLL
         for (int m = 0; m < kTiles; m++) {
@@ -146,12 +138,19 @@ class Backward {
         }
         weights_.add_transposed(g, layer, chunk * kHidden + t, deltas);
       }
-      sync();
-      if (shape_.dparams) gradients_.add(layer, chunk, deltas_, trace_.slot(layer));
     }
+    TDNN_UNROLL
+    for (int t = 0; t < kHidden; t++) through_activation(hidden_deltas[t], g[t], layer, t);
+    add_output_panel(shape_.layers.chunks(n_tiles) - 1);
   }
 
-  TDNN_DEVICE void output_deltas(Tile (&deltas)[kTiles], int tile) const {
+  TDNN_DEVICE void add_output_panel(int chunk) {
+    const int layer = shape_.layers.n_hidden;
+    sync();
+    if (shape_.dparams) gradients_.add(layer, chunk, deltas_, trace_.slot(layer));
+  }
+
+  TDNN_DEVICE void output_deltas(Tiles& deltas, int tile) const {
     Column g{};
     TDNN_UNROLL
     for (int m = 0; m < kSampleTiles; m++) {
@@ -161,10 +160,10 @@ class Backward {
     if (kOrder == 2 || shape_.output_activation != int(Activation::none)) {
       const int layer = shape_.layers.n_hidden;
       Column z, derivatives;
-      weights_.later_tile(z, layer, tile,
-                          [&](int m, int t) { return trace_.activations(layer, m, t); });
-      with_activation(shape_.output_activation,
-                      [&](auto f) { Rule::template forward<decltype(f)>(z, derivatives); });
+      weights_.later_tile(z, layer, tile, fetch(layer));
+      with_activation(shape_.output_activation, [&](auto f) TDNN_INLINE {
+        Rule::template forward<decltype(f)>(z, derivatives);
+      });
       Rule::backward(g, derivatives);
       if (kOrder == 2 && shape_.ddy) {
         outputs(args_.ddy, shape_.ddy).store(row_, tile, scaled(z[kOrder - 1], 1 / v_scale_));
@@ -174,48 +173,38 @@ class Backward {
     for (int m = 0; m < kTiles; m++) deltas[m] = pack_tile<C>(g[m]);
   }
 
-  TDNN_DEVICE void through_activation(Hidden& deltas, const HiddenSums& g, int layer) const {
+  TDNN_DEVICE void through_activation(Tiles& deltas, Column& g, int layer, int t) const {
     if (kOrder == 2 || shape_.stashes_derivatives()) {
-      TDNN_UNROLL
-      for (int t = 0; t < kHidden; t++) {
-        Column column, derivatives;
-        TDNN_UNROLL
-        for (int m = 0; m < kTiles; m++) {
-          column[m] = g[m][t];
-          derivatives[m] = unpack_tile<C>(trace_.derivatives(layer, m, t));
-        }
-        Rule::backward(column, derivatives);
-        TDNN_UNROLL
-        for (int m = 0; m < kTiles; m++) deltas[m][t] = pack_tile<C>(column[m]);
-      }
-      return;
-    }
-    TDNN_UNROLL
-    for (int t = 0; t < kHidden; t++) {
+      Column derivatives;
       TDNN_UNROLL
       for (int m = 0; m < kTiles; m++) {
-        deltas[m][t] = pack_where<C>(trace_.activations(layer, m, t), g[m][t]);
+        derivatives[m] = unpack_tile<C>(trace_.derivatives(layer, m, t));
+      }
+      Rule::backward(g, derivatives);
+      TDNN_UNROLL
+      for (int m = 0; m < kTiles; m++) deltas[m] = pack_tile<C>(g[m]);
+    } else {
+      TDNN_UNROLL
+      for (int m = 0; m < kTiles; m++) {
+        deltas[m] = pack_where<C>(trace_.activations(layer, m, t), g[m]);
       }
     }
   }
 
-  TDNN_DEVICE void hidden_layer(HiddenSums& g, const Hidden& deltas, int layer) {
+  // Replaces a layer's deltas with those of the layer before.
+  TDNN_DEVICE void hidden_layer(Hidden& deltas, int layer) {
     if (shape_.dparams) {
       Hidden a;
-      if constexpr (!Trace<C>::kKept) fetch(a, layer);
+      if constexpr (!Trace<C>::kKept) a = fetch(layer);
       sync();
       deltas_.store(deltas);
       if constexpr (!Trace<C>::kKept) trace_.slot(layer).store(a);
       sync();
       gradients_.add(layer, 0, deltas_, trace_.slot(layer));
     }
-    TDNN_UNROLL
-    for (int t = 0; t < kHidden; t++) {
-      Column column;
-      weights_.transposed_tile(column, layer, t, deltas);
-      TDNN_UNROLL
-      for (int m = 0; m < kTiles; m++) g[m][t] = column[m];
-    }
+    weights_.transposed_layer(layer, deltas, [&](int t, Column& g) TDNN_INLINE {
+      through_activation(deltas[t], g, layer, t);
+    });
   }
 
   TDNN_DEVICE void input_layer(const Hidden& deltas) {
@@ -236,8 +225,8 @@ class Backward {
     }
     TDNN_UNROLL_BY(C::kUnroll)
     for (int t = 0; (shape_.dx || shape_.dv) && t < n_tiles; t++) {
-      Column g;
-      weights_.transposed_tile(g, 0, t, deltas);
+      Column g{};
+      weights_.add_input_gradient(g, t, deltas);
       TDNN_UNROLL
       for (int m = 0; m < kSampleTiles; m++) {
         if (shape_.dx)
@@ -258,12 +247,14 @@ class Backward {
         .load_tile(row_ + m * kRows, tile, args_.pass.input_padding);
   }
 
-  TDNN_DEVICE void fetch(Hidden& a, int layer) const {
+  TDNN_DEVICE Hidden fetch(int layer) const {
+    Hidden a;
     TDNN_UNROLL
     for (int t = 0; t < kHidden; t++) {
       TDNN_UNROLL
-      for (int m = 0; m < kTiles; m++) a[m][t] = trace_.activations(layer, m, t);
+      for (int m = 0; m < kTiles; m++) a[t][m] = trace_.activations(layer, m, t);
     }
+    return a;
   }
 
   TDNN_DEVICE Slot<C> input_slot() const { return trace_.slot(shape_.layers.n_hidden + 1); }

@@ -11,7 +11,7 @@ namespace tdnn::kernels::mlp {
 
 template <class C, int kOrder>
 struct ChainRule {
-  using Column = typename C::Sums[C::kTiles];
+  using Column = typename C::Column;
   static_assert(kOrder == 1 || C::kTiles == 2);
 
   // Applies the activation F to z, and gives the derivatives that backward() takes.

@@ -10,6 +10,14 @@
 
 namespace tdnn::kernels::mlp {
 
+// An array that can be passed by value.
+template <class T, int N>
+struct Array {
+  T values[N];
+  TDNN_DEVICE T& operator[](int i) { return values[i]; }
+  TDNN_DEVICE const T& operator[](int i) const { return values[i]; }
+};
+
 // `Plan` has a Tiling kTiling. `Resolver` is Dynamic or Fixed.
 template <class MatrixUnit, int kWidth, class Plan, class ShapeResolver>
 struct Config {
@@ -29,9 +37,11 @@ struct Config {
   static constexpr bool kPrefetch = kTiling.prefetch;
   static constexpr int kUnroll = Plan::kUnroll;
 
-  // A sub-group's samples at the full width.
-  using HiddenSums = Sums[kTiles][kHiddenTiles];
-  using Hidden = Tile[kTiles][kHiddenTiles];
+  // A sub-group's samples: one tile of their features, and the full width.
+  using Column = Sums[kTiles];
+  using Tiles = Tile[kTiles];
+  using HiddenSums = Column[kHiddenTiles];
+  using Hidden = Array<Tiles, kHiddenTiles>;
 };
 
 // The plan of a kernel that is compiled for one model.

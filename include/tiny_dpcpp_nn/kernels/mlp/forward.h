@@ -40,25 +40,29 @@ struct Forward {
     Index row = pass.first_row +
                 (Index(arch::group()) * C::kSubGroups + arch::sub_group()) * kTiles * kRows;
     for (; row < pass.end_row; row += step) {
-      typename C::HiddenSums sums;
-      weights.first_layer(sums, [&](int m, int tile) {
-        return Source::load(args.source, x, row + m * kRows, tile, pass.input_padding);
-      });
+      typename C::Hidden a;
+      const auto activate = [&](int tile, const typename C::Column& sums) TDNN_INLINE {
+        with_activation(shape.activation, [&](auto f) TDNN_INLINE {
+          TDNN_UNROLL
+          for (int m = 0; m < kTiles; m++) a[tile][m] = pack_activated<C, decltype(f)>(sums[m]);
+        });
+      };
+      weights.first_layer(
+          [&](int m, int tile) TDNN_INLINE {
+            return Source::load(args.source, x, row + m * kRows, tile, pass.input_padding);
+          },
+          activate);
       if constexpr (C::kPrefetch) x.template prefetch<kTiles * kRows>(row + step);
 
-      typename C::Hidden a;
       TDNN_UNROLL_BY(C::kUnroll)
-      for (int layer = 1; layer <= layers.n_hidden; layer++) {
-        activate(a, sums, shape.activation);
-        if (layer == layers.n_hidden) break;
-        weights.hidden_layer(sums, layer, a);
-      }
+      for (int layer = 1; layer < layers.n_hidden; layer++)
+        weights.hidden_layer(layer, a, activate);
 
       TDNN_UNROLL_BY(C::kUnroll)
       for (int tile = 0; tile < tiles_of(layers.n_outputs); tile++) {
-        typename C::Sums out[kTiles];
-        weights.later_tile(out, layers.n_hidden, tile, [&](int m, int in) { return a[m][in]; });
-        with_activation(shape.output_activation, [&](auto f) {
+        typename C::Column out;
+        weights.later_tile(out, layers.n_hidden, tile, a);
+        with_activation(shape.output_activation, [&](auto f) TDNN_INLINE {
           TDNN_UNROLL
           for (int m = 0; m < kTiles; m++) out[m] = activated<decltype(f)>(out[m]);
         });
@@ -66,18 +70,6 @@ struct Forward {
         for (int m = 0; m < kTiles; m++) y.store(row + m * kRows, tile, out[m]);
       }
     }
-  }
-
- private:
-  static TDNN_DEVICE void activate(typename C::Hidden& a, const typename C::HiddenSums& sums,
-                                   int activation) {
-    with_activation(activation, [&](auto f) {
-      TDNN_UNROLL
-      for (int t = 0; t < C::kHiddenTiles; t++) {
-        TDNN_UNROLL
-        for (int m = 0; m < C::kTiles; m++) a[m][t] = pack_activated<C, decltype(f)>(sums[m][t]);
-      }
-    });
   }
 };
 

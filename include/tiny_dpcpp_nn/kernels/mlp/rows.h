@@ -104,7 +104,7 @@ struct Rows {
   }
 
   TDNN_DEVICE bool has_vectors(int tile) const {
-    return (access & kVectors) && 16 * tile + 16 <= n_columns;
+    return (access & kWholeTiles) || ((access & kVectors) && 16 * tile + 16 <= n_columns);
   }
 
   TDNN_DEVICE Index clamped_row(Index first_row, int run) const {

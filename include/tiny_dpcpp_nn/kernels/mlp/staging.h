@@ -29,7 +29,7 @@ struct Slot {
     TDNN_UNROLL
     for (int t = 0; t < C::kHiddenTiles; t++) {
       TDNN_UNROLL
-      for (int m = 0; m < C::kTiles; m++) store(m, t, values[m][t]);
+      for (int m = 0; m < C::kTiles; m++) store(m, t, values[t][m]);
     }
   }
   TDNN_DEVICE typename C::Tile load(int m, int tile) const {

@@ -11,7 +11,9 @@ template <class C, int kBiased = C::kTiles>
 class Weights {
   using Unit = typename C::Unit;
   using Sums = typename C::Sums;
-  using Tile = typename C::Tile;
+  using Column = typename C::Column;
+  using Tiles = typename C::Tiles;
+  using Hidden = typename C::Hidden;
   static constexpr int kTiles = C::kTiles, kHidden = C::kHiddenTiles;
 
  public:
@@ -25,81 +27,82 @@ class Weights {
     }
   }
 
-  // input(m, tile) gives a tile of the sub-group's m-th samples.
-  template <class Input>
-  TDNN_DEVICE void first_layer(typename C::HiddenSums& sums, Input input) const {
+  // Each product hands its result to use(tile, column), one tile of features at a time, so that few
+  // float32 sums are alive at once. input(m, tile) gives a tile of the sub-group's m-th samples.
+  template <class Input, class Use>
+  TDNN_DEVICE void first_layer(Input input, Use use) const {
+    typename C::HiddenSums sums;
     TDNN_UNROLL
-    for (int out = 0; out < kHidden; out++) {
-      const Sums start = bias(0, out);
-      TDNN_UNROLL
-      for (int m = 0; m < kTiles; m++) sums[m][out] = m < kBiased ? start : Sums{};
-    }
+    for (int out = 0; out < kHidden; out++) start(sums[out], 0, out);
     const int n_tiles = layers_.in_tiles(0);
     TDNN_UNROLL_BY(C::kUnroll)
     for (int in = 0; in < n_tiles; in++) {
-      Tile x[kTiles];
+      Tiles x;
       TDNN_UNROLL
       for (int m = 0; m < kTiles; m++) x[m] = input(m, in);
       TDNN_UNROLL
-      for (int out = 0; out < kHidden; out++) {
-        const auto weights = load(out * n_tiles + in);
-        TDNN_UNROLL
-        for (int m = 0; m < kTiles; m++) Unit::multiply(sums[m][out], x[m], weights);
-      }
+      for (int out = 0; out < kHidden; out++) add(sums[out], x, load(out * n_tiles + in));
+    }
+    TDNN_UNROLL
+    for (int out = 0; out < kHidden; out++) use(out, sums[out]);
+  }
+
+  // `a` is a copy, so `use` may overwrite the original.
+  template <class Use>
+  TDNN_DEVICE void hidden_layer(int layer, const Hidden a, Use use) const {
+    TDNN_UNROLL
+    for (int out = 0; out < kHidden; out++) {
+      Column sums;
+      later_tile(sums, layer, out, a);
+      use(out, sums);
     }
   }
 
   // One tile of the result of a layer after the first.
-  template <class Input>
-  TDNN_DEVICE void later_tile(Sums (&sums)[kTiles], int layer, int out, Input input) const {
-    const Sums start = bias(layer, out);
+  TDNN_DEVICE void later_tile(Column& sums, int layer, int out, const Hidden& a) const {
+    start(sums, layer, out);
     TDNN_UNROLL
-    for (int m = 0; m < kTiles; m++) sums[m] = m < kBiased ? start : Sums{};
-    TDNN_UNROLL
-    for (int in = 0; in < kHidden; in++) {
-      const auto weights = load(later_block(layer, out, in));
-      TDNN_UNROLL
-      for (int m = 0; m < kTiles; m++) Unit::multiply(sums[m], input(m, in), weights);
-    }
-  }
-
-  TDNN_DEVICE void hidden_layer(typename C::HiddenSums& sums, int layer,
-                                const typename C::Hidden& a) const {
-    TDNN_UNROLL
-    for (int out = 0; out < kHidden; out++) {
-      Sums column[kTiles];
-      later_tile(column, layer, out, [&](int m, int in) { return a[m][in]; });
-      TDNN_UNROLL
-      for (int m = 0; m < kTiles; m++) sums[m][out] = column[m];
-    }
+    for (int in = 0; in < kHidden; in++) add(sums, a[in], load(later_block(layer, out, in)));
   }
 
   // Adds one tile of a later layer's deltas, times its weights, to the gradient of its input.
   TDNN_DEVICE void add_transposed(typename C::HiddenSums& sums, int layer, int out,
-                                  const Tile (&deltas)[kTiles]) const {
+                                  const Tiles& deltas) const {
     TDNN_UNROLL
     for (int in = 0; in < kHidden; in++) {
-      const auto weights = load_transposed(later_block(layer, out, in));
-      TDNN_UNROLL
-      for (int m = 0; m < kTiles; m++) Unit::multiply(sums[m][in], deltas[m], weights);
+      add(sums[in], deltas, load_transposed(later_block(layer, out, in)));
     }
   }
 
-  // One tile of the gradient of the input of a layer before the last.
-  TDNN_DEVICE void transposed_tile(Sums (&sums)[kTiles], int layer, int in,
-                                   const typename C::Hidden& deltas) const {
+  // The gradient of a hidden layer's input.
+  template <class Use>
+  TDNN_DEVICE void transposed_layer(int layer, const Hidden deltas, Use use) const {
     TDNN_UNROLL
-    for (int m = 0; m < kTiles; m++) sums[m] = Sums{};
+    for (int in = 0; in < kHidden; in++) {
+      Column sums{};
+      TDNN_UNROLL
+      for (int out = 0; out < kHidden; out++) {
+        add(sums, deltas[out], load_transposed(later_block(layer, out, in)));
+      }
+      use(in, sums);
+    }
+  }
+
+  // Adds one tile of the gradient of the network's input.
+  TDNN_DEVICE void add_input_gradient(Column& sums, int in, const Hidden& deltas) const {
     TDNN_UNROLL
     for (int out = 0; out < kHidden; out++) {
-      const auto weights =
-          load_transposed(layer ? later_block(layer, out, in) : out * layers_.in_tiles(0) + in);
-      TDNN_UNROLL
-      for (int m = 0; m < kTiles; m++) Unit::multiply(sums[m], deltas[m][out], weights);
+      add(sums, deltas[out], load_transposed(out * layers_.in_tiles(0) + in));
     }
   }
 
  private:
+  static TDNN_DEVICE void add(Column& sums, const Tiles& tiles,
+                              const typename Unit::Weights& weights) {
+    TDNN_UNROLL
+    for (int m = 0; m < kTiles; m++) Unit::multiply(sums[m], tiles[m], weights);
+  }
+
   TDNN_DEVICE int later_block(int layer, int out, int in) const {
     return (layers_.in_tiles(0) + (layer - 1) * kHidden + out) * kHidden + in;
   }
@@ -117,7 +120,7 @@ class Weights {
     }
   }
 
-  TDNN_DEVICE Sums bias(int layer, int out) const {
+  TDNN_DEVICE void start(Column& column, int layer, int out) const {
     Sums sums{};
     if (layers_.bias) {
       const auto run = *reinterpret_cast<const Vec<float, Unit::kRun>*>(
@@ -126,7 +129,8 @@ class Weights {
       TDNN_UNROLL
       for (int i = 0; i < C::kValues; i++) sums[i] = run[i % Unit::kRun];
     }
-    return sums;
+    TDNN_UNROLL
+    for (int m = 0; m < kTiles; m++) column[m] = m < kBiased ? sums : Sums{};
   }
 
   const Layers layers_;
