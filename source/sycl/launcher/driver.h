@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <sycl/backend.hpp>
@@ -15,7 +16,7 @@ namespace tdnn::launcher {
 
 struct Program {
   sycl::kernel kernel;
-  void* module;  // the driver's handle, which `kernel` keeps alive
+  std::shared_ptr<void> module;  // the driver's handle
 };
 
 // A function of a driver's loader that the SYCL runtime has already opened.

@@ -66,11 +66,12 @@ inline Program load(const sycl::context& context, const sycl::device& device, co
   ze_kernel_handle_t kernel = nullptr;
   check(call("zeKernelCreate", module, &kernel_description, &kernel), "zeKernelCreate");
   // make_kernel also turns on indirect access, which the pointers inside Args need.
-  return {sycl::make_kernel<kBackend>({bundle, kernel, kTransfer}, context), module};
+  return {sycl::make_kernel<kBackend>({bundle, kernel, kTransfer}, context),
+          {module, [bundle](void*) {}}};  // the bundle owns the module
 }
 
 inline std::string native_code(const Program& program) {
-  return fetch("zeModuleGetNativeBinary", program.module);
+  return fetch("zeModuleGetNativeBinary", program.module.get());
 }
 
 }  // namespace tdnn::launcher::level_zero

@@ -45,14 +45,14 @@ inline Program load(const sycl::context& context, const sycl::device& device, co
   const cl_kernel kernel = TDNN_OPENCL(clCreateKernel)(program, code.entry_point, &status);
   check(status, "clCreateKernel");
   const std::shared_ptr<_cl_kernel> kernel_owner(kernel, TDNN_OPENCL(clReleaseKernel));
-  return {sycl::make_kernel<kBackend>(kernel, context), program};
+  return {sycl::make_kernel<kBackend>(kernel, context), program_owner};
 }
 
 // A program has a binary for each device of its context. Only the one it was built for has bytes.
 inline std::string native_code(const Program& program) {
   const auto query = [&](cl_program_info name, std::size_t size, void* value) {
-    check(TDNN_OPENCL(clGetProgramInfo)(static_cast<cl_program>(program.module), name, size, value,
-                                        nullptr),
+    check(TDNN_OPENCL(clGetProgramInfo)(static_cast<cl_program>(program.module.get()), name, size,
+                                        value, nullptr),
           "clGetProgramInfo");
   };
   cl_uint n_devices = 0;
