@@ -59,8 +59,6 @@ class Nerf(Task):
     def __init__(self, args: argparse.Namespace, device: torch.device, team: Team) -> None:
         super().__init__(args, device, team)
         self.on_cpu = device.type == "cpu"
-        if args.steps is None:
-            args.steps = 1000 if self.on_cpu else 2000
         args.batch_size = args.batch_size or (2**14 if self.on_cpu else 2**18)
         args.downscale = args.downscale or 1
         if args.scene:
@@ -71,9 +69,11 @@ class Nerf(Task):
             self.data_id = "still life"
         self.scene = place_scene(*views, args.bounded)
         args.bounded = self.scene.bounded
+        if args.steps is None:
+            args.steps = (1000 if self.on_cpu else 2000) * (4 if args.scene else 1)
         self.pool = PixelPool(self.scene.train, device)
         self.background = self.scene.background.to(device)
-        self.has_alpha = bool((self.pool.pixels[:, 3] < 255).any())
+        self.has_alpha = args.bounded and bool((self.pool.pixels[:, 3] < 255).any())
         height, width, _ = views[0].images[0].shape
         self.description = (
             f"{args.scene or 'the built-in scene'} ({len(views[0].images)} views of {width} x "

@@ -13,6 +13,7 @@ from .occupancy import OccupancyGrid
 NEAR, FAR = 0.05, 1000.0  # in an unbounded scene
 MAX_OPTICAL_DEPTH = 7  # behind it, under 0.1% of the light gets through
 MIN_DENSITY = 3
+OPAQUE = 1e12  # a length
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Renderer(torch.nn.Module):
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         samples = self.visible_samples(rows)
         densities, colours = self.field(samples.positions, rows[:, 3:6], samples.ray)
+        if not self.bounded and densities.requires_grad:
+            _calm_near_cameras(samples, rows, densities, colours)
         depths = densities * samples.lengths
         weights = (-samples.sum_before(depths)).exp() * -(-depths).expm1()
         background = rows[:, 7:]
@@ -88,20 +91,36 @@ class Renderer(torch.nn.Module):
         origins, directions, jitter = columns[:3], columns[3:6], columns[6]
         fractions = (torch.arange(self.n_samples + 1, device=rows.device) + jitter) / self.n_samples
         if self.bounded:
-            middle, half = -origins / directions, 1 / directions.abs()
-            near = (middle - half).nan_to_num(-FAR).amax(0).clamp(0, FAR)
-            far = (middle + half).nan_to_num(FAR).amin(0).clamp(0, FAR)
+            inverse = (1 / directions).clamp(-1e9, 1e9)
+            middle, half = -origins * inverse, inverse.abs()
+            near, far = (middle - half).amax(0).clamp(min=0), (middle + half).amin(0)
             start = (origins + near * directions + 1) / 2
             positions = torch.addcmul(start, (far - near) / 2 * directions, fractions)
             kept = self.occupancy(positions[..., :-1]) & (near < far)
         else:
             positions = _contract(torch.addcmul(origins, directions, _distances(fractions)))
             kept = self.occupancy(positions[..., :-1])
+            kept[:, -1] = True
         ray, step = kept.nonzero().unbind(1)
         index = step.add(ray, alpha=self.n_samples + 1)
         here, ahead = (positions.flatten(1).index_select(1, i) for i in (index, index + 1))
         lengths = (ahead - here).square().sum(0).sqrt()
+        if not self.bounded:  # The last sample is the sky, or else fog would have to paint it.
+            lengths.masked_fill_(step == self.n_samples - 1, OPAQUE)
         return Samples(len(rows), ray.contiguous(), here.T.contiguous(), lengths)
+
+
+def _calm_near_cameras(
+    samples: Samples, rows: torch.Tensor, densities: torch.Tensor, colours: torch.Tensor
+) -> None:
+    """Rays crowd together near a camera, which grows floaters unless their gradients are damped.
+
+    See Philip and Deschaintre, "Floaters No More", 2023.
+    """
+    cameras = _contract(rows.T[:3]).T.index_select(0, samples.ray)
+    scale = (4 * (samples.positions - cameras)).square().sum(1).clamp(max=1)
+    densities.register_hook(lambda gradient: gradient * scale)
+    colours.register_hook(lambda gradient: gradient * scale[:, None])
 
 
 def _distances(fractions: torch.Tensor) -> torch.Tensor:

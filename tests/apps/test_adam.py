@@ -1,0 +1,113 @@
+import copy
+import io
+import math
+
+import pytest
+import torch
+
+import tiny_dpcpp_nn as tnn
+from support import grid, mlp
+from tiny_dpcpp_nn import optim
+
+SETTINGS = {"lr": 0.01, "betas": (0.8, 0.95), "eps": 1e-6, "l2_reg": 0.05}
+N_WEIGHTS = 16 * 16 * 2
+
+
+def small_model(**options):
+    return tnn.NetworkWithInputEncoding(2, 1, grid(n_levels=2), mlp(16, 1), **options)
+
+
+def sparse_gradients(params, n_steps):
+    shape = (n_steps, params.numel())
+    return torch.randn(shape) * (torch.rand(shape) < 0.5)
+
+
+def by_the_formula(start, gradients, n_dense):
+    (beta1, beta2), result = SETTINGS["betas"], []
+    for i, (w, history) in enumerate(zip(start.tolist(), gradients.T.tolist(), strict=True)):
+        m = v = k = 0
+        for g in history:
+            if i < n_dense:
+                g += SETTINGS["l2_reg"] * w
+            elif g == 0:
+                continue
+            k, m, v = k + 1, beta1 * m + (1 - beta1) * g, beta2 * v + (1 - beta2) * g * g
+            rate = SETTINGS["lr"] * math.sqrt(1 - beta2**k) / (1 - beta1**k)
+            w -= rate * m / (math.sqrt(v) + SETTINGS["eps"])
+        result.append(w)
+    return torch.tensor(result, dtype=torch.float64)
+
+
+def take_steps(adam, params, gradients):
+    for gradient in gradients:
+        params.grad = gradient.view(params.shape).to(params)
+        adam.step()
+
+
+def assert_follows_the_formula(params, n_dense, tolerance=2e-6):
+    gradients = sparse_gradients(params, 6)
+    expected = by_the_formula(params.detach().flatten(), gradients, n_dense)
+    take_steps(tnn.Adam([params], **SETTINGS), params, gradients)
+    assert (params.detach().cpu().flatten() - expected).abs().max() < tolerance
+
+
+def test_step_follows_the_formula(any_backend, monkeypatch):
+    if any_backend.name != "reference":
+        monkeypatch.setattr(optim, "_plain_step", lambda *_, **__: pytest.fail("no kernel ran"))
+    model = small_model()
+    assert model.backend == any_backend.name
+    assert_follows_the_formula(model.params, N_WEIGHTS)
+
+
+def test_grid_entries_are_recognised_in_copies_and_bare_encodings():
+    duplicate, encoding = copy.deepcopy(small_model()), tnn.Encoding(2, grid(n_levels=2))
+    assert_follows_the_formula(duplicate.params, N_WEIGHTS)
+    assert_follows_the_formula(encoding.params, 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 2e-6), (torch.float64, 1e-12), (torch.float16, 3e-3)]
+)
+def test_ordinary_parameters_are_dense_in_any_layout(dtype, tolerance):
+    assert_follows_the_formula(torch.nn.Parameter(torch.rand(5, 7, dtype=dtype).T), 35, tolerance)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_saved_state_continues_exactly(dtype):
+    model = small_model().to(dtype)
+    gradients = sparse_gradients(model.params, 4)
+    adam = tnn.Adam(model.parameters(), **SETTINGS)
+    take_steps(adam, model.params, gradients[:2])
+    torch.save(adam.state_dict(), file := io.BytesIO())
+    twin = copy.deepcopy(model)
+    resumed = tnn.Adam(twin.parameters())
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), "cpu", weights_only=True))
+    take_steps(adam, model.params, gradients[2:])
+    take_steps(resumed, twin.params, gradients[2:])
+    assert torch.equal(model.params, twin.params)
+
+
+def test_state_of_another_model_is_refused():
+    params = torch.nn.Parameter(torch.ones(3))
+    adam = tnn.Adam([params])
+    take_steps(adam, params, torch.ones(1, 3))
+    with pytest.raises(ValueError, match="for 4 parameters"):
+        tnn.Adam([torch.nn.Parameter(torch.ones(4))]).load_state_dict(adam.state_dict())
+
+
+def test_closure_and_parameters_with_nothing_to_update():
+    used, unused = torch.nn.Parameter(torch.ones(1)), torch.nn.Parameter(torch.ones(1))
+    adam = tnn.Adam([used, unused, tnn.Encoding(2, {"otype": "Identity"}).params], lr=0.5)
+
+    def closure():
+        (loss := 3 * used.sum()).backward()
+        return loss
+
+    assert adam.step(closure) == 3
+    assert (used.item(), unused.item()) == pytest.approx((0.5, 1))
+
+
+@pytest.mark.parametrize("bad", [{"lr": -1}, {"betas": (0.9, 1)}, {"eps": math.nan}])
+def test_bad_settings_are_named(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        tnn.Adam(small_model().parameters(), **bad)

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import torch
+from PIL import ExifTags, Image
+
+from tiny_dpcpp_nn._files.access import FileError, write_atomically
+from tiny_dpcpp_nn._files.images import over, read_image
+from tiny_dpcpp_nn._files.json_files import read_json_object
+
+GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
+RGB = np.stack([GREY, 255 - GREY, GREY // 2], -1)
+GREY_AS_RGB = np.stack([GREY] * 3, -1)
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "expected"),
+    [
+        ("grey.png", Image.fromarray(GREY), GREY_AS_RGB),
+        ("deep.png", Image.fromarray(GREY.astype(np.uint16) * 257), GREY_AS_RGB),
+        ("deep.tif", Image.fromarray((GREY.astype(np.uint16) * 257).astype(">u2")), GREY_AS_RGB),
+        ("float.tif", Image.fromarray(GREY / np.float32(255)), GREY_AS_RGB),
+        ("palette.png", Image.fromarray(RGB).quantize(), RGB),
+        ("alpha.png", Image.fromarray(RGB).convert("RGBA"), RGB),
+        ("cmyk.tif", Image.fromarray(RGB).convert("CMYK"), RGB),
+    ],
+)
+def test_image_modes(tmp_path, name, image, expected):
+    image.save(tmp_path / name)
+    colours = over(read_image(tmp_path / name), 0.5)
+    torch.testing.assert_close(colours, torch.from_numpy(expected) / 255)
+
+
+def test_transparent_palette_entry_shows_the_background(tmp_path):
+    image = Image.fromarray(RGB).quantize()
+    image.save(tmp_path / "a.png", transparency=image.getpixel((1, 0)))
+    colours = over(read_image(tmp_path / "a.png"), 0.5)
+    assert colours[0, :2].tolist() == [[0, 1, 0], [0.5, 0.5, 0.5]]
+
+
+def test_exif_rotation(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(np.rot90(RGB)).save(tmp_path / "a.png", exif=exif)
+    assert torch.equal(read_image(tmp_path / "a.png")[..., :3], torch.from_numpy(RGB) / 255)
+
+
+def test_bad_images_are_named(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "cut.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:50])
+    (tmp_path / "text.png").write_text("hello")
+    Image.fromarray(GREY.astype(np.float32)).save(tmp_path / "bright.tif")
+    causes = {
+        "cut.png": "truncated",
+        "text.png": "not an image",
+        "bright.tif": "from 0 to 230",
+        "absent.png": "No such file",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(FileError, match=f"{name}: .*{cause}"):
+            read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a": [1e-2], "b": "é//x"}',
+        '// top\r\n{\r\n"a": [1e-2,], /* and */ "b": "é//x", // last\r\n}\r\n',
+    ],
+)
+def test_json_as_editors_save_it(tmp_path, text, encoding):
+    (tmp_path / "a.json").write_bytes(text.encode(encoding))
+    assert read_json_object(tmp_path / "a.json") == {"a": [0.01], "b": "é//x"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b" \n", "empty"),
+        (b'{\n"a": 1\n"b": 2}', "line 3"),
+        (b"[1]", "found a list"),
+        (b"[" * 100_000, "nested too deeply"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "not a text file"),
+    ],
+    ids=range(5),
+)
+def test_bad_json_is_named(tmp_path, content, cause):
+    (tmp_path / "a.json").write_bytes(content)
+    with pytest.raises(FileError, match=f"a.json: .*{cause}"):
+        read_json_object(tmp_path / "a.json")
+
+
+def test_failed_write_keeps_the_old_file(tmp_path):
+    path = tmp_path / "a"
+    path.write_bytes(b"old")
+    with pytest.raises(FileError, match="a: No space"), write_atomically(path) as file:
+        file.write(b"new")
+        raise OSError(28, "No space left on device")
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_bytes() == b"old"

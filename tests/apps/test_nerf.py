@@ -1,0 +1,82 @@
+import math
+import re
+
+import pytest
+import torch
+from PIL import Image
+
+from support import grid, mlp
+from tiny_dpcpp_nn._files.images import over, to_bytes
+from tiny_dpcpp_nn._nerf.renderer import Renderer, pack_rays
+from tiny_dpcpp_nn._nerf.still_life import render_views
+
+CONFIG = {
+    "encoding": grid(log2_hashmap_size=12, base_resolution=8),
+    "network": mlp(32, 1),
+    "dir_encoding": {"otype": "SphericalHarmonics", "degree": 2},
+    "rgb_network": mlp(32, 1),
+    "sampling": {"n_samples": 48, "occupancy_resolution": 24},
+}
+
+
+class RedFog(torch.nn.Module):
+    def density(self, positions):
+        return torch.full((len(positions),), 2.0)
+
+    def forward(self, positions, _directions, _ray):
+        return self.density(positions), torch.tensor([1.0, 0, 0]).expand(len(positions), 3)
+
+
+def test_fog_follows_beers_law():
+    renderer = Renderer(CONFIG, True, 0, torch.device("cpu"))
+    renderer.field = RedFog()
+    # Through the box, out of it, away from it, and past it.
+    rays = torch.tensor(
+        [[-3.0, 0, 0, 1, 0, 0], [0, 0, 0, 0, 0.6, 0.8], [-3, 0, 0, -1, 0, 0], [-3, 2, 0, 1, 0, 0]]
+    )
+    rows = pack_rays(rays, torch.tensor(0.5), torch.tensor([0.0, 0, 1]))
+    lengths = [1, 0.625, 0, 0]  # The box's side counts as 1.
+    expected = [[1 - math.exp(-2 * length), 0, math.exp(-2 * length)] for length in lengths]
+    torch.testing.assert_close(renderer(rows), torch.tensor(expected))
+
+
+def test_rays_that_meet_nothing_can_be_trained_on():
+    renderer = Renderer(CONFIG, True, 0, torch.device("cpu"))
+    renderer.occupancy.occupied.zero_()
+    rows = pack_rays(torch.tensor([[-3.0, 0, 0, 1, 0, 0]]), torch.tensor(0.5), torch.ones(3))
+    renderer(rows).sum().backward()
+    assert not renderer.field.geometry.params.grad.any()
+
+
+def held_out_psnr(printed):
+    return float(re.search(r"PSNR (\S+) dB on \d+ held-out", printed)[1])
+
+
+def test_built_in_scene_passes_25_db(backend, cli, tmp_path):
+    if backend.is_emulated:
+        pytest.skip("too slow on the SYCL CPU device")
+    flags = ["--downscale", 2, "--steps", 300, "--test-views", 3, "--frames", 5]
+    printed = cli("nerf", *flags, "--output", tmp_path)
+    assert f"back end {backend.name}," in printed
+    assert held_out_psnr(printed) > 25
+    with Image.open(tmp_path / "test_002.png") as picture:
+        assert picture.size == (160, 80)
+    with Image.open(tmp_path / "turntable.gif") as turntable:
+        assert (turntable.n_frames, turntable.size) == (5, (80, 80))
+
+
+def test_scene_under_a_sky_is_learned_as_unbounded(cli, write_scene, tmp_path):
+    views, _ = render_views(5, 1, torch.device("cpu"))
+    for i, image in enumerate(views.images):
+        sky = 0.5 + 0.4 * (6 * views.cameras.view_rays(i)[..., 3:]).sin()
+        image[..., :3], image[..., 3] = to_bytes(over(image / 255, sky)), 255
+    flags = ["--steps", 300, "--batch-size", 2**13, "--frames", 0, "--output", tmp_path]
+    printed = cli("nerf", write_scene(views).save(), *flags)
+    assert "56 views of 32 x 32, unbounded" in printed
+    assert held_out_psnr(printed) > 20
+
+
+@pytest.mark.full
+def test_default_run_reaches_its_quality(cli, tmp_path):
+    on_gpu = torch.accelerator.is_available()
+    assert held_out_psnr(cli("nerf", "--output", tmp_path)) > (30 if on_gpu else 25)

@@ -1,0 +1,186 @@
+"""Checkpoints, signals and several processes, for both training commands."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from test_nerf import CONFIG
+
+from support import assert_close
+from tiny_dpcpp_nn import Trainer
+
+STORED = Path(__file__).parent / "stored"
+DECAYED_AVERAGE = {
+    "otype": "EMA",
+    "nested": {"otype": "ExponentialDecay", "decay_start": 25, "nested": {"learning_rate": 0.01}},
+}
+
+
+@pytest.fixture
+def commands(tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({**CONFIG, "optimizer": DECAYED_AVERAGE}))
+    common = ["--config", config, "--batch-size", 512, "--deterministic", "--steps", 40]
+    return {
+        "fit-image": ["fit-image", STORED / "picture.png", *common],
+        "nerf": ["nerf", "--downscale", 10, "--test-views", 1, "--frames", 0, *common],
+    }
+
+
+def saved(folder):
+    return torch.load(folder / "checkpoint.pt", "cpu", weights_only=True)
+
+
+def assert_same_state(first, second):
+    for part in ("model", "average"):
+        got, expected = (saved(folder)["trainer"][part] for folder in (first, second))
+        torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+@contextlib.contextmanager
+def started(*arguments):
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    command = [sys.executable, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def wait_for_step(process, folder, step):
+    while not (folder / "checkpoint.pt").exists() or saved(folder)["step"] < step:
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.05)
+
+
+def test_photograph_passes_30_db(backend, cli, tmp_path):
+    if backend.is_emulated:
+        pytest.skip("too slow on the SYCL CPU device")
+    printed = cli("fit-image", "--steps", 150, "--output", tmp_path)
+    assert f"back end {backend.name}," in printed
+    assert float(re.search(r"PSNR (\S+) dB\. ", printed)[1]) > 30
+    with Image.open(tmp_path / "result.png") as result:
+        assert result.size == (1024, 512)
+
+
+def test_killed_run_ends_like_an_unbroken_one(cli, commands, tmp_path):
+    killed, whole = tmp_path / "killed", tmp_path / "whole"
+    endless = [*commands["nerf"], "--steps", 10**6, "--save-every", 0, "--output", killed]
+    with started("-m", "tiny_dpcpp_nn", *endless) as process:
+        wait_for_step(process, killed, 18)
+        process.kill()
+    last = ["--steps", saved(killed)["step"] + 20]
+    cli("nerf", "--resume", "--frames", 0, *last, "--output", killed)
+    cli(*commands["nerf"], *last, "--output", whole)
+    assert_same_state(killed, whole)
+
+
+@pytest.mark.parametrize(
+    ("name", "number"), [("fit-image", signal.SIGINT), ("nerf", signal.SIGTERM)]
+)
+def test_signal_saves_and_resume_goes_on(cli, commands, tmp_path, monkeypatch, name, number):
+    cli(*commands[name], "--output", tmp_path / "whole")
+    usual_step, usual_handler = Trainer.training_step, signal.getsignal(number)
+
+    def interrupted_step(trainer, *batch):
+        if trainer.n_steps == 20:
+            signal.raise_signal(number)
+        return usual_step(trainer, *batch)
+
+    monkeypatch.setattr(Trainer, "training_step", interrupted_step)
+    assert "Saved step 21" in cli(*commands[name], "--output", tmp_path / "cut", status=130)
+    assert signal.getsignal(number) == usual_handler
+    cli(*commands[name], "--output", tmp_path / "cut", "--resume")
+    assert_same_state(tmp_path / "cut", tmp_path / "whole")
+
+
+def torchrun(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = ["--master-addr", "127.0.0.1", "--master-port", probe.getsockname()[1]]
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, *address]
+    return started(*launch, "-m", "tiny_dpcpp_nn", *arguments, "--device", "cpu")
+
+
+def test_two_processes_train_like_one(cli, commands, tmp_path):
+    arguments = [*commands["fit-image"], "--steps", 10]
+    with torchrun(*arguments, "--output", tmp_path / "two") as process:
+        printed = process.communicate(timeout=300)[0]
+    assert process.returncode == 0, printed
+    assert printed.count("2 processes") == printed.count("The target and the result") == 1
+    cli(*arguments, "--device", "cpu", "--output", tmp_path / "one")
+    two, one = (saved(tmp_path / name)["trainer"]["model"]["params"] for name in ("two", "one"))
+    assert_close(two, one, 1e-4)
+
+
+def test_two_processes_stop_together_on_ctrl_c(commands, tmp_path):
+    endless = [*commands["nerf"], "--steps", 10**6, "--save-every", 1, "--output", tmp_path]
+    with torchrun(*endless) as process:
+        wait_for_step(process, tmp_path, 18)
+        process.send_signal(signal.SIGINT)
+        printed = process.communicate(timeout=300)[0]
+    assert f"Saved step {saved(tmp_path)['step']} " in printed
+
+
+@pytest.mark.parametrize(("name", "psnr"), [("fit-image", 34.0), ("nerf", 20.1)])
+def test_checkpoints_of_format_1_resume(cli, tmp_path, name, psnr):
+    shutil.copy(STORED / f"{name}-1.pt", tmp_path / "checkpoint.pt")
+    data = [STORED / "picture.png"] if name == "fit-image" else ["--frames", 0]
+    printed = cli(name, *data, "--resume", "--steps", 205, "--output", tmp_path)
+    assert float(re.search(r"^PSNR (\S+) dB", printed, re.M)[1]) == pytest.approx(psnr, abs=1)
+    assert saved(tmp_path)["step"] == 205
+
+
+def test_resume_refuses_what_does_not_match(cli, commands, tmp_path):
+    def refusal(*arguments):
+        return cli(*arguments, "--resume", "--output", tmp_path, status=1)
+
+    command, path = [*commands["fit-image"], "--steps", 1], tmp_path / "checkpoint.pt"
+    assert "no checkpoint to resume" in refusal(*command)
+    cli(*command, "--output", tmp_path)
+    content = path.read_bytes()
+    (tmp_path / "other.json").write_text('{"loss": {"otype": "L1"}}')
+    assert "--seed 1337, not 2" in refusal(*command, "--seed", 2)
+    assert "another config" in refusal(*command, "--config", tmp_path / "other.json")
+    assert "other data" in refusal("fit-image")
+    assert "of fit-image, not of nerf" in refusal("nerf")
+    assert path.read_bytes() == content
+    torch.save({**saved(tmp_path), "format_version": 99}, path)
+    assert "version 99" in refusal(*command)
+    path.write_bytes(content[:1000])
+    assert "checkpoint.pt: damaged" in refusal(*command)
+
+
+def test_new_run_keeps_the_earlier_checkpoint(cli, commands, tmp_path):
+    for steps in (2, 1):
+        cli(*commands["fit-image"], "--steps", steps, "--output", tmp_path)
+    assert torch.load(tmp_path / "previous.pt", weights_only=True)["step"] == 2
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "cause"),
+    [
+        ({"network": {"n_neurons": "many"}}, [], "bad.json: .*n_neurons"),
+        ({"n_neurons": 64}, [], "bad.json: .*none of the sections"),
+        ({"optimizer": {"otype": "SGD", "learning_rate": 1e30}}, [], "diverged"),
+        ({"loss": {}}, ["--device", "tpu"], "no device tpu.*cpu"),
+        ({"loss": {}}, ["--output", STORED / "picture.png"], "picture.png/checkpoint.pt: "),
+    ],
+)
+def test_mistakes_get_one_line(cli, commands, tmp_path, config, flags, cause):
+    (tmp_path / "bad.json").write_text(json.dumps(config))
+    arguments = ["--config", tmp_path / "bad.json", "--output", tmp_path, *flags]
+    assert re.search(f"error: .*{cause}", cli(*commands["fit-image"], *arguments, status=1))
