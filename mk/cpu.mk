@@ -14,7 +14,7 @@ CPU_TEST_ENV := OMP_WAIT_POLICY=passive
 
 # $(call build_cpu_tests,NAME,CMAKE ARGUMENTS)
 define build_cpu_tests
-	@cmake -S tests/cpp -B $(CPU_BUILD)/$1 --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $2
+	@cmake -S tests/cpp -B $(CPU_BUILD)/$1 --log-level=WARNING -DCMAKE_TARGET_MESSAGES=OFF $2
 	+@cmake --build $(CPU_BUILD)/$1 -- --no-print-directory
 endef
 
@@ -34,7 +34,8 @@ test-cpu: cpu-build-$(CPU_HOST)
 	$(CPU_TEST_ENV) $(CPU_BUILD)/$(CPU_HOST)/test-cpu --large
 
 test-cpu-sanitize:
-	$(call build_cpu_tests,sanitize,-DCMAKE_CXX_FLAGS='-Og -g1 $(CPU_SANITIZERS)')
+	$(call build_cpu_tests,sanitize,-DCMAKE_CXX_FLAGS='-Og -g1 -fno-inline $(CPU_SANITIZERS)')
+	tests/cpp/check_symbols.sh $(CPU_BUILD)/sanitize
 	$(CPU_TEST_ENV) $(CPU_BUILD)/sanitize/test-cpu
 
 test-cpu-emulated: test-cpu-x86_64 test-cpu-aarch64 test-cpu-s390x

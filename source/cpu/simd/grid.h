@@ -22,12 +22,12 @@ void interpolate(const LevelTile& l) {
   const PartTiles t = l.tiles;
   const int n_features = l.grid.count;
   for (int i = 0; i < t.n_rows; i += kLanes) {
-    Dual weights[1 << D];
+    Dual weights[kCorners<D>];
     Axes<D, SecondOrder>(l.grid, l.level.scale, l.cells, t, i).weigh(weights);
     for (int f = 0; f < n_features; ++f) {
       Vec sum{};
       TDNN_UNROLL
-      for (int c = 0; c < 1 << D; ++c) {
+      for (int c = 0; c < kCorners<D>; ++c) {
         const Vec weight = SecondOrder ? weights[c].tangent : weights[c].value;
         sum += weight * load(l.values.at(c, f, n_features, i));
       }
@@ -54,11 +54,11 @@ void add_input_gradient(const LevelTile& l) {
   const PartTiles t = l.tiles;
   const int n_features = l.grid.count;
   for (int i = 0; i < t.n_rows; i += kLanes) {
-    Dual of_weights[1 << D] = {};
+    Dual of_weights[kCorners<D>] = {};
     for (int f = 0; f < n_features; ++f) {
       const Dual dy = upstream<SecondOrder>(t, f, i);
       TDNN_UNROLL
-      for (int c = 0; c < 1 << D; ++c) {
+      for (int c = 0; c < kCorners<D>; ++c) {
         const Vec entry = load(l.values.at(c, f, n_features, i));
         of_weights[c].value += dy.value * entry;
         of_weights[c].tangent += dy.tangent * entry;
@@ -67,11 +67,11 @@ void add_input_gradient(const LevelTile& l) {
     const Axes<D, SecondOrder> axes(l.grid, l.level.scale, l.cells, t, i);
     TDNN_UNROLL
     for (int d = 0; d < D; ++d) {
-      Dual slopes[1 << D];
+      Dual slopes[kCorners<D>];
       axes.weigh(slopes, d);
       Vec sum{};
       TDNN_UNROLL
-      for (int c = 0; c < 1 << D; ++c) sum += dot<SecondOrder>(slopes[c], of_weights[c]);
+      for (int c = 0; c < kCorners<D>; ++c) sum += dot<SecondOrder>(slopes[c], of_weights[c]);
       add_to(t.dx + d * t.pitch + i, sum);
     }
   }
@@ -83,12 +83,12 @@ void spread(const LevelTile& l) {
   const PartTiles t = l.tiles;
   const int n_features = l.grid.count;
   for (int i = 0; i < t.n_rows; i += kLanes) {
-    Dual weights[1 << D];
+    Dual weights[kCorners<D>];
     Axes<D, SecondOrder>(l.grid, l.level.scale, l.cells, t, i).weigh(weights);
     for (int f = 0; f < n_features; ++f) {
       const Dual dy = upstream<SecondOrder>(t, f, i);
       TDNN_UNROLL
-      for (int c = 0; c < 1 << D; ++c) {
+      for (int c = 0; c < kCorners<D>; ++c) {
         store(l.values.at(c, f, n_features, i), dot<SecondOrder>(weights[c], dy));
       }
     }
@@ -155,7 +155,7 @@ inline void add_level_gradient(const EncodingJob& job, const LevelShare& share, 
       constexpr int kD = axes.value;
       l.tiles.v ? spread<kD, true>(l) : spread<kD, false>(l);
       with_features(grid, [&](auto features) {
-        scatter<features.value, 1 << kD>(share, l.cells, l.next, l.tiles.n_rows, l.values);
+        scatter<features.value, kCorners<kD>>(share, l.cells, l.next, l.tiles.n_rows, l.values);
       });
     });
   });

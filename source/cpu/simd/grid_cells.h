@@ -6,7 +6,9 @@
 namespace tdnn::cpu::TDNN_ISA {
 
 constexpr int kMaxGridInputs = 4;
-constexpr int kMaxCorners = 1 << kMaxGridInputs;
+template <int D>
+constexpr int kCorners = 1 << D;
+constexpr int kMaxCorners = kCorners<kMaxGridInputs>;
 constexpr int kMaxFeatures = 8;
 
 // Bit d of a corner's number says whether it is the upper one along input d.
@@ -34,7 +36,7 @@ TDNN_INLINE void locate(const GridLevel& level, int n_corners, const PartTiles t
   const Vec scale = splat(level.scale);
   Ints beyond{};
   for (int i = 0; i < t.n_rows; i += kLanes) {
-    Uints entries[1 << D] = {};
+    Uints entries[kCorners<D>] = {};
     unsigned stride = 1;
     TDNN_UNROLL
     for (int d = 0; d < D; ++d, stride *= resolution) {
@@ -43,14 +45,15 @@ TDNN_INLINE void locate(const GridLevel& level, int n_corners, const PartTiles t
       store(cells.fractions[d] + i, position - cell);
       const unsigned step = Hashed ? kPrimes[d] : stride;
       const Uints lower = wrap_to_uints(cell) * step, upper = lower + step;
+      const int bit = 1 << d;
       TDNN_UNROLL
-      for (int c = 0; c < 1 << d; ++c) {
-        entries[c + (1 << d)] = Hashed ? entries[c] ^ upper : entries[c] + upper;
+      for (int c = 0; c < bit; ++c) {
+        entries[c + bit] = Hashed ? entries[c] ^ upper : entries[c] + upper;
         entries[c] = Hashed ? entries[c] ^ lower : entries[c] + lower;
       }
     }
     TDNN_UNROLL
-    for (int c = 0; c < 1 << D; ++c) {
+    for (int c = 0; c < kCorners<D>; ++c) {
       // Inside the unit cube, one subtraction does for the modulo of a dense level.
       const Uints entry =
           masked ? entries[c] & (n_entries - 1) : min(entries[c], entries[c] - n_entries);
@@ -120,15 +123,16 @@ struct Axes {
   }
 
   // The corners' weights or, if `by` names an input, their derivatives by it.
-  TDNN_INLINE void weigh(Dual (&corners)[1 << D], int by = -1) const {
+  TDNN_INLINE void weigh(Dual (&corners)[kCorners<D>], int by = -1) const {
     corners[0] = {splat(1), Vec{}};
     TDNN_UNROLL
     for (int d = 0; d < D; ++d) {
       const Dual upper = d == by ? axes[d].slope : axes[d].weight;
       const Dual lower{d == by ? -upper.value : 1.f - upper.value, -upper.tangent};
+      const int bit = 1 << d;
       TDNN_UNROLL
-      for (int c = 0; c < 1 << d; ++c) {
-        corners[c + (1 << d)] = d ? corners[c] * upper : upper;
+      for (int c = 0; c < bit; ++c) {
+        corners[c + bit] = d ? corners[c] * upper : upper;
         corners[c] = d ? corners[c] * lower : lower;
       }
     }
