@@ -15,6 +15,7 @@
 PYTHON ?= python3
 SYCL ?= AUTO
 VENV := .venv
+BUILD := build/make
 PY := $(VENV)/bin/python
 PIP := $(PY) -m pip --disable-pip-version-check
 
@@ -32,13 +33,14 @@ demo: venv
 	else $(MAKE) --no-print-directory install SYCL=OFF; fi
 	$(VENV)/bin/tiny-dpcpp-nn fit-image $(ARGS)
 
-test: install-all $(VENV)/extra-test
-	$(PY) -m pytest $(ARGS)
+test: install-all $(VENV)/extra-test $(VENV)/extra-plot $(VENV)/extra-digits
+	$(PY) -m cmake --build $(BUILD) --target benchmarks
+	TDNN_BENCHMARKS=$(BUILD)/benchmarks $(PY) -m pytest $(ARGS)
 
 test-full: override ARGS += --full
 test-full: test
 
-CXX_FILES = $(shell find $(wildcard benchmarks dpcpp_bindings include source tests) \
+CXX_FILES = $(shell find $(wildcard benchmarks dpcpp_bindings include source tests tools) \
                          -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 lint: $(VENV)/extra-lint
@@ -79,14 +81,15 @@ SOURCES := CMakeLists.txt $(shell find $(wildcard cmake dpcpp_bindings extern in
                                        -type f -not -path '*/__pycache__/*')
 
 # Rewritten only when a setting changes, or a source comes or goes.
-$(VENV)/build-inputs: FORCE | $(VENV)/ready
+$(BUILD)/inputs: FORCE
+	@mkdir -p $(BUILD)
 	@echo $(SYCL) $(CMAKE_ARGS) $(sort $(SOURCES)) \
 	  $(wildcard $(DPCPP)/ready) $(TDNN_DPCPP) "$$(command -v icpx)" > $@.new
 	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
 
-$(VENV)/installed: $(VENV)/ready $(VENV)/build-inputs $(SOURCES)
+$(VENV)/installed: $(VENV)/ready $(BUILD)/inputs $(SOURCES)
 	@echo "Building tiny_dpcpp_nn (SYCL=$(SYCL)). The first build takes a few minutes."
-	@CMAKE_ARGS="-DTDNN_SYCL=$(SYCL) $(CMAKE_ARGS)" SKBUILD_BUILD_DIR=build/make \
+	@CMAKE_ARGS="-DTDNN_SYCL=$(SYCL) $(CMAKE_ARGS)" SKBUILD_BUILD_DIR=$(BUILD) \
 	  $(PIP) install --verbose --no-build-isolation --no-deps . > $(VENV)/build.log 2>&1 \
 	  || { cat $(VENV)/build.log; exit 1; }
 	@grep 'SYCL back end' $(VENV)/build.log || true

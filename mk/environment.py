@@ -16,6 +16,10 @@ TORCH = "torch==2.13.0"
 XPU_INDEX = "https://download.pytorch.org/whl/xpu"
 INTEL, NVIDIA = "0x8086", "0x10de"
 INTEGRATED_GPU_SLOT = "0000:00:02.0"
+EXTRA_OPTIONS = {
+    "lint": ["--ignore-installed"],  # The Makefile runs the linters from this environment's bin/.
+    "digits": ["--no-deps"],  # Only a data file is read.
+}
 
 
 def torch_arguments(pci_devices: Path, has_intel_driver: bool) -> list[str]:
@@ -82,8 +86,7 @@ def fill(borrowed: str, *pip_arguments: str) -> None:
 
 
 def add(extra: str) -> None:
-    # The linters must be this environment's own, since the Makefile runs them from its bin/.
-    options = ["--ignore-installed"] if extra == "lint" else []
+    options = EXTRA_OPTIONS.get(extra, [])
     pip_install(*options, *read_pyproject()["project"]["optional-dependencies"][extra])
 
 
