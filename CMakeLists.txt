@@ -10,7 +10,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-option(TDNN_PYTHON "Build the Python extension" ${SKBUILD})
+option(TDNN_PYTHON "Build the Python extension" OFF)
 
 add_library(tiny_dpcpp_nn STATIC source/model.cpp source/spec.cpp)
 target_include_directories(tiny_dpcpp_nn PUBLIC include PRIVATE source)

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+from collections.abc import Callable
 
 import torch
 
@@ -11,7 +12,10 @@ from tiny_dpcpp_nn._bench.timing import measure
 from tiny_dpcpp_nn._bench.workloads import WORKLOADS
 from tiny_dpcpp_nn._cli.arguments import add_device_argument, choose_device
 
-OPTIMIZERS = {OURS: tnn.Adam, "torch": functools.partial(torch.optim.Adam, fused=True)}
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    OURS: tnn.Adam,
+    "torch": functools.partial(torch.optim.Adam, fused=True),
+}
 
 
 def time_step(optimizer: torch.optim.Optimizer, params: torch.Tensor) -> str:

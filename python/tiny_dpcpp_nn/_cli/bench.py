@@ -102,7 +102,8 @@ def _time(
 def _device_name(device: torch.device) -> str:
     if device.type != "cpu":
         return getattr(torch, device.type).get_device_name(device)
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name") or platform.machine()
+    facts = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    name = facts.get("cpu_name") or platform.machine()
     capability = torch.backends.cpu.get_cpu_capability()
     return f"{name} ({capability}, threads: {torch.get_num_threads()})"
 
