@@ -66,6 +66,8 @@ def test_intel_network_with_encoding(backend, config, padding):
     module.load_state_dict(state)
     assert len(state) == 4
     assert_computes(module, x, encoding(x), matrices, padding)
+    module.set_params(-matrices.flatten())
+    assert_computes(module, x, encoding(x), -matrices, padding)
 
 
 @pytest.mark.parametrize("state", [{}, {"params": torch.ones(1)}, {"params": torch.ones(1, 1)}])

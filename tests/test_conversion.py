@@ -93,7 +93,9 @@ def exported():
     config = mlp(16, 1, "Squareplus", "Sigmoid")
     module = randomize(tnn.NetworkWithInputEncoding(3, 2, EVERY_ENCODING, config, device="cpu"))
     shapes = ({0: torch.export.Dim("rows")},)
-    program = torch.export.export(module.to_torch(), (torch.rand(5, 3),), dynamic_shapes=shapes)
+    program = torch.export.export(
+        module.to_torch(), (torch.rand(5, 3),), dynamic_shapes=shapes, strict=True
+    )
     x = draw_inputs(module, 33, -0.5, 1.5)
     return program, x, module(x)
 

@@ -1,4 +1,9 @@
-"""Drawn configs, shapes, strides and alignments, with sentinels round every buffer."""
+"""Drawn configs, shapes, strides and alignments, with sentinels round every buffer.
+
+Sentinels would hide stray and uninitialised reads from compute-sanitizer, so this leaves them out:
+
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck pytest THIS_FILE -k cuda
+"""
 
 import math
 import os
@@ -14,7 +19,7 @@ from support import TOLERANCE, derivatives, draw_inputs, mlp, randomize, referen
 from tiny_dpcpp_nn._kernel import NativeKernel
 
 SENTINEL = 0xFF  # as a float of any width, a NaN
-MARGIN = 256
+MARGIN = 0 if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") else 256
 ACTIVATIONS = [
     "ReLU",
     "None",
@@ -39,8 +44,9 @@ class Guard:
         strides = (shape[1] + self.row_gap, 1) if len(shape) == 2 else (1,)
         first = MARGIN + (self.offset if offset is None else offset)
         n_bytes = (first + shape[0] * strides[0] + MARGIN) * dtype.itemsize
-        whole = torch.full((n_bytes,), SENTINEL, dtype=torch.uint8, device=self.device)
-        self.buffers.append((whole.view(dtype), (shape, strides, first)))
+        whole = torch.empty(n_bytes, dtype=torch.uint8, device=self.device)
+        if MARGIN:
+            self.buffers.append((whole.fill_(SENTINEL).view(dtype), (shape, strides, first)))
         # Not a view in autograd's eyes, so that it can stand for a fresh tensor.
         fresh = torch.empty(0, dtype=dtype, device=self.device)
         return fresh.set_(whole.untyped_storage(), first, shape, strides)
@@ -101,7 +107,9 @@ def leaves(n_dims, is_sampled):
 def models(draw, is_sampled):
     """The class and its arguments. `is_sampled` keeps to kernels that other tests compile too."""
     kind = draw(st.sampled_from([tnn.NetworkWithInputEncoding, tnn.Network, tnn.Encoding]))
-    dtypes = [None] if is_sampled else [None, torch.bfloat16, torch.float32]
+    dtypes = [None] if is_sampled else [None, torch.bfloat16]
+    if kind is tnn.Encoding:
+        dtypes.append(torch.float32)
     arguments = {"dtype": draw(st.sampled_from(dtypes))}
     arguments["output_dtype"] = draw(st.sampled_from([None, torch.float32]))
     if kind is tnn.Network:
@@ -117,7 +125,6 @@ def models(draw, is_sampled):
         widths = st.integers(17, 32)
         if not is_sampled:
             widths = st.sampled_from([16, 32, 64, 128]) | st.integers(8, 128)
-        arguments["dtype"] = None if arguments["dtype"] == torch.float32 else arguments["dtype"]
         arguments["n_output_dims"] = draw(st.integers(1, 32 if is_sampled else 128))
         arguments["network_config"] = mlp(
             draw(widths),
@@ -167,7 +174,7 @@ def test_drawn_models(backend, full):
     n_examples = {"cpu": 200, "cuda": 24, "sycl": 20}[backend.name] * (10 if full else 1)
 
     @settings(
-        max_examples=int(os.environ.get("FUZZ_EXAMPLES", n_examples)),
+        max_examples=n_examples,
         derandomize=True,
         database=None,
         deadline=None,

@@ -181,10 +181,13 @@ class KernelStage:
         is_compiling = torch.compiler.is_compiling()
         if _is_forward_mode() or (is_compiling and _are_functorch_transforms_active()):
             return self.reference(x, params).to(self.output_dtype)
-        if is_compiling or not _is_eager(x, params):
-            is_transformed = not is_compiling and _are_functorch_transforms_active()
-            call = _TransformedForward.apply if is_transformed else _ops.forward
-            return call(x, params, self.key, is_training)[0]
+        if is_compiling:
+            return _ops.forward(x, params, self.key, is_training)[0]
+        if not _is_eager(x, params):
+            # A tensor under vmap hides requires_grad, and a trace must serve both grad modes.
+            keep_features = torch.is_grad_enabled() or torch.jit.is_tracing()
+            call = _TransformedForward.apply if _are_functorch_transforms_active() else _ops.forward
+            return call(x, params, self.key, keep_features)[0]
         if is_training:
             return _EagerForward.apply(x, params, self.key)
         return self.kernel.forward(x, params, False)[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -59,7 +60,7 @@ def convert_state_dict(spec: ModelSpec, state: dict[str, Any], prefix: str) -> N
 
 
 def convert_argument(spec: ModelSpec, values: Tensor) -> Tensor:
-    """The argument of `set_params`, in our layout."""
+    """The argument of `set_params`, as the first values of our layout."""
     n_network = _intel.n_network_params(spec.network) if spec.network else 0
     has_intel_count = values.numel() == n_network + spec.n_params - spec.n_network_params
     if values.shape == (spec.n_params,):
@@ -72,6 +73,8 @@ def convert_argument(spec: ModelSpec, values: Tensor) -> Tensor:
         return values
     if spec.n_params == 0 and values.numel() == 1:
         return values.new_empty(0)
+    if spec.network and values.numel() == n_network:  # the tables stay as they are
+        return _from_intel(replace(spec, encoding=None), "params", values, None, False)
     if not has_intel_count:
         raise ValueError(size_mismatch(spec, "params", values))
     network, encoding = values.flatten().tensor_split([n_network])

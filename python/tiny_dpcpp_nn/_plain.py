@@ -45,19 +45,24 @@ class PlainEncoding(nn.Module):
     def __init__(self, arguments: dict[str, Any], params: Tensor) -> None:
         super().__init__()
         self._arguments = arguments
-        self._spec = parse_again(arguments).encoding
         self.params = nn.Parameter(params) if params.numel() else None
+        self._make_stages()
+
+    def _make_stages(self) -> None:
+        spec = parse_again(self._arguments).encoding
+        assert spec
+        self._stages = [encoding_stage(spec, dtype) for dtype in (torch.float32, torch.float64)]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_spec": None}
+        return {**self.__dict__, "_stages": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "_spec": parse_again(state["_arguments"]).encoding})
+        super().__setstate__(state)
+        self._make_stages()
 
     def forward(self, x: Tensor) -> Tensor:
-        assert self._spec
         params = x.new_empty(0) if self.params is None else self.params
-        stage = encoding_stage(self._spec, torch.promote_types(params.dtype, torch.float32))
+        stage = self._stages[1 if params.dtype == torch.float64 else 0]
         y = stage(x.reshape(-1, x.shape[-1]), params)
         return y.reshape(*x.shape[:-1], y.shape[-1]).to(params.dtype)
 

@@ -61,7 +61,8 @@ class Module(ModuleBase):
             return
         if not isinstance(params, Tensor):
             raise TypeError(f"params must be a torch.Tensor, but is a {type(params).__name__}")
-        self.params.copy_(_checkpoints.convert_argument(self._spec, params))
+        values = _checkpoints.convert_argument(self._spec, params)
+        self.params[: len(values)] = values
 
     def to_torch(self) -> torch.nn.Sequential:
         """An equal module of plain torch operations, with a copy of the parameters."""
