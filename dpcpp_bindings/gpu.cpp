@@ -18,6 +18,7 @@ using namespace pybind11::literals;
 namespace {
 
 using tdnn::cuda::KernelReport;
+using Unlocked = py::call_guard<py::gil_scoped_release>;
 
 void bind_cuda(py::module_& module) {
   module.def(
@@ -68,8 +69,8 @@ void bind_sycl(py::module_& module) {
 
 void bind_cache(py::module_& module) {
   module.def("cache_folder", [] { return py::bytes(tdnn::runtime::cache_folder().string()); });
-  module.def("read_cache", &tdnn::runtime::read_cache, "key"_a);
-  module.def("write_cache", &tdnn::runtime::write_cache, "key"_a, "value"_a);
+  module.def("read_cache", &tdnn::runtime::read_cache, "key"_a, Unlocked());
+  module.def("write_cache", &tdnn::runtime::write_cache, "key"_a, "value"_a, Unlocked());
 }
 
 }  // namespace

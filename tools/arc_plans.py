@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from tiny_dpcpp_nn import _native
-from tiny_dpcpp_nn._config.model import encoding_model, network_model
+from tiny_dpcpp_nn import Encoding, Network, _native
 from tiny_dpcpp_nn._runtime.dry_run import passes
 from tiny_dpcpp_nn._spec import ModelSpec
 
@@ -22,16 +21,15 @@ class Launch:
 
 
 def models() -> Iterator[tuple[ModelSpec, torch.dtype]]:
-    identity = {"otype": "Identity"}
     for dtype, width in itertools.product((torch.float16, torch.bfloat16), (64, 16, 32, 128)):
         for depth, sizes in itertools.product((4, 0, 1, 2, 3, 7, 15, 200), (width, 3, 159)):
             config = {"otype": "FullyFusedMLP", "n_neurons": width, "n_hidden_layers": depth}
-            yield network_model(sizes, min(sizes, 128), identity, config, use_bias=True), dtype
+            yield Network(sizes, min(sizes, 128), config, device="meta")._spec, dtype
     for n_inputs, n_features in itertools.product((3, 1, 2, 4), (2, 1, 4, 8)):
         config = {"otype": "HashGrid", "n_features_per_level": n_features, "log2_hashmap_size": 15}
-        yield encoding_model(n_inputs, config, None), torch.float16
+        yield Encoding(n_inputs, config, device="meta")._spec, torch.float16
     for name in ("Frequency", "TriangleWave", "OneBlob", "SphericalHarmonics"):
-        yield encoding_model(3, {"otype": name}, None), torch.float16
+        yield Encoding(3, {"otype": name}, device="meta")._spec, torch.float16
 
 
 def launches(variant: str) -> dict[str, Launch]:

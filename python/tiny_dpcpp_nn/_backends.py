@@ -29,6 +29,7 @@ class Backend:
     settings: object  # the environment variables under which it was opened
     native: Any
     stream: Callable[[], int]  # torch's current one, as the kernels take it
+    checks: Any = None  # _runtime.first_use, if kernels are checked before their first use
 
 
 def native() -> Any:
@@ -81,11 +82,22 @@ def _open_native(name: str, device: torch.device) -> Any:
     return runtime.open_cuda(device) if name == "cuda" else runtime.open_sycl(device)
 
 
+def _checks(name: str, device: torch.device) -> Any:
+    """On for Intel GPUs. The variable turns them off, or on for the SYCL CPU device."""
+    is_on = os.environ.get("TINY_DPCPP_NN_CHECK") or str(int(device.type == "xpu"))
+    if name != "sycl" or is_on == "0":
+        return None
+    return importlib.import_module("._runtime.first_use", __package__)
+
+
 @functools.cache
 def _open(name: str, device: torch.device, settings: object) -> Backend | str:
     """The back end, or why it cannot run."""
     try:
-        return Backend(name, device, settings, _open_native(name, device), _stream_getter(device))
+        opened = _open_native(name, device)
+        return Backend(
+            name, device, settings, opened, _stream_getter(device), _checks(name, device)
+        )
     except (RuntimeError, ImportError) as error:
         return str(error).rstrip(".")
 

@@ -188,7 +188,7 @@ def adam_step(
 ) -> bool:
     """Updates in place, as `tdnn::AdamStep` says. False if the device has no native back end."""
     backend = _backends.select(_backends.requested(), params.device)
-    if backend is None:
+    if backend is None or (backend.checks and not backend.checks.trusts_adam(backend)):
         return False
     tensors = (params, gradients, first_moments, second_moments, steps)
     for tensor, dtype in zip(tensors, [torch.float32] * 4 + [torch.int32], strict=True):

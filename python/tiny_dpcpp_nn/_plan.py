@@ -50,7 +50,8 @@ def _kernel_stage(
         if spec.network and not spec.network.is_fusable:
             KERNELS[key] = MatmulKernel(*arguments)
         else:
-            KERNELS[key] = NativeKernel(*arguments, backend, loss_scale)
+            kind = backend.checks.CheckedKernel if backend.checks else NativeKernel
+            KERNELS[key] = kind(*arguments, backend, loss_scale)
     return KernelStage(key)
 
 

@@ -1,12 +1,14 @@
 // The part of a gpu::Device that CUDA and SYCL share: each kernel is loaded once, by any thread.
 #pragma once
 
+#include <cstdio>
 #include <map>
 #include <mutex>
 #include <stdexcept>
 #include <tuple>
 
 #include "gpu/device.h"
+#include "runtime/system.h"
 
 namespace tdnn::runtime {
 
@@ -23,7 +25,12 @@ class LoadingDevice : public gpu::Device {
     const std::lock_guard lock(mutex_);
     auto& kernel = kernels_[{name.type, name.constants, shape.n_threads, shape.local_bytes,
                              shape.large_registers}];
-    if (!kernel) kernel = load(name, shape);
+    if (kernel) return *kernel;
+    // Before the driver sees the kernel, in case it crashes.
+    if (environment("TINY_DPCPP_NN_TRACE") == "1") {
+      std::fprintf(stderr, "tiny_dpcpp_nn: loading %s\n", name.type.c_str());
+    }
+    kernel = load(name, shape);
     return *kernel;
   }
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 # Each module has add_arguments(parser) and run(args) -> exit status or None.
 COMMANDS = {
+    "doctor": ".doctor",
     "fit-image": ".fit_image",
     "nerf": ".nerf",
     "bench": ".bench",

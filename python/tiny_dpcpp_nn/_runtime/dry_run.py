@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._backends import Backend
-from .._kernel import Kernel
+from .._kernel import NativeKernel
 from .._spec import ModelSpec
 
 
@@ -34,7 +34,7 @@ def passes(native: Any, spec: ModelSpec, dtype: torch.dtype, n_rows: int) -> Ite
     """
     scratch: list[Tensor] = []
 
-    class WatchedKernel(Kernel):
+    class WatchedKernel(NativeKernel):
         def new_workspace(self, n_bytes: int) -> Tensor:
             scratch.append(super().new_workspace(n_bytes))
             return scratch[-1]
@@ -45,7 +45,7 @@ def passes(native: Any, spec: ModelSpec, dtype: torch.dtype, n_rows: int) -> Ite
         return n_bytes / n_rows
 
     backend = Backend("dry run", torch.device("cpu"), None, native, lambda: 0)
-    kernel = WatchedKernel(backend, spec, dtype, dtype, 1.0)
+    kernel = WatchedKernel(spec, dtype, dtype, backend, 1.0)
     x = torch.empty(n_rows, spec.n_inputs, dtype=kernel.input_dtype)
     params = torch.empty(spec.n_params)
     y, _ = kernel.forward(x, params, False)

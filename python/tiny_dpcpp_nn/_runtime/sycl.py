@@ -31,7 +31,12 @@ def open_sycl(device: torch.device) -> "_native.Backend":
 
 
 def open_cpu_queue(max_launch_work: float = 0) -> "_native.SyclQueue":
-    """A new queue on the CPU device.
+    """A new queue on the CPU device."""
+    return _native.SyclQueue(str(cpu_launcher().path), max_launch_work=max_launch_work)
+
+
+def cpu_launcher() -> launchers.Launcher:
+    """Loads a runtime that has the CPU device, and gives its launcher.
 
     The runtime is the one in TINY_DPCPP_NN_SYCL_RUNTIME, else the one in the Python environment,
     else that of the compiler which built the package.
@@ -59,7 +64,7 @@ def open_cpu_queue(max_launch_work: float = 0) -> "_native.SyclQueue":
     # PyPI's intel-opencl-rt does not register its driver.
     if (folder / "libintelocl.so").exists():
         os.environ.setdefault("OCL_ICD_FILENAMES", str(folder / "libintelocl.so"))
-    return _native.SyclQueue(str(launcher.path), max_launch_work=max_launch_work)
+    return launcher
 
 
 def _preload(library: Path) -> None:

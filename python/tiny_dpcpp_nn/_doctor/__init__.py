@@ -1,0 +1,1 @@
+"""The parts of `tiny-dpcpp-nn doctor`. Only child processes touch a driver."""

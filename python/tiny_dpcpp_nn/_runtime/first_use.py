@@ -1,0 +1,126 @@
+"""Checks each kernel against the reference before its first use on an Intel GPU.
+
+The check waits for the device, so its verdict is kept on disk, for that driver and this build.
+"""
+
+import functools
+import hashlib
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._backends import Backend
+from .._derivatives import composed_backward
+from .._kernel import Gradients, NativeKernel, _with_adjacent_columns
+from .._spec import ModelSpec
+from . import launchers
+from .probe import Layout, Pass, Probe, find_adam_fault, own_autograd
+
+
+def is_capturing() -> bool:
+    """Builds of torch that have no xpu graphs have no such function."""
+    ask = getattr(torch.xpu, "is_current_stream_capturing", None)
+    return bool(ask and torch.xpu.is_initialized() and ask())
+
+
+@functools.cache
+def _build_digest() -> str:
+    digest = hashlib.sha256()
+    for path in [*sorted(launchers.FOLDER.glob("*.spv")), Path(_native.__file__)]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _passes(backend: Backend, what: str, subject: object, check: Callable[[], str | None]) -> bool:
+    """Runs `check` unless its verdict is on disk, and warns if that is bad."""
+    device = backend.native.description()
+    key = repr(("verdict", device, _build_digest(), subject))
+    fault = _native.read_cache(key)
+    if fault is None:
+        try:
+            fault = check() or ""
+            _native.write_cache(key, fault)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:  # not remembered, since the cause may pass
+            fault = str(error).rstrip(".")
+    if fault:
+        warnings.warn(
+            f"tiny_dpcpp_nn uses its slow reference, because {what} failed its check on {device}: "
+            f"{fault}. Update the GPU driver, or report the output of `tiny-dpcpp-nn doctor`.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return not fault
+
+
+class CheckedKernel(NativeKernel):
+    """A kernel that gives way to the reference, for good, once any of its passes is wrong."""
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        dtype: torch.dtype,
+        output_dtype: torch.dtype,
+        backend: Backend,
+        loss_scale: float,
+    ) -> None:
+        super().__init__(spec, dtype, output_dtype, backend, loss_scale)
+        self._backend, self._arguments = backend, (spec, dtype, output_dtype)
+        self._checked: set[tuple] = set()
+        self.is_rejected = False
+
+    def _is_trusted(self, matrices: Sequence[Tensor], wanted: Sequence[bool] = ()) -> bool:
+        call = Pass(tuple(map(Layout.of, matrices)), tuple(wanted))
+        signature = (call, bool(wanted) and torch.are_deterministic_algorithms_enabled())
+        # A capture cannot wait. The check is left to the next call outside one.
+        if not (signature in self._checked or self.is_rejected or is_capturing()):
+            self.is_rejected |= not _passes(
+                self._backend,
+                f"this model's {call.name} kernel",
+                (self._arguments, signature),
+                lambda: Probe(self._backend, *self._arguments).find_fault(call),
+            )
+            self._checked.add(signature)
+        return not self.is_rejected
+
+    def forward(
+        self, x: Tensor, params: Tensor, keep_features: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        x = _with_adjacent_columns(x)
+        if self._is_trusted([x]):
+            return super().forward(x, params, keep_features)
+        y, features = self.new_outputs(x, keep_features)
+        return y.copy_(self.reference(x.detach(), params.detach())), features
+
+    def backward(
+        self,
+        x: Tensor,
+        params: Tensor,
+        dy: Tensor,
+        v: Tensor | None,
+        features: Tensor | None,
+        wanted: Sequence[bool],
+    ) -> Gradients:
+        x, dy = _with_adjacent_columns(x), _with_adjacent_columns(dy)
+        v = None if v is None else _with_adjacent_columns(v)
+        if self._is_trusted([x, dy] if v is None else [x, dy, v], wanted):
+            return super().backward(x, params, dy, v, features, wanted)
+        with own_autograd():
+            found = composed_backward(self.reference, x, params, dy, v, wanted)
+        dx, dparams, ddy = (None if t is None else t.contiguous() for t in found)
+        return dx, dparams, ddy
+
+
+_adam_verdicts: dict[Backend, bool] = {}
+
+
+def trusts_adam(backend: Backend) -> bool:
+    if backend not in _adam_verdicts and not is_capturing():
+        check = functools.partial(find_adam_fault, backend)
+        _adam_verdicts[backend] = _passes(backend, "the Adam kernel", "adam", check)
+    return _adam_verdicts.get(backend, True)

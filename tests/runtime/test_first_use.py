@@ -1,0 +1,138 @@
+"""A kernel is made wrong by putting another's SPIR-V in its place, in a copy of the kernels."""
+
+import shutil
+import uuid
+import warnings
+
+import pytest
+import torch
+from processes import on_sycl
+
+import tiny_dpcpp_nn as tdnn
+from support import assert_matches_reference, derivatives, draw_inputs, grid, mlp, randomize
+from tiny_dpcpp_nn import _backends
+from tiny_dpcpp_nn._runtime import first_use, launchers, probe
+
+pytestmark = on_sycl
+
+
+@pytest.fixture(autouse=True)
+def kernels(backend, tmp_path, monkeypatch):
+    """Checks are on, in a new back end with a copy of the kernels and no verdicts."""
+    shutil.copytree(launchers.FOLDER, tmp_path / "sycl")
+    monkeypatch.setattr(launchers, "FOLDER", tmp_path / "sycl")
+    build = uuid.uuid4()
+    monkeypatch.setattr(first_use, "_build_digest", lambda: build)
+    monkeypatch.setenv("TINY_DPCPP_NN_CHECK", "1")
+    monkeypatch.setenv("TINY_DPCPP_NN_SYCL_VARIANT", "plain")
+    monkeypatch.setenv("TINY_DPCPP_NN_TEST_SETTING", str(tmp_path))
+    return tmp_path / "sycl"
+
+
+@pytest.fixture
+def probes(monkeypatch):
+    """The orders of the passes that were checked."""
+    orders, find_fault = [], probe.Probe.find_fault
+    monkeypatch.setattr(
+        probe.Probe, "find_fault", lambda *args: orders.append(args[1].order) or find_fault(*args)
+    )
+    return orders
+
+
+def spoil(kernels, direction):
+    for path in kernels.glob(f"mlp__Intel{direction}_Plain_Half__16_*"):
+        shutil.copy(path.with_name(path.name.replace("Half", "Bfloat")), path)
+
+
+def network():
+    return randomize(tdnn.Network(7, 3, mlp(16)))
+
+
+def as_in_a_new_process(monkeypatch):
+    monkeypatch.setenv("TINY_DPCPP_NN_TEST_PROCESS", "2")
+
+
+@pytest.mark.filterwarnings("error")
+def test_each_pass_is_checked_once_and_the_verdict_is_kept(probes, monkeypatch):
+    for _ in range(2):
+        module = network()
+        assert_matches_reference(module, draw_inputs(module, 33))
+        assert (probes, module.backend) == ([0, 1], "sycl")
+        as_in_a_new_process(monkeypatch)
+
+
+@pytest.mark.parametrize("direction", ["Forward", "Backward"])
+def test_a_wrong_kernel_gives_way_to_the_reference(kernels, probes, monkeypatch, direction):
+    spoil(kernels, direction)
+    for _ in range(2):
+        module = network()
+        with pytest.warns(RuntimeWarning, match=f"{direction.lower()} kernel failed") as caught:
+            assert_matches_reference(module, draw_inputs(module, 33), order=2)
+        assert len(caught) == 1
+        assert probes == ([0] if direction == "Forward" else [0, 1])
+        as_in_a_new_process(monkeypatch)
+
+
+@pytest.mark.filterwarnings("error")
+def test_another_layout_is_another_kernel(probes):
+    module = network()
+    x = torch.rand(9, 9, device=module.device)
+    for view in (x[:, :7].contiguous(), x[:, 1:8], x[:1, :7].expand(9, 7), x[:5, 1:8]):
+        module(view)
+    assert probes == [0, 0, 0]
+
+
+def test_the_fallback_works_inside_a_compiled_graph(kernels):
+    spoil(kernels, "Backward")
+    module = network()
+    x = draw_inputs(module, 33)
+    with pytest.warns(RuntimeWarning, match="backward kernel failed"):
+        torch.compile(module, backend="aot_eager", fullgraph=True)(x).sum().backward()
+    expected = derivatives(module, x, torch.ones(33, 3))["dparams"]
+    torch.testing.assert_close(module.params.grad, expected)
+
+
+def test_a_kernel_that_does_not_load_gives_way_too(kernels):
+    (kernels / "GridForward_3_2_Dynamic_.spv").unlink()
+    module = randomize(tdnn.Encoding(3, grid()))
+    with pytest.warns(RuntimeWarning, match="GridForward<3,2,Dynamic> is missing"):
+        assert_matches_reference(module, draw_inputs(module, 33))
+
+
+def test_nothing_is_checked_during_a_capture(probes, monkeypatch):
+    module = network()
+    x = draw_inputs(module, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.xpu, "is_initialized", lambda: True)
+        patch.setattr(torch.xpu, "is_current_stream_capturing", lambda: True, raising=False)
+        module(x)
+    assert probes == []
+    with torch.inference_mode():
+        module(x)
+    assert probes == [0]
+
+
+def test_adam_is_checked(backend, kernels, monkeypatch):
+    assert first_use.trusts_adam(_backends.select("sycl", backend.device))
+    (kernels / "Adam.spv").unlink()
+    monkeypatch.setattr(first_use, "_build_digest", uuid.uuid4)
+    as_in_a_new_process(monkeypatch)
+    params = torch.nn.Parameter(torch.ones(5, device=backend.device))
+    params.grad = torch.ones_like(params)
+    with pytest.warns(RuntimeWarning, match="Adam kernel failed"):
+        tdnn.optim.Adam([params], lr=0.25).step()
+    assert params.tolist() == pytest.approx([0.75] * 5)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.full)]
+)
+@pytest.mark.parametrize("activation", ["ReLU", "Exponential", "Sine", "Sigmoid", "Softplus"])
+@pytest.mark.parametrize("depth", [0, 3, 40])
+@pytest.mark.full
+def test_right_kernels_pass_however_ill_conditioned_the_model(dtype, activation, depth):
+    module = tdnn.NetworkWithInputEncoding(3, 1, grid(), mlp(16, depth, activation), dtype=dtype)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        derivatives(module, draw_inputs(module, 1), torch.ones(1, 1), torch.ones(1, 3))
+    assert module.backend == "sycl"
