@@ -5,55 +5,115 @@
 
 namespace tdnn::cpu::TDNN_ISA {
 
-struct AdamVectors {
+struct AdamArrays {
   float* params;
   const float* gradients;
   float* first_moments;
   float* second_moments;
   int* steps;
-};
 
-struct AdamRule {
-  float learning_rate, beta1, beta2, epsilon, l2_reg, log_beta1, log_beta2;
-
-  // Updates the vector at `i`, whose first `n_dense` lanes are dense.
-  TDNN_INLINE void update(const AdamVectors& a, Index i, int n_dense) const {
-    const Ints dense = lane_numbers() < n_dense;
-    Vec g = load(a.gradients + i);
-    const Ints active = dense | (g != 0.f);
-    if (!any(active)) return;
-    const Vec w = load(a.params + i);
-    const Vec old_m = load(a.first_moments + i), old_v = load(a.second_moments + i);
-    Ints steps = load<Ints>(a.steps + i);
-    steps -= active & (steps < 0x7fffffff);  // true is -1
-    g = dense ? g + l2_reg * w : g;
-    const Vec m = beta1 * old_m + (1 - beta1) * g, v = beta2 * old_v + (1 - beta2) * g * g;
-    const Vec k = to_floats(steps);
-    const Vec correction1 = -expm1_of_negative(k * log_beta1);
-    const Vec correction2 = -expm1_of_negative(k * log_beta2);
-    const Vec change = learning_rate * sqrt(correction2) * m / (correction1 * (sqrt(v) + epsilon));
-    store(a.params + i, active ? w - change : w);
-    store(a.first_moments + i, active ? m : old_m);
-    store(a.second_moments + i, active ? v : old_v);
-    store(a.steps + i, steps);
+  TDNN_INLINE AdamArrays from(Index i) const {
+    return {params + i, gradients + i, first_moments + i, second_moments + i, steps + i};
   }
 };
 
+// Takes a run of parameters through three loops: find the vectors that have a gradient, find their
+// step sizes, update them. As one loop, its chain of dependent operations is too long for the
+// processor to overlap its turns.
+class Adam {
+ public:
+  static constexpr int kRun = 256;
+
+  explicit Adam(const AdamStep& s)
+      : s_(s), log_beta1_(__builtin_logf(s.beta1)), log_beta2_(__builtin_logf(s.beta2)) {}
+
+  // The first `n_dense` of the run are dense. `ahead` is prefetched meanwhile.
+  TDNN_INLINE void update_run(AdamArrays a, int n_dense, AdamArrays ahead) {
+    Index starts[kRun / kLanes];
+    int n = 0;
+    TDNN_UNROLL
+    for (int i = 0; i < kRun; i += kLanes) {
+      if (i % kLineFloats == 0) prefetch(ahead.gradients + i);
+      starts[n] = i;
+      n += any(load(a.gradients + i) != 0.f) | (i < n_dense);
+    }
+    if (n_dense > 0) return update_vectors<true>(a, n_dense, ahead, starts, n);
+    update_vectors<false>(a, 0, ahead, starts, n);
+  }
+
+ private:
+  template <bool HasDense>
+  TDNN_INLINE void update_vectors(AdamArrays a, int n_dense, AdamArrays ahead, const Index* starts,
+                                  int n) {
+    const auto dense = [&](Index i) {
+      return HasDense ? lane_numbers() < n_dense - int(i) : Ints{};
+    };
+    Vec sizes[kRun / kLanes];
+    for (int k = 0; k < n; ++k) {
+      const Index i = starts[k];
+      prefetch(ahead.steps + i);
+      prefetch(ahead.params + i);
+      const Ints before = load<Ints>(a.steps + i);
+      const Ints active = dense(i) | (load(a.gradients + i) != 0.f);
+      const Ints steps = active ? min(before, Ints{} + 0x7ffffffe) + 1 : before;
+      store(a.steps + i, steps);
+      sizes[k] = step_sizes(steps);
+    }
+    for (int k = 0; k < n; ++k) {
+      const Index i = starts[k];
+      prefetch(ahead.first_moments + i);
+      prefetch(ahead.second_moments + i);
+      update(a.from(i), dense(i), sizes[k]);
+    }
+  }
+
+  // Neighbours often have the same counts.
+  TDNN_INLINE Vec step_sizes(Ints steps) {
+    if (any(steps != last_steps_)) {
+      const Vec k = to_floats(steps);
+      last_steps_ = steps;
+      last_sizes_ = s_.learning_rate * sqrt(-expm1_of_negative(k * log_beta2_));
+      // The first moment's correction rounds to 1 early in training.
+      const Vec exponent = k * log_beta1_;
+      if (any(exponent > -17.f)) last_sizes_ /= -expm1_of_negative(exponent);
+    }
+    return last_sizes_;
+  }
+
+  TDNN_INLINE void update(AdamArrays a, Ints dense, Vec size) const {
+    const Vec w = load(a.params), old_m = load(a.first_moments), old_v = load(a.second_moments);
+    Vec g = load(a.gradients);
+    const Ints active = dense | (g != 0.f);
+    g = dense ? g + s_.l2_reg * w : g;
+    const Vec m = s_.beta1 * old_m + (1 - s_.beta1) * g;
+    const Vec v = s_.beta2 * old_v + (1 - s_.beta2) * g * g;
+    store(a.params, active ? w - size * m / (sqrt(v) + s_.epsilon) : w);
+    store(a.first_moments, active ? m : old_m);
+    store(a.second_moments, active ? v : old_v);
+  }
+
+  const AdamStep s_;
+  const float log_beta1_, log_beta2_;
+  Ints last_steps_{};  // a count of 0 is never used
+  Vec last_sizes_{};
+};
+
 inline void adam_step(const AdamStep& s, Index begin, Index end) {
-  const AdamRule rule{
-      s.learning_rate,        s.beta1, s.beta2, s.epsilon, s.l2_reg, __builtin_logf(s.beta1),
-      __builtin_logf(s.beta2)};
-  const AdamVectors all{s.params, s.gradients, s.first_moments, s.second_moments, s.steps};
+  constexpr int kRun = Adam::kRun, kAhead = 2 * kRun;
+  Adam adam(s);
+  const AdamArrays all{s.params, s.gradients, s.first_moments, s.second_moments, s.steps};
   const auto n_dense = [&](Index i) {
-    return s.n_dense > i ? int(min<Index>(s.n_dense - i, kLanes)) : 0;
+    return s.n_dense > i ? int(min<Index>(s.n_dense - i, kRun)) : 0;
   };
   Index i = begin;
-  for (; i + kLanes <= end; i += kLanes) rule.update(all, i, n_dense(i));
+  for (; i + kRun <= end; i += kRun) {
+    adam.update_run(all.from(i), n_dense(i), all.from(min(i + kAhead, end - kRun)));
+  }
   if (i == end) return;
 
-  // The last few go through a copy that is a whole vector long.
-  float params[kLanes] = {}, gradients[kLanes] = {}, first[kLanes] = {}, second[kLanes] = {};
-  int steps[kLanes] = {};
+  // The last few go through a copy that is a whole run long.
+  float params[kRun] = {}, gradients[kRun] = {}, first[kRun] = {}, second[kRun] = {};
+  int steps[kRun] = {};
   const auto copy = [&](auto* to, const auto* from) {
     __builtin_memcpy(to, from, sizeof *to * (end - i));
   };
@@ -62,7 +122,8 @@ inline void adam_step(const AdamStep& s, Index begin, Index end) {
   copy(first, s.first_moments + i);
   copy(second, s.second_moments + i);
   copy(steps, s.steps + i);
-  rule.update({params, gradients, first, second, steps}, 0, n_dense(i));
+  const AdamArrays rest{params, gradients, first, second, steps};
+  adam.update_run(rest, n_dense(i), rest);
   copy(s.params + i, params);
   copy(s.first_moments + i, first);
   copy(s.second_moments + i, second);

@@ -23,7 +23,7 @@ class Lookahead {
 
   // Fetches a few cache lines. Only valid unless done().
   __attribute__((noinline)) void step() {
-    constexpr int kLineFloats = 16, kLinesPerStep = 16;
+    constexpr int kLinesPerStep = 16;
     Region& r = regions_[n_regions_ - 1];
     for (Index budget = kLinesPerStep * kLineFloats; budget > 0;) {
       const Index end = min(r.length, r.done + budget);

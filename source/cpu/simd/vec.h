@@ -51,6 +51,8 @@ TDNN_INLINE void store(T* to, V v) {
   *reinterpret_cast<Unaligned*>(to) = v;
 }
 
+constexpr int kLineFloats = 16;
+
 // Into the second-level cache, which can have far more misses under way than the first.
 TDNN_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
