@@ -46,7 +46,7 @@ def size_keys(spec: ModelSpec) -> str:
     return ", ".join(keys)
 
 
-def _encoding_model(n_input_dims: Any, encoding_config: Any, n_output_dims: Any) -> ModelSpec:
+def encoding_model(n_input_dims: Any, encoding_config: Any, n_output_dims: Any) -> ModelSpec:
     n_inputs = _columns("n_input_dims", n_input_dims)
     features = encoding.parse_encoding(encoding_config, n_inputs)
     if n_output_dims is not None:
@@ -56,7 +56,7 @@ def _encoding_model(n_input_dims: Any, encoding_config: Any, n_output_dims: Any)
     return _within_limit(ModelSpec(EncodingSpec(n_inputs, features.parts), None))
 
 
-def _network_model(
+def network_model(
     n_input_dims: Any, n_output_dims: Any, encoding_config: Any, network_config: Any, use_bias: Any
 ) -> ModelSpec:
     n_inputs = _columns("n_input_dims", n_input_dims)
@@ -79,8 +79,8 @@ def _network_model(
 def parse(arguments: dict[str, Any]) -> ModelSpec:
     """From the arguments of any of the three modules, by name."""
     if "network_config" not in arguments:
-        return _encoding_model(**arguments)
-    return _network_model(**{"encoding_config": {"otype": "Identity"}, **arguments})
+        return encoding_model(**arguments)
+    return network_model(**{"encoding_config": {"otype": "Identity"}, **arguments})
 
 
 def parse_again(arguments: dict[str, Any]) -> ModelSpec:
