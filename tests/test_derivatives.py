@@ -77,11 +77,11 @@ def test_second_order_through_a_grid_and_relu(backend):
     assert_matches_reference(module, draw_inputs(module, 67), order=2)
 
 
-@pytest.mark.parametrize(("width", "suffix"), [(32, "+reference"), (136, "+reference+matmul")])
+@pytest.mark.parametrize(("width", "suffix"), [(32, ""), (136, "+matmul")])
 def test_grids_of_many_inputs_use_the_reference(backend, width, suffix):
     config = {"otype": "Composite", "nested": [grid(n_dims_to_encode=7), {"otype": "Identity"}]}
     module = randomize(tnn.NetworkWithInputEncoding(9, 2, config, mlp(width, 1, "Tanh")))
-    assert module.backend == backend.name + suffix
+    assert module.backend == f"{backend.name}+reference{suffix}"
     assert tnn.Encoding(5, grid()).backend == "reference"
     assert_matches_reference(module, draw_inputs(module, 19), order=2)
 

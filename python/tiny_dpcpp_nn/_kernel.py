@@ -43,6 +43,7 @@ class Kernel(ABC):
     """One model, which sums in float32, multiplies in `dtype` and writes `output_dtype`."""
 
     has_second_order = False
+    is_rejected = False  # true once the reference runs in its place
     _feature_stride = 0
 
     def __init__(self, spec: ModelSpec, dtype: torch.dtype, output_dtype: torch.dtype) -> None:

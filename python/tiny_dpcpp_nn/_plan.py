@@ -9,7 +9,7 @@ import torch
 
 from . import _backends
 from ._autograd import KernelStage
-from ._kernel import NativeKernel
+from ._kernel import Kernel, NativeKernel
 from ._matmul import MatmulKernel
 from ._ops import KERNELS
 from ._spec import EncodingSpec, ModelSpec
@@ -21,12 +21,22 @@ DEFAULT_LOSS_SCALE = 128.0
 @dataclass(frozen=True)
 class Plan:
     stage: Stage
-    backend: str
+    name: str
+    kernels: list[Kernel]
     device: torch.device
     params_dtype: torch.dtype
     dtype: torch.dtype
     output_dtype: torch.dtype
     loss_scale: float
+
+    @property
+    def backend(self) -> str:
+        """`name`, unless the check on first use has since handed a kernel to the reference."""
+        rejected = [kernel.is_rejected for kernel in self.kernels]
+        if not any(rejected) or "reference" in self.name:
+            return self.name
+        native, plus, rest = self.name.partition("+")
+        return ("reference" if all(rejected) else f"{native}+reference") + plus + rest
 
 
 def default_dtype(spec: ModelSpec, backend: _backends.Backend | None) -> torch.dtype:
@@ -35,61 +45,50 @@ def default_dtype(spec: ModelSpec, backend: _backends.Backend | None) -> torch.d
     return torch.float16 if is_half else torch.float32
 
 
-def _kernel_stage(
-    backend: _backends.Backend,
-    spec: ModelSpec,
-    dtype: torch.dtype,
-    output_dtype: torch.dtype,
-    loss_scale: float,
-) -> Stage:
-    """Equal models share a kernel. Its key is the same in every process, for compiler caches."""
-    arguments = (spec, dtype, dtype if output_dtype == dtype else torch.float32)
-    identity = repr((backend.name, backend.device, backend.settings, arguments, loss_scale))
-    key = hashlib.sha256(identity.encode()).hexdigest()[:32]
-    if key not in KERNELS:
-        if spec.network and not spec.network.is_fusable:
-            KERNELS[key] = MatmulKernel(*arguments)
-        else:
-            kind = backend.checks.CheckedKernel if backend.checks else NativeKernel
-            KERNELS[key] = kind(*arguments, backend, loss_scale)
-    return KernelStage(key)
+class _Builder:
+    """Makes the stages of one model on a native back end."""
 
+    def __init__(self, backend: _backends.Backend, dtype: torch.dtype, loss_scale: float) -> None:
+        self.backend, self.loss_scale = backend, loss_scale
+        self.dtype = torch.float32 if backend.name == "cpu" else dtype
+        self.kernels: list[Kernel] = []
 
-def _native_stage(
-    backend: _backends.Backend,
-    spec: ModelSpec,
-    dtype: torch.dtype,
-    output_dtype: torch.dtype,
-    loss_scale: float,
-) -> tuple[Stage, str]:
-    """The stage, and the name that tells users which parts of it are not fused."""
-    encoding, network = spec.encoding, spec.network
-    if backend.name == "cpu":
-        dtype = torch.float32
-    has_dtype = backend.name == "cpu" or dtype != torch.float32
-    network_is_native = not network or (network.is_fusable and has_dtype)
-    encoding_is_native = not encoding or (encoding.parts and all(map(has_kernel, encoding.parts)))
-    if network_is_native and encoding_is_native:
-        return _kernel_stage(backend, spec, dtype, output_dtype, loss_scale), backend.name
+    def kernel_stage(self, spec: ModelSpec, output_dtype: torch.dtype) -> Stage:
+        """Equal models share a kernel, under one key in every process, for compiler caches."""
+        backend, dtype = self.backend, self.dtype
+        arguments = (spec, dtype, dtype if output_dtype == dtype else torch.float32)
+        identity = (backend.name, backend.device, backend.settings, arguments, self.loss_scale)
+        key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+        if key not in KERNELS:
+            if spec.network and not spec.network.is_fusable:
+                KERNELS[key] = MatmulKernel(*arguments)
+            else:
+                kind = backend.checks.CheckedKernel if backend.checks else NativeKernel
+                KERNELS[key] = kind(*arguments, backend, self.loss_scale)
+        self.kernels.append(KERNELS[key])
+        return KernelStage(key)
 
-    def native_parts(parts: EncodingSpec) -> Stage:
-        return _kernel_stage(backend, ModelSpec(parts, None), dtype, torch.float32, loss_scale)
+    def parts_stage(self, parts: EncodingSpec) -> Stage:
+        return self.kernel_stage(ModelSpec(parts, None), torch.float32)
 
-    names = [backend.name]
-    first = second = None
-    if encoding:
-        first = encoding_stage(encoding, torch.float32, native_parts)
-        served = [has_kernel(leaf) for leaf in encoding.leaves()]
-        if not all(served):
-            is_partly_native = any(served) or (network and network_is_native)
+    def model_stage(self, spec: ModelSpec, output_dtype: torch.dtype) -> tuple[Stage, str]:
+        """The stage, and the name that tells users which parts of it are not fused."""
+        encoding, network, names = spec.encoding, spec.network, [self.backend.name]
+        has_dtype = self.backend.name == "cpu" or self.dtype != torch.float32
+        is_fused = not network or (network.is_fusable and has_dtype)
+        if is_fused and (not encoding or (encoding.parts and all(map(has_kernel, encoding.parts)))):
+            return self.kernel_stage(spec, output_dtype), self.backend.name
+
+        first = encoding_stage(encoding, torch.float32, self.parts_stage) if encoding else None
+        second: Stage | None = None
+        if network and (is_fused or self.dtype == torch.float16):
+            second = self.kernel_stage(ModelSpec(None, network), output_dtype)
+        elif network:
+            second = TorchNetwork(network, self.dtype)
+        if encoding and not all(map(has_kernel, encoding.leaves())):
+            is_partly_native = any(isinstance(kernel, NativeKernel) for kernel in self.kernels)
             names = [*names, "reference"] if is_partly_native else ["reference"]
-    if network and (network_is_native or dtype == torch.float16):
-        second = _kernel_stage(backend, ModelSpec(None, network), dtype, output_dtype, loss_scale)
-    elif network:
-        second = TorchNetwork(network, dtype)
-    if not network_is_native:
-        names.append("matmul")
-    return chain(spec, first, second), "+".join(names)
+        return chain(spec, first, second), "+".join(names if is_fused else [*names, "matmul"])
 
 
 def make_plan(
@@ -109,7 +108,10 @@ def make_plan(
     output_dtype = output_dtype or dtype
     loss_scale = loss_scale or (DEFAULT_LOSS_SCALE if dtype == torch.float16 else 1.0)
     if backend:
-        stage, name = _native_stage(backend, spec, dtype, output_dtype, loss_scale)
+        builder = _Builder(backend, dtype, loss_scale)
+        stage, name = builder.model_stage(spec, output_dtype)
+        kernels = builder.kernels
     else:
         stage, name = reference_stage(spec, torch.promote_types(dtype, torch.float32)), "reference"
-    return Plan(stage, name, device, params_dtype, dtype, output_dtype, loss_scale)
+        kernels = []
+    return Plan(stage, name, kernels, device, params_dtype, dtype, output_dtype, loss_scale)

@@ -68,7 +68,7 @@ def test_a_wrong_kernel_gives_way_to_the_reference(kernels, probes, monkeypatch,
         module = network()
         with pytest.warns(RuntimeWarning, match=f"{direction.lower()} kernel failed") as caught:
             assert_matches_reference(module, draw_inputs(module, 33), order=2)
-        assert len(caught) == 1
+        assert (len(caught), module.backend) == (1, "reference")
         assert probes == ([0] if direction == "Forward" else [0, 1])
         as_in_a_new_process(monkeypatch)
 
