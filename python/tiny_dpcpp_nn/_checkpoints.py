@@ -53,8 +53,8 @@ def convert_state_dict(spec: ModelSpec, state: dict[str, Any], prefix: str) -> N
     elif not isinstance(values, Tensor) or values.shape == (spec.n_params,):
         return
     elif _is_column(values) or (spec.n_params == 0 and values.numel() == 1):
-        parts = (values, None) if spec.network else (None, values)
-        state[key] = _from_intel(spec, key, *parts, True)
+        network, encoding = (values, None) if spec.network else (None, values)
+        state[key] = _from_intel(spec, key, network, encoding, True)
     else:
         raise ValueError(size_mismatch(spec, key, values))
 
