@@ -10,6 +10,7 @@ import importlib.util
 import subprocess
 import sys
 import sysconfig
+from importlib import metadata
 from pathlib import Path
 
 TORCH = "torch==2.13.0"
@@ -61,11 +62,15 @@ def create(folder: str, *pip_arguments: str) -> None:
     """Runs in the user's interpreter."""
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit(f"Python 3.10 or later is needed, but {sys.executable} is older. Set PYTHON=...")
+    torch = torch_folder()
+    if torch and tuple(map(int, (version := metadata.version("torch")).split(".")[:2])) < (2, 8):
+        sys.exit(
+            f"torch 2.8 or later is needed, but {torch} is {version}. Upgrade it, or set PYTHON=..."
+        )
     python = Path(folder, "bin", "python")
     is_new = not Path(folder, "bin", "pip").exists()
     if is_new and subprocess.call([sys.executable, "-m", "venv", folder]):
         sys.exit(f"Could not create {folder}. On Debian and Ubuntu, install python3-venv.")
-    torch = torch_folder()
     borrowed = str(torch.parent) if torch and is_new else ""
     sys.exit(subprocess.call([python, __file__, "fill", borrowed, *pip_arguments]))
 

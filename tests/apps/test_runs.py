@@ -165,7 +165,7 @@ def test_resume_refuses_what_does_not_match(cli, commands, tmp_path):
 
 
 def test_new_run_keeps_the_earlier_checkpoint(cli, commands, tmp_path):
-    for steps in (2, 1):
+    for steps in (2, 0, 1):
         cli(*commands["fit-image"], "--steps", steps, "--output", tmp_path)
     assert torch.load(tmp_path / "previous.pt", weights_only=True)["step"] == 2
 

@@ -79,7 +79,7 @@ def test_rays_follow_opencv_distortion():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"camera_model": "OPENCV_FISHEYE"}, "OPENCV_FISHEYE is not supported.*PINHOLE"),
+        ({"camera_model": "OPENCV_FISHEYE"}, "OPENCV_FISHEYE' is not supported.*PINHOLE"),
         ({"is_fisheye": True}, "is_fisheye.* is not supported"),
         ({"camera_angle_x": None}, "no focal length"),
         ({"camera_angle_x": 40}, "radians"),

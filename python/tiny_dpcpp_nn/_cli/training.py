@@ -2,6 +2,7 @@
 
 import abc
 import argparse
+import contextlib
 import sys
 import time
 from pathlib import Path
@@ -113,8 +114,8 @@ def train(task_type: type[Task], args: argparse.Namespace) -> None:
             trainer.load_state_dict(saved.trainer)
         if team.leads:
             print(f"Learning {task.description} {_describe(trainer.model, device, team)}")
-            if not saved and path.exists():
-                print(f"The earlier checkpoint is now {path.replace(path.with_stem('previous'))}")
+            if not saved:
+                _set_aside(path)
         _run_steps(task, trainer, progress, path)
         if team.leads:
             task.report(trainer)
@@ -142,6 +143,14 @@ def _adopt_flags(
         setattr(args, name, kept)
     if args.steps is None:
         args.steps = saved.settings["steps"]
+
+
+def _set_aside(path: Path) -> None:
+    """Keeps an earlier run's checkpoint, unless that run never took a step."""
+    with contextlib.suppress(FileError):
+        if not path.exists() or Checkpoint.load(path).step == 0:
+            return
+    print(f"The earlier checkpoint is now {path.replace(path.with_stem('previous'))}")
 
 
 def _describe(model: torch.nn.Module, device: torch.device, team: Team) -> str:

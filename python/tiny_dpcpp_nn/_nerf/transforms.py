@@ -91,12 +91,12 @@ def _check_camera_model(keys: dict[str, Any]) -> None:
     model = str(keys.get("camera_model", "OPENCV")).strip().upper()
     for flag in ("is_fisheye", "latlong", "equirectangular", "orthographic", "ftheta_p0"):
         if keys.get(flag):
-            model = f'"{flag}"'
+            model = flag
     if model in CAMERA_MODELS and _number(keys, "k4", 0):
         model += " with k4"
     if model not in CAMERA_MODELS:
         raise ValueError(
-            f"the camera model {model} is not supported. Undistort the pictures to one of "
+            f"the camera model {model!r} is not supported. Undistort the pictures to one of "
             + ", ".join(CAMERA_MODELS)
         )
 
