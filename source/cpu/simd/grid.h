@@ -17,23 +17,27 @@ struct LevelTile {
   CornerValues& values;
 };
 
+// Calls visit(row, feature, the corners' weights) for each feature of each vector of samples.
+template <int D, bool SecondOrder, class Visit>
+TDNN_INLINE void for_each_feature(const LevelTile& l, Visit visit) {
+  for (int i = 0; i < l.tiles.n_rows; i += kLanes) {
+    Dual weights[kCorners<D>];
+    Axes<D, SecondOrder>(l.grid, l.level.scale, l.cells, l.tiles, i).weigh(weights);
+    for (int f = 0; f < l.grid.count; ++f) visit(i, f, weights);
+  }
+}
+
 template <int D, bool SecondOrder>
 void interpolate(const LevelTile& l) {
-  const PartTiles t = l.tiles;
-  const int n_features = l.grid.count;
-  for (int i = 0; i < t.n_rows; i += kLanes) {
-    Dual weights[kCorners<D>];
-    Axes<D, SecondOrder>(l.grid, l.level.scale, l.cells, t, i).weigh(weights);
-    for (int f = 0; f < n_features; ++f) {
-      Vec sum{};
-      TDNN_UNROLL
-      for (int c = 0; c < kCorners<D>; ++c) {
-        const Vec weight = SecondOrder ? weights[c].tangent : weights[c].value;
-        sum += weight * load(l.values.at(c, f, n_features, i));
-      }
-      store(t.y + f * t.pitch + i, sum);
+  for_each_feature<D, SecondOrder>(l, [&](int i, int f, const Dual* weights) {
+    Vec sum{};
+    TDNN_UNROLL
+    for (int c = 0; c < kCorners<D>; ++c) {
+      const Vec weight = SecondOrder ? weights[c].tangent : weights[c].value;
+      sum += weight * load(l.values.at(c, f, l.grid.count, i));
     }
-  }
+    store(l.tiles.y + f * l.tiles.pitch + i, sum);
+  });
 }
 
 // The gradients of a feature and of its tangent.
@@ -80,19 +84,13 @@ void add_input_gradient(const LevelTile& l) {
 // Leaves the gradients of the corners' entries in l.values.
 template <int D, bool SecondOrder>
 void spread(const LevelTile& l) {
-  const PartTiles t = l.tiles;
-  const int n_features = l.grid.count;
-  for (int i = 0; i < t.n_rows; i += kLanes) {
-    Dual weights[kCorners<D>];
-    Axes<D, SecondOrder>(l.grid, l.level.scale, l.cells, t, i).weigh(weights);
-    for (int f = 0; f < n_features; ++f) {
-      const Dual dy = upstream<SecondOrder>(t, f, i);
-      TDNN_UNROLL
-      for (int c = 0; c < kCorners<D>; ++c) {
-        store(l.values.at(c, f, n_features, i), dot<SecondOrder>(weights[c], dy));
-      }
+  for_each_feature<D, SecondOrder>(l, [&](int i, int f, const Dual* weights) {
+    const Dual dy = upstream<SecondOrder>(l.tiles, f, i);
+    TDNN_UNROLL
+    for (int c = 0; c < kCorners<D>; ++c) {
+      store(l.values.at(c, f, l.grid.count, i), dot<SecondOrder>(weights[c], dy));
     }
-  }
+  });
 }
 
 // Calls run(Constant<D>) for the number of inputs that the grid interpolates along.
