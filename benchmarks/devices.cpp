@@ -59,13 +59,24 @@ Device open(const std::string& name, const Options& options) {
   return device;
 }
 
+// SYCL falls back on its CPU device, where the kernels are far slower than the CPU back end's.
+bool is_sycl_cpu(const Device& device, const Options& options) {
+  try {
+    return device.backend_name == "sycl" &&
+           device.backend->description() == open("sycl-cpu", options).backend->description();
+  } catch (const tdnn::Unavailable&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Device open_device(const Options& options) {
   if (options.backend != "auto") return open(options.backend, options);
   for (const char* name : {"cuda", "sycl"}) {
     try {
-      return open(name, options);
+      if (Device device = open(name, options); !is_sycl_cpu(device, options)) return device;
+      std::fprintf(stderr, "Not using sycl: it finds no GPU.\n");
     } catch (const tdnn::Unavailable& error) {
       std::fprintf(stderr, "Not using %s: %s\n", name, error.what());
     }
