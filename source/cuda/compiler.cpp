@@ -61,7 +61,8 @@ bool wants_portable() {
 }
 
 Compiler::Compiler(const std::string& library, int architecture, bool portable)
-    : vector_atomics_(architecture >= kHopper && !portable) {
+    : vector_atomics_(architecture >= kHopper && !portable),
+      warp_groups_(architecture == kHopper && !portable) {
   if (architecture < kOldestArchitecture) {
     throw Unavailable("the CUDA kernels need sm_80 (Ampere) or later, and this GPU is sm_" +
                       std::to_string(architecture) + ". Set TINY_DPCPP_NN_BACKEND=reference.");
@@ -104,6 +105,7 @@ gpu::DeviceInfo Compiler::device_info(const std::string& device_name) const {
   info.matrix_unit = gpu::MatrixUnit::tensor_cores;
   info.compiles_on_demand = true;
   info.vector_atomics = vector_atomics_;
+  info.warp_groups = warp_groups_;
   return info;
 }
 

@@ -44,6 +44,7 @@ class Compiler {
   std::string description_;
   std::vector<std::string> options_;
   bool vector_atomics_;
+  bool warp_groups_;
 };
 
 // Whether TINY_DPCPP_NN_PORTABLE turns off the paths that need sm_90.

@@ -20,6 +20,7 @@ struct DeviceInfo {
   // source/sycl/kernels exist.
   bool compiles_on_demand = false;
   bool vector_atomics = false;  // whether arch::atomic_add adds 2 or 4 floats in one instruction
+  bool warp_groups = false;     // whether kernels/arch/warp_groups.h can be used
   int n_cores = 1;              // multiprocessors or Xe cores
   int max_local_bytes = 0;      // of one work-group
   int core_local_bytes = 0;     // of one core

@@ -9,9 +9,10 @@
 namespace tdnn::gpu {
 namespace {
 
-std::string unit_name(MatrixUnit unit, DType dtype) {
+std::string unit_name(MatrixUnit unit, DType dtype, bool teams = false) {
   const char* names[] = {"TensorCores", "Xmx8", "Xmx16", "Plain"};
-  return names[int(unit)] + std::string(dtype == DType::float16 ? "<Half>" : "<Bfloat>");
+  return (teams ? "WarpGroups" : names[int(unit)]) +
+         std::string(dtype == DType::float16 ? "<Half>" : "<Bfloat>");
 }
 
 }  // namespace
@@ -64,8 +65,8 @@ KernelShape NetworkLayout::kernel_shape(const mlp::Tiling& tiling, int local_byt
           is_intel && mlp::intel_large_registers(has_xmx(), width, tiling)};
 }
 
-std::string NetworkLayout::unit_and_width() const {
-  return unit_name(info().matrix_unit, dtype) + "," + std::to_string(width);
+std::string NetworkLayout::unit_and_width(bool teams) const {
+  return unit_name(info().matrix_unit, dtype, teams) + "," + std::to_string(width);
 }
 
 std::size_t NetworkLayout::packed_bytes(bool with_transposed) const {

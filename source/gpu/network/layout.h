@@ -36,12 +36,12 @@ struct NetworkLayout {
   KernelShape kernel_shape(const mlp::Tiling& tiling, int local_bytes) const;
 
   // The template arguments that name the matrix unit and the width.
-  std::string unit_and_width() const;
+  std::string unit_and_width(bool teams = false) const;
   // The mlp::Config of a kernel that is compiled for exactly this tiling and shape.
   template <class Shape>
   std::string fixed_config(const mlp::Tiling& tiling, const Shape& shape) const {
-    return "mlp::Config<" + unit_and_width() + ",mlp::Planned<" + fields(tiling) + ">,Fixed<" +
-           fields(shape) + ">>";
+    return "mlp::Config<" + unit_and_width(tiling.teams) + ",mlp::Planned<" + fields(tiling) +
+           ">,Fixed<" + fields(shape) + ">>";
   }
 
   // The kernel of mlp/intel.h that has this prefix and last template argument.

@@ -23,7 +23,9 @@ Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tilin
   const Index tiles =
       tiling.n_slots(layers) * layers.hidden_tiles + (tiling.kept_input ? layers.in_tiles(0) : 0);
   const int rows = tiling.sub_groups * tiling.tiles * layout.tile_rows;
-  return forward_local_bytes(layout, tiling) + tiles * rows * 32;
+  // A team reads the full width, also of a narrower input.
+  const int overrun = tiling.teams && tiling.kept_input ? layers.hidden_tiles * 256 : 0;
+  return forward_local_bytes(layout, tiling) + tiles * rows * 32 + overrun;
 }
 
 mlp::Tiling forward_tiling(const NetworkLayout& layout) {

@@ -18,12 +18,32 @@
 //   DeviceInfo::vector_atomics
 //
 // The tensor cores also have load_transposed(block) and unstage(block), both from local memory.
+// A unit whose kTeam is above 1 has the products of warp_groups.h.
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/arch.h"
 
+namespace tdnn::kernels {
+
+// A 16 x 16 block of 16-bit values, in a grid of such blocks.
+struct Block {
+  char* data;
+  int pitch;  // half the bytes of a row of the grid
+
+  // `n_across` blocks make a row, and each starts kStep bytes after the last.
+  template <int kStep>
+  static TDNN_DEVICE Block at(const char* grid, int n_across, int down, int across) {
+    return {const_cast<char*>(grid) + down * n_across * 512 + across * kStep, n_across * 256};
+  }
+};
+
+}  // namespace tdnn::kernels
+
 #if defined(__CUDACC__)
 #include "tiny_dpcpp_nn/kernels/arch/tensor_cores.h"
+#if TDNN_HOPPER && defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#include "tiny_dpcpp_nn/kernels/arch/warp_groups.h"
+#endif
 #else
 #include "tiny_dpcpp_nn/kernels/arch/xmx.h"
 #endif

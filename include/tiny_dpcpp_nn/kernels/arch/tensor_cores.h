@@ -4,6 +4,7 @@
 // + 9. We call those the features 4t to 4t + 3 and permute the weights to match, so that a lane
 // reads and writes its rows with vector accesses. In local memory a block is the four 8 x 8
 // matrices of ldmatrix.
+// All such matrices of a grid lie in row-major order, as wgmma needs them.
 #pragma once
 
 namespace tdnn::kernels {
@@ -12,6 +13,7 @@ template <class T>
 struct TensorCores {
   using Format = T;
   static constexpr int kLanes = 32, kRows = 16, kRun = 4, kRuns = 2, kGradientRuns = 2;
+  static constexpr int kTeam = 1;
 
   using Sums = Vec<float, 8>;
   using Tile = Vec<unsigned, 4>;
@@ -22,11 +24,12 @@ struct TensorCores {
 
   template <bool kLocal>
   struct Packing {
-    // Where the weights [row][2 * pair] and [row][2 * pair + 1] lie in a block, in words.
-    static TDNN_DEVICE int word(int row, int pair) {
-      const int matrix = (row & 2) + (pair & 1);
+    static constexpr int kStep = kLocal ? 256 : 512;
+    // Where the weights [row][2 * pair] and [row][2 * pair + 1] lie, in bytes from block.data.
+    static TDNN_DEVICE int offset(Block block, int row, int pair) {
       const int lane = (row / 4 * 2 + (row & 1)) * 4 + pair / 2;
-      return kLocal ? matrix * 32 + lane : lane * 4 + matrix;
+      return kLocal ? row / 2 % 2 * block.pitch + pair % 2 * 128 + 4 * lane
+                    : 16 * lane + 4 * ((row & 2) + pair % 2);
     }
   };
 
@@ -37,11 +40,11 @@ struct TensorCores {
   }
 
   template <bool kLocal>
-  static TDNN_DEVICE Weights load_weights(const char* block) {
+  static TDNN_DEVICE Weights load_weights(Block block) {
     if constexpr (kLocal) return load_matrices<false, false>(block);
-    return reinterpret_cast<const Weights*>(block)[arch::lane()];
+    return reinterpret_cast<const Weights*>(block.data)[arch::lane()];
   }
-  static TDNN_DEVICE Weights load_transposed(const char* block) {
+  static TDNN_DEVICE Weights load_transposed(Block block) {
     return load_matrices<true, true>(block);
   }
 
@@ -64,29 +67,26 @@ struct TensorCores {
     return arch::pack(T{}, low, high) & keep;
   }
 
-  static TDNN_DEVICE void stage(char* block, int /*part*/, const Tile& tile) {
+  static TDNN_DEVICE void stage(Block block, int /*part*/, const Tile& tile) {
 #if TDNN_HOPPER
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                      matrix_row<true>(block)),
                  "r"(tile[0]), "r"(tile[2]), "r"(tile[1]), "r"(tile[3]));
 #else
-    const unsigned word = unsigned(__cvta_generic_to_shared(block)) + 4 * arch::lane();
+    const unsigned word = unsigned(__cvta_generic_to_shared(block.data)) + 4 * arch::lane();
     TDNN_UNROLL
     for (int i = 0; i < 4; i++) {
-      asm volatile("st.shared.b32 [%0], %1;" ::"r"(word + 128 * i), "r"(tile[i]));
+      asm volatile("st.shared.b32 [%0], %1;" ::"r"(word + i / 2 * block.pitch + i % 2 * 128),
+                   "r"(tile[i]));
     }
 #endif
   }
-  static TDNN_DEVICE Tile unstage(const char* block) {
+  static TDNN_DEVICE Tile unstage(Block block) {
     return swap_middle(load_matrices<false, true>(block));
   }
 
-  static TDNN_DEVICE Deltas load_deltas(const char* block) {
-    return load_matrices<true, false>(block);
-  }
-  static TDNN_DEVICE Inputs load_inputs(const char* block) {
-    return load_matrices<true, true>(block);
-  }
+  static TDNN_DEVICE Deltas load_deltas(Block block) { return load_matrices<true, false>(block); }
+  static TDNN_DEVICE Inputs load_inputs(Block block) { return load_matrices<true, true>(block); }
   static TDNN_DEVICE Inputs ones() {
     const unsigned pair = arch::pack(T{}, 1, 1);
     return {{pair, pair, pair, pair}};
@@ -125,14 +125,14 @@ struct TensorCores {
 
   // The address that this lane gives to ldmatrix. kSwap orders the matrices 0, 2, 1, 3.
   template <bool kSwap>
-  static TDNN_DEVICE unsigned matrix_row(const char* block) {
+  static TDNN_DEVICE unsigned matrix_row(Block block) {
     const int lane = arch::lane();
     const int row = kSwap ? (lane & 7) + (lane & 8) * 2 + (lane & 16) / 2 : lane;
-    return unsigned(__cvta_generic_to_shared(block)) + 16 * row;
+    return unsigned(__cvta_generic_to_shared(block.data)) + row / 16 * block.pitch + row % 16 * 16;
   }
 
   template <bool kTranspose, bool kSwap>
-  static TDNN_DEVICE Tile load_matrices(const char* block) {
+  static TDNN_DEVICE Tile load_matrices(Block block) {
     Tile v;
 #define TDNN_LDMATRIX(option)                                                               \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];" \

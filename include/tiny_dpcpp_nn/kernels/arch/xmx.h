@@ -15,7 +15,7 @@ struct IntelUnit {
   using Format = T;
   static constexpr bool kHasXmx = kInstruction;
   static constexpr int kLanes = kSubGroupSize, kRows = kLanes, kRun = 16, kRuns = 1;
-  static constexpr int kGradientRuns = 16 / kLanes;
+  static constexpr int kGradientRuns = 16 / kLanes, kTeam = 1;
 
   using Left = xmx::Left<kLanes>;
   using Sums = Vec<float, 16>;
@@ -31,7 +31,8 @@ struct IntelUnit {
 
   template <bool kLocal>
   struct Packing {
-    static TDNN_DEVICE int word(int row, int pair) { return row * 8 + pair; }
+    static constexpr int kStep = 512;
+    static TDNN_DEVICE int offset(Block, int row, int pair) { return 32 * row + 4 * pair; }
   };
 
   static TDNN_DEVICE int row(int /*run*/) { return arch::lane(); }
@@ -39,8 +40,9 @@ struct IntelUnit {
   static TDNN_DEVICE int gradient_row(int run) { return run * kLanes + arch::lane(); }
 
   template <bool kLocal>
-  static TDNN_DEVICE Weights load_weights(const char* block) {
-    return {{xmx::load_left<kLanes, kLocal>(block), xmx::load_left<kLanes, kLocal>(block + 256)}};
+  static TDNN_DEVICE Weights load_weights(Block block) {
+    return {{xmx::load_left<kLanes, kLocal>(block.data),
+             xmx::load_left<kLanes, kLocal>(block.data + 256)}};
   }
 
   static TDNN_DEVICE void multiply(Sums& sums, const Tile& tile, const Weights& weights) {
@@ -59,21 +61,21 @@ struct IntelUnit {
     return arch::pack(T{}, mask & 0xffff ? low : 0, mask > 0xffff ? high : 0);
   }
 
-  static TDNN_DEVICE void stage(char* block, int part, const Tile& tile) {
-    auto* samples = reinterpret_cast<unsigned short*>(block) + part * kLanes + arch::lane();
+  static TDNN_DEVICE void stage(Block block, int part, const Tile& tile) {
+    auto* samples = reinterpret_cast<unsigned short*>(block.data) + part * kLanes + arch::lane();
     TDNN_UNROLL
     for (int i = 0; i < 16; i++) samples[16 * i] = tile[i / 2] >> (i % 2 * 16);
   }
 
-  static TDNN_DEVICE Deltas load_deltas(const char* block) {
+  static TDNN_DEVICE Deltas load_deltas(Block block) {
     Deltas deltas;
     TDNN_UNROLL
     for (int run = 0; run < kGradientRuns; run++) {
-      deltas.runs[run] = reinterpret_cast<const xmx::LooseWords*>(block)[gradient_row(run)];
+      deltas.runs[run] = reinterpret_cast<const xmx::LooseWords*>(block.data)[gradient_row(run)];
     }
     return deltas;
   }
-  static TDNN_DEVICE Inputs load_inputs(const char* block) { return load_weights<true>(block); }
+  static TDNN_DEVICE Inputs load_inputs(Block block) { return load_weights<true>(block); }
   static TDNN_DEVICE Inputs ones() {
     const Left left = static_cast<xmx::LeftElement<kLanes>>(arch::pack(T{}, 1, 1));
     return {{left, left}};

@@ -90,8 +90,8 @@ class Backward {
         [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, 1, t); });
     TDNN_UNROLL_BY(C::kUnroll)
     for (int layer = 1; layer < shape_.layers.n_hidden; layer++) {
-      weights_.hidden_layer(layer, a,
-                            [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, layer + 1, t); });
+      weights_.later_layer(layer, 0, a,
+                           [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, layer + 1, t); });
     }
     if constexpr (Trace<C>::kKept) arch::sync_sub_group();
   }
@@ -138,6 +138,7 @@ class Backward {
         }
         weights_.add_transposed(g, layer, chunk * kHidden + t, deltas);
       }
+      weights_.finish(g);
     }
     TDNN_UNROLL
     for (int t = 0; t < kHidden; t++) through_activation(hidden_deltas[t], g[t], layer, t);
@@ -146,7 +147,7 @@ class Backward {
 
   TDNN_DEVICE void add_output_panel(int chunk) {
     const int layer = shape_.layers.n_hidden;
-    sync();
+    sync_staged();
     if (shape_.dparams) gradients_.add(layer, chunk, deltas_, trace_.slot(layer));
   }
 
@@ -199,7 +200,7 @@ class Backward {
       sync();
       deltas_.store(deltas);
       if constexpr (!Trace<C>::kKept) trace_.slot(layer).store(a);
-      sync();
+      sync_staged();
       gradients_.add(layer, 0, deltas_, trace_.slot(layer));
     }
     weights_.transposed_layer(layer, deltas, [&](int t, Column& g) TDNN_INLINE {
@@ -220,13 +221,13 @@ class Backward {
         TDNN_UNROLL
         for (int m = 0; m < kTiles; m++) slot.store(m, t, input(m, chunk * kHidden + t));
       }
-      sync();
+      sync_staged();
       gradients_.add(0, chunk, deltas_, slot);
     }
     TDNN_UNROLL_BY(C::kUnroll)
     for (int t = 0; (shape_.dx || shape_.dv) && t < n_tiles; t++) {
       Column g{};
-      weights_.add_input_gradient(g, t, deltas);
+      weights_.add_transposed_tile(g, 0, t, deltas);
       TDNN_UNROLL
       for (int m = 0; m < kSampleTiles; m++) {
         if (shape_.dx)
@@ -257,7 +258,9 @@ class Backward {
     return a;
   }
 
-  TDNN_DEVICE Slot<C> input_slot() const { return trace_.slot(shape_.layers.n_hidden + 1); }
+  TDNN_DEVICE Slot<C> input_slot() const {
+    return {trace_.slot(shape_.layers.n_hidden + 1).data, shape_.layers.in_tiles(0)};
+  }
   TDNN_DEVICE Rows<C> inputs(const Matrix& matrix, int access) const {
     return {matrix, access, shape_.layers.n_inputs, args_.pass.end_row};
   }
@@ -271,6 +274,10 @@ class Backward {
     } else if constexpr (Trace<C>::kKept) {
       arch::sync_sub_group();
     }
+  }
+  TDNN_DEVICE void sync_staged() const {
+    if constexpr (C::kTeams) Unit::publish();
+    sync();
   }
 
   const Args& args_;

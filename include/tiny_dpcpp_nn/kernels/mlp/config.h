@@ -33,6 +33,7 @@ struct Config {
   static constexpr int kHiddenTiles = kWidth / 16;
   static constexpr int kValues = Unit::kRun * Unit::kRuns;  // of a tile, in one lane
   static constexpr int kThreads = kSubGroups * Unit::kLanes;
+  static constexpr bool kTeams = Unit::kTeam > 1;
   static constexpr bool kResident = kTiling.resident;
   static constexpr bool kPrefetch = kTiling.prefetch;
   static constexpr int kUnroll = Plan::kUnroll;

@@ -39,7 +39,8 @@ struct Forward {
     const Index step = Index(arch::n_groups()) * C::kSubGroups * kTiles * kRows;
     Index row = pass.first_row +
                 (Index(arch::group()) * C::kSubGroups + arch::sub_group()) * kTiles * kRows;
-    for (; row < pass.end_row; row += step) {
+    const int rows_into_team = arch::sub_group() % C::Unit::kTeam * kTiles * kRows;
+    for (; row - rows_into_team < pass.end_row; row += step) {
       typename C::Hidden a;
       const auto activate = [&](int tile, const typename C::Column& sums) TDNN_INLINE {
         with_activation(shape.activation, [&](auto f) TDNN_INLINE {
@@ -55,19 +56,28 @@ struct Forward {
       if constexpr (C::kPrefetch) x.template prefetch<kTiles * kRows>(row + step);
 
       TDNN_UNROLL_BY(C::kUnroll)
-      for (int layer = 1; layer < layers.n_hidden; layer++)
-        weights.hidden_layer(layer, a, activate);
+      for (int layer = 1; layer < layers.n_hidden; layer++) {
+        weights.later_layer(layer, 0, a, activate);
+      }
 
-      TDNN_UNROLL_BY(C::kUnroll)
-      for (int tile = 0; tile < tiles_of(layers.n_outputs); tile++) {
-        typename C::Column out;
-        weights.later_tile(out, layers.n_hidden, tile, a);
+      const auto write = [&](int tile, typename C::Column& out) TDNN_INLINE {
         with_activation(shape.output_activation, [&](auto f) TDNN_INLINE {
           TDNN_UNROLL
           for (int m = 0; m < kTiles; m++) out[m] = activated<decltype(f)>(out[m]);
         });
         TDNN_UNROLL
         for (int m = 0; m < kTiles; m++) y.store(row + m * kRows, tile, out[m]);
+      };
+      const int n_tiles = tiles_of(layers.n_outputs);
+      const int n_by_team = C::kTeams ? n_tiles - n_tiles % C::kHiddenTiles : 0;
+      for (int tile = 0; tile < n_by_team; tile += C::kHiddenTiles) {
+        weights.later_layer(layers.n_hidden, tile, a, write);
+      }
+      TDNN_UNROLL_BY(C::kUnroll)
+      for (int tile = n_by_team; tile < n_tiles; tile++) {
+        typename C::Column out;
+        weights.later_tile(out, layers.n_hidden, tile, a);
+        write(tile, out);
       }
     }
   }

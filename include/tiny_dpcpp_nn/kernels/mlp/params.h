@@ -71,6 +71,22 @@ TDNN_DEVICE float read_weight(const Layers& layers, const float* params, const P
   return place.is_used && i < place.n_stored ? params[place.first + i] : padding;
 }
 
+template <class Packing>
+TDNN_DEVICE Block weight_block(const Layers& layers, const char* packed, int layer, int out,
+                               int in) {
+  return Block::at<Packing::kStep>(packed + layers.first_block(layer) * kBlockBytes,
+                                   layers.in_tiles(layer), out, in);
+}
+
+// Stores the weights [row][2 * pair] and [row][2 * pair + 1] of the block that has `place`.
+template <class Packing>
+TDNN_DEVICE void store_pair(const Layers& layers, char* packed, const Place& place, int row,
+                            int pair, unsigned bits) {
+  const Block block = weight_block<Packing>(layers, packed, place.layer, unsigned(place.row) / 16,
+                                            unsigned(place.column) / 16);
+  *reinterpret_cast<unsigned*>(block.data + Packing::offset(block, row, pair)) = bits;
+}
+
 // Writes Layers::packed_bytes(). The caller is one of n_threads that share the work.
 template <class Format, class Packing, int kUnroll>
 TDNN_DEVICE void pack_params(const Layers& layers, const float* params, char* packed, int thread,
@@ -89,11 +105,11 @@ TDNN_DEVICE void pack_params(const Layers& layers, const float* params, char* pa
     for (int j = 0; j < kUnroll; j++) {
       const unsigned run = first + j * n_threads;
       if (run >= unsigned(n_runs)) continue;
-      unsigned* block = reinterpret_cast<unsigned*>(packed + run / 64 * kBlockBytes);
+      const Place place = weight_place(layers, run / 64, 0, 0);
       TDNN_UNROLL
       for (int i = 0; i < 2; i++) {
-        block[Packing::word(run / 4 % 16, run % 4 * 2 + i)] =
-            arch::pack(Format{}, runs[j][2 * i], runs[j][2 * i + 1]);
+        store_pair<Packing>(layers, packed, place, run / 4 % 16, run % 4 * 2 + i,
+                            arch::pack(Format{}, runs[j][2 * i], runs[j][2 * i + 1]));
       }
     }
   }
@@ -119,14 +135,14 @@ struct Pack {
     pack_params<Format, Packing, 1>(layers, args.params, args.packed, thread, n_threads);
     if (!args.with_transposed) return;
 
-    unsigned* words = reinterpret_cast<unsigned*>(args.packed + layers.packed_bytes());
     for (int word = thread; word < layers.n_blocks() * 128; word += n_threads) {
       const int block = word / 128, pair = word / 16 % 8, column = word % 16;
       const auto read = [&](int row) {
         return read_weight(layers, args.params, weight_place(layers, block, row, column), 0);
       };
-      words[block * 128 + Packing::word(column, pair)] =
-          arch::pack(Format{}, read(2 * pair), read(2 * pair + 1));
+      store_pair<Packing>(layers, args.packed + layers.packed_bytes(),
+                          weight_place(layers, block, 0, 0), column, pair,
+                          arch::pack(Format{}, read(2 * pair), read(2 * pair + 1)));
     }
   }
 };

@@ -14,11 +14,12 @@ struct Slot {
   static constexpr int kBytes = C::kHiddenTiles * kSteps * kBlockBytes;  // at the full width
 
   char* data;
+  int n_tiles = C::kHiddenTiles;
 
-  TDNN_DEVICE char* block(int tile, int step) const {
-    return data + (tile * kSteps + step) * kBlockBytes;
+  TDNN_DEVICE Block block(int tile, int step) const {
+    return Block::at<Unit::template Packing<true>::kStep>(data, n_tiles, step, tile);
   }
-  TDNN_DEVICE Slot from(int tile) const { return {block(tile, 0)}; }
+  TDNN_DEVICE Slot from(int tile) const { return {block(tile, 0).data, n_tiles}; }
 
   // The sub-groups' m-th tiles come before any of their (m + 1)-th.
   TDNN_DEVICE void store(int m, int tile, const typename C::Tile& values) const {

@@ -21,6 +21,8 @@ struct Tiling {
   int held_panels =
       0;  // if not 0, the gradients of this many panels, all there are, stay in registers
 
+  int teams = 0;  // the matrix unit is Hopper's WarpGroups
+
   // Sub-groups beyond one for each patch split the samples among them, and have slabs of their own.
   TDNN_SHARED int splits(int hidden_tiles) const {
     return sub_groups * patch_out * patch_in / (hidden_tiles * hidden_tiles);

@@ -45,6 +45,7 @@ class WeightGradients {
 
   // Orders staging against add(). A sub-group that reads only its own samples waits for no other.
   static TDNN_DEVICE void sync() {
+    if constexpr (C::kTeams) Unit::wait();
     if constexpr (kPatches == 1 && Slot<C>::kParts == 1) {
       arch::sync_sub_group();
     } else {
@@ -60,6 +61,7 @@ class WeightGradients {
     } else {
       Patch patch{};
       multiply(patch, panel, deltas, inputs);
+      wait_for(patch);
       write(patch, panel, slab_is_set_);
     }
     if (layers_.bias && panel.first_in == 0) add_biases(panel, deltas);
@@ -74,6 +76,7 @@ class WeightGradients {
       for (int index = 0; index < kHeld; index++) {
         const int past_inputs = index - layers_.chunks(layers_.in_tiles(0)) + 1;
         const int layer = past_inputs < 0 ? 0 : min(past_inputs, layers_.n_hidden);
+        wait_for(held_[index]);
         write(held_[index], panel_of(layer, layer ? past_inputs - layer : index), slabs_were_set);
       }
     }
@@ -101,10 +104,41 @@ class WeightGradients {
   TDNN_DEVICE int out_tile(int i) const { return out_ + i * kOutStride; }
   TDNN_DEVICE int in_tile(int j) const { return in_ + j * kInStride; }
 
-  // Only the patch's corner is tested at run time: a block past the panel's edge may be summed from
-  // the panel's last tile again, but is never written.
   TDNN_DEVICE void multiply(Patch& patch, const Panel& panel, Slot<C> deltas,
                             Slot<C> inputs) const {
+    if constexpr (C::kTeams) {
+      multiply_in_team(patch, deltas, inputs);
+    } else {
+      multiply_alone(patch, panel, deltas, inputs);
+    }
+  }
+
+  // A team covers whole rows of a panel. What it reads past a narrow panel's edge is never written.
+  TDNN_DEVICE void multiply_in_team(Patch& patch, Slot<C> deltas, Slot<C> inputs) const {
+    static_assert(!C::kTeams || (kOuts == 1 && kIns == kHidden));
+    Unit::begin();
+    TDNN_UNROLL
+    for (int k = 0; k < kSteps / kSplits; k++) {
+      const int step = split_ + k * kSplits;
+      Unit::template start_outer<16 * kHidden>([&](int j) -> Gradient& { return patch[0][j]; },
+                                               deltas.block(out_ - out_ % Unit::kTeam, step),
+                                               inputs.block(0, step), kHeld || k > 0);
+    }
+    Unit::commit();
+  }
+
+  static TDNN_DEVICE void wait_for(Patch& patch) {
+    if constexpr (C::kTeams) {
+      Unit::wait();
+      TDNN_UNROLL
+      for (int j = 0; j < kIns; j++) Unit::settle(patch[0][j]);
+    }
+  }
+
+  // Only the patch's corner is tested at run time: a block past the panel's edge may be summed from
+  // the panel's last tile again, but is never written.
+  TDNN_DEVICE void multiply_alone(Patch& patch, const Panel& panel, Slot<C> deltas,
+                                  Slot<C> inputs) const {
     if (out_ >= panel.n_outs || in_ >= panel.n_ins) return;
     TDNN_UNROLL_BY(C::kUnroll)
     for (int k = 0; k < kSteps / kSplits; k++) {
@@ -121,8 +155,8 @@ class WeightGradients {
         const auto left = Unit::load_deltas(deltas.block(min(out_tile(i), panel.n_outs - 1), step));
         TDNN_UNROLL
         for (int j = 0; j < kIns; j++) {
-          if (j == 0 || j * kInStride < panel.n_ins)
-            Unit::multiply_outer(patch[i][j], left, right[j]);
+          if (j > 0 && j * kInStride >= panel.n_ins) continue;
+          Unit::multiply_outer(patch[i][j], left, right[j]);
         }
       }
     }

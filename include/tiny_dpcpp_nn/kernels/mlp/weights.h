@@ -14,6 +14,9 @@ class Weights {
   using Column = typename C::Column;
   using Tiles = typename C::Tiles;
   using Hidden = typename C::Hidden;
+  using HiddenSums = typename C::HiddenSums;
+  using Packing = typename Unit::template Packing<C::kResident>;
+  static_assert(C::kResident || !C::kTeams);
   static constexpr int kTiles = C::kTiles, kHidden = C::kHiddenTiles;
 
  public:
@@ -21,8 +24,9 @@ class Weights {
   TDNN_DEVICE Weights(const Layers& layers, const Pass& pass, char* local)
       : layers_(layers), packed_(C::kResident ? local : pass.packed) {
     if constexpr (C::kResident) {
-      pack_params<typename C::Format, typename Unit::template Packing<true>, (C::kUnroll + 1) / 2>(
-          layers, pass.params, local, arch::thread(), C::kThreads);
+      pack_params<typename C::Format, Packing, (C::kUnroll + 1) / 2>(layers, pass.params, local,
+                                                                     arch::thread(), C::kThreads);
+      if constexpr (C::kTeams) Unit::publish();
       arch::sync_group();
     }
   }
@@ -31,30 +35,39 @@ class Weights {
   // float32 sums are alive at once. input(m, tile) gives a tile of the sub-group's m-th samples.
   template <class Input, class Use>
   TDNN_DEVICE void first_layer(Input input, Use use) const {
-    typename C::HiddenSums sums;
-    TDNN_UNROLL
-    for (int out = 0; out < kHidden; out++) start(sums[out], 0, out);
+    HiddenSums sums;
+    start(sums, 0, 0);
     const int n_tiles = layers_.in_tiles(0);
     TDNN_UNROLL_BY(C::kUnroll)
     for (int in = 0; in < n_tiles; in++) {
       Tiles x;
       TDNN_UNROLL
       for (int m = 0; m < kTiles; m++) x[m] = input(m, in);
-      TDNN_UNROLL
-      for (int out = 0; out < kHidden; out++) add(sums[out], x, load(out * n_tiles + in));
+      add_row<false>(sums, x, 0, 0, in, in > 0 || layers_.bias, true);
+      if (n_tiles > kHidden && in % kHidden == kHidden - 1) finish(sums);
     }
-    TDNN_UNROLL
-    for (int out = 0; out < kHidden; out++) use(out, sums[out]);
+    hand_over(sums, 0, use);
   }
 
-  // `a` is a copy, so `use` may overwrite the original.
+  // The tiles from `first` on, as many as a hidden layer has, of a layer after the first. `a` is a
+  // copy, so `use` may overwrite the original.
   template <class Use>
-  TDNN_DEVICE void hidden_layer(int layer, const Hidden a, Use use) const {
-    TDNN_UNROLL
-    for (int out = 0; out < kHidden; out++) {
-      Column sums;
-      later_tile(sums, layer, out, a);
-      use(out, sums);
+  TDNN_DEVICE void later_layer(int layer, int first, const Hidden a, Use use) const {
+    if constexpr (C::kTeams) {
+      HiddenSums sums;
+      start(sums, layer, first);
+      TDNN_UNROLL
+      for (int in = 0; in < kHidden; in++) {
+        add_row<false>(sums, a[in], layer, first, in, in > 0 || layers_.bias, in == 0);
+      }
+      hand_over(sums, first, use);
+    } else {
+      TDNN_UNROLL
+      for (int out = 0; out < kHidden; out++) {
+        Column sums;
+        later_tile(sums, layer, first + out, a);
+        use(first + out, sums);
+      }
     }
   }
 
@@ -62,62 +75,107 @@ class Weights {
   TDNN_DEVICE void later_tile(Column& sums, int layer, int out, const Hidden& a) const {
     start(sums, layer, out);
     TDNN_UNROLL
-    for (int in = 0; in < kHidden; in++) add(sums, a[in], load(later_block(layer, out, in)));
+    for (int in = 0; in < kHidden; in++) add(sums, a[in], load<false>(layer, out, in));
   }
 
-  // Adds one tile of a later layer's deltas, times its weights, to the gradient of its input.
-  TDNN_DEVICE void add_transposed(typename C::HiddenSums& sums, int layer, int out,
-                                  const Tiles& deltas) const {
-    TDNN_UNROLL
-    for (int in = 0; in < kHidden; in++) {
-      add(sums[in], deltas, load_transposed(later_block(layer, out, in)));
+  // Adds one tile of a later layer's deltas, times its weights, to the gradient of its input. Call
+  // finish() before reading that.
+  TDNN_DEVICE void add_transposed(HiddenSums& sums, int layer, int out, const Tiles& deltas) const {
+    add_row<true>(sums, deltas, layer, out, 0, true, true);
+  }
+
+  static TDNN_DEVICE void finish(HiddenSums& sums) {
+    if constexpr (C::kTeams) {
+      Unit::commit();
+      Unit::wait();
+      settle(sums);
     }
   }
 
   // The gradient of a hidden layer's input.
   template <class Use>
   TDNN_DEVICE void transposed_layer(int layer, const Hidden deltas, Use use) const {
-    TDNN_UNROLL
-    for (int in = 0; in < kHidden; in++) {
-      Column sums{};
+    if constexpr (C::kTeams) {
+      HiddenSums sums;
       TDNN_UNROLL
       for (int out = 0; out < kHidden; out++) {
-        add(sums, deltas[out], load_transposed(later_block(layer, out, in)));
+        add_row<true>(sums, deltas[out], layer, out, 0, out > 0, out == 0);
       }
-      use(in, sums);
+      hand_over(sums, 0, use);
+    } else {
+      TDNN_UNROLL
+      for (int in = 0; in < kHidden; in++) {
+        Column sums{};
+        add_transposed_tile(sums, layer, in, deltas);
+        use(in, sums);
+      }
     }
   }
 
-  // Adds one tile of the gradient of the network's input.
-  TDNN_DEVICE void add_input_gradient(Column& sums, int in, const Hidden& deltas) const {
+  // Adds one tile of the gradient of the input of a layer before the last.
+  TDNN_DEVICE void add_transposed_tile(Column& sums, int layer, int in,
+                                       const Hidden& deltas) const {
     TDNN_UNROLL
-    for (int out = 0; out < kHidden; out++) {
-      add(sums, deltas[out], load_transposed(out * layers_.in_tiles(0) + in));
-    }
+    for (int out = 0; out < kHidden; out++) add(sums, deltas[out], load<true>(layer, out, in));
   }
 
  private:
+  // Multiplies `tiles` with the blocks from (out, in) down or, if transposed, across. `adds` is
+  // false where the sums would be 0, and `is_fresh` where no earlier call follows the operands'
+  // writing.
+  template <bool kTransposed>
+  TDNN_DEVICE void add_row(HiddenSums& sums, const Tiles& tiles, int layer, int out, int in,
+                           bool adds, bool is_fresh) const {
+    if constexpr (C::kTeams) {
+      if (is_fresh) Unit::begin();
+      TDNN_UNROLL
+      for (int m = 0; m < kTiles; m++) {
+        Unit::template start_row<16 * kHidden, kTransposed>(
+            [&](int i) -> Sums& { return sums[i][m]; }, tiles[m],
+            weight_block<Packing>(layers_, packed_, layer, out, in), adds);
+      }
+    } else {
+      TDNN_UNROLL
+      for (int i = 0; i < kHidden; i++) {
+        add(sums[i], tiles,
+            load<kTransposed>(layer, kTransposed ? out : out + i, kTransposed ? in + i : in));
+      }
+    }
+  }
+
+  template <class Use>
+  static TDNN_DEVICE void hand_over(HiddenSums& sums, int first, Use use) {
+    finish(sums);
+    TDNN_UNROLL
+    for (int t = 0; t < kHidden; t++) use(first + t, sums[t]);
+  }
+
+  static TDNN_DEVICE void settle(HiddenSums& sums) {
+    TDNN_UNROLL
+    for (int i = 0; i < kHidden * kTiles; i++) Unit::settle(sums[i / kTiles][i % kTiles]);
+  }
+
   static TDNN_DEVICE void add(Column& sums, const Tiles& tiles,
                               const typename Unit::Weights& weights) {
     TDNN_UNROLL
     for (int m = 0; m < kTiles; m++) Unit::multiply(sums[m], tiles[m], weights);
   }
 
-  TDNN_DEVICE int later_block(int layer, int out, int in) const {
-    return (layers_.in_tiles(0) + (layer - 1) * kHidden + out) * kHidden + in;
-  }
-
-  TDNN_DEVICE typename Unit::Weights load(int block) const {
-    return Unit::template load_weights<C::kResident>(packed_ + block * kBlockBytes);
-  }
-
-  TDNN_DEVICE typename Unit::Weights load_transposed(int block) const {
-    if constexpr (C::kResident) {
-      return Unit::load_transposed(packed_ + block * kBlockBytes);
+  template <bool kTransposed>
+  TDNN_DEVICE typename Unit::Weights load(int layer, int out, int in) const {
+    if constexpr (kTransposed && C::kResident) {
+      return Unit::load_transposed(weight_block<Packing>(layers_, packed_, layer, out, in));
     } else {
-      return Unit::template load_weights<false>(packed_ + layers_.packed_bytes() +
-                                                block * kBlockBytes);
+      const char* grids = packed_ + (kTransposed ? layers_.packed_bytes() : 0);
+      return Unit::template load_weights<C::kResident>(
+          weight_block<Packing>(layers_, grids, layer, out, in));
     }
+  }
+
+  TDNN_DEVICE void start(HiddenSums& sums, int layer, int first) const {
+    if (C::kTeams && !layers_.bias) return;  // the first product overwrites them
+    TDNN_UNROLL
+    for (int t = 0; t < kHidden; t++) start(sums[t], layer, first + t);
   }
 
   TDNN_DEVICE void start(Column& column, int layer, int out) const {
