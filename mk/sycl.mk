@@ -8,7 +8,8 @@ CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(
 SYCL_ENV :=
 
 # $(call conda_create,PREFIX,FILE)
-conda_create = rm -rf $(1) && $(CONDA) env create --quiet --yes --prefix $(1) --file $(2)
+conda_create = $(if $(CONDA),,$(error Install micromamba or conda first))rm -rf $(1) && \
+  $(CONDA) env create --quiet --yes --prefix $(1) --file $(2)
 
 ifneq ($(shell uname -sm),Linux x86_64)
 sycl-toolchain:

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include <memory>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <sycl/backend.hpp>
@@ -17,6 +18,8 @@ namespace tdnn::launcher {
 struct Program {
   sycl::kernel kernel;
   std::shared_ptr<void> module;  // the driver's handle
+  // The runtime sets a driver's kernel's arguments and then submits it, with no lock of its own.
+  mutable std::mutex launching = {};
 };
 
 // A function of a driver's loader that the SYCL runtime has already opened.

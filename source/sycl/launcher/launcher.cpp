@@ -93,7 +93,7 @@ DeviceFacts describe(Session& session) {
   facts.is_gpu = device.is_gpu();
   facts.is_intel = device.get_info<info::vendor_id>() == 0x8086;
   facts.has_half = device.has(sycl::aspect::fp16);
-  facts.has_xmx = facts.is_gpu && device.has(sycl::aspect::ext_intel_matrix);
+  facts.has_xmx = facts.is_gpu && (is_opencl ? opencl::has_xmx : level_zero::has_xmx)(device);
   facts.min_lanes = lanes.empty() ? 0 : *std::min_element(lanes.begin(), lanes.end());
   facts.n_cores = std::max<int>(1, device.get_info<info::max_compute_units>() / engines_per_core);
   facts.threads_per_core =
@@ -135,6 +135,7 @@ Error native_code(const Program* program, const char** bytes, std::size_t* size)
 
 Error launch(Session* session, void* address, const Launch* launch) {
   return on_queue(session, address, [&](sycl::queue& queue) {
+    const std::lock_guard lock(launch->program->launching);
     queue.submit([&](sycl::handler& handler) {
       // A local argument may not be empty.
       const std::size_t local_bytes = std::max<std::size_t>(launch->local_bytes, 16);

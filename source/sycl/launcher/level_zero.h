@@ -26,10 +26,30 @@ struct KernelDescription {
   std::uint32_t flags = 0;
   const char* name;
 };
+struct DotProducts {
+  int type = 0x30013;
+  void* next = nullptr;
+  std::uint32_t flags = 0;
+};
+struct ModuleProperties {
+  int type = 0x5;
+  DotProducts* next;
+  std::uint32_t unused[11] = {};
+};
+constexpr std::uint32_t kDpas = 2;
 
 template <class... Arguments>
 int call(const char* name, Arguments... arguments) {
   return driver_function<int(Arguments...)>("libze_loader.so.1", name)(arguments...);
+}
+
+// The runtime knows only the GPUs older than itself, and drivers before 24.05 leave `flags` at 0.
+inline bool has_xmx(const sycl::device& device) {
+  DotProducts products;
+  ModuleProperties properties;
+  properties.next = &products;
+  call("zeDeviceGetModuleProperties", sycl::get_native<kBackend>(device), &properties);
+  return products.flags ? products.flags & kDpas : device.has(sycl::aspect::ext_intel_matrix);
 }
 
 // Level Zero gives text and binaries in two calls: the size, then the bytes.

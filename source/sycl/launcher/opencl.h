@@ -11,6 +11,10 @@ namespace tdnn::launcher::opencl {
 
 constexpr auto kBackend = sycl::backend::opencl;
 
+inline bool has_xmx(const sycl::device& device) {
+  return sycl::opencl::has_extension(device, "cl_intel_subgroup_matrix_multiply_accumulate");
+}
+
 inline std::string build_log(cl_program program, cl_device_id device) {
   const auto query = TDNN_OPENCL(clGetProgramBuildInfo);
   std::size_t size = 0;
