@@ -47,12 +47,13 @@ void bind_cuda(py::module_& module) {
 
 void bind_sycl(py::module_& module) {
   py::class_<tdnn::Queue>(module, "SyclQueue")
-      .def(py::init([](const std::string& launcher, std::uintptr_t queue, double max_launch_work) {
+      .def(py::init([](const std::string& launcher, std::uintptr_t queue, bool cpu,
+                       double max_launch_work) {
              return tdnn::make_sycl_queue(
-                 {reinterpret_cast<void*>(queue), queue == 0, launcher, max_launch_work});
+                 {reinterpret_cast<void*>(queue), cpu, launcher, max_launch_work});
            }),
-           "launcher"_a, "queue"_a = 0, "max_launch_work"_a = 0,
-           "On the sycl::queue at this address, or with none a new queue on the CPU device.")
+           "launcher"_a, "queue"_a = 0, "cpu"_a = true, "max_launch_work"_a = 0,
+           "On the sycl::queue at this address, or else on a new one, as tdnn::SyclOptions says.")
       .def("backend", &tdnn::Queue::backend)
       .def("wait", &tdnn::Queue::wait)
       .def_property_readonly("address", [](const tdnn::Queue& self) {

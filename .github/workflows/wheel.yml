@@ -26,6 +26,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - uses: mamba-org/setup-micromamba@v2
+      - run: sudo apt-get update && sudo apt-get install --yes libze-dev
       - name: Build the wheel, and use it under two versions of torch
         run: make test-wheel
       - uses: actions/upload-artifact@v4

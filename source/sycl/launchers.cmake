@@ -8,6 +8,7 @@ function(tdnn_sycl_launcher prefix release)
   if(TARGET ${name})
     return()
   endif()
+  message(STATUS "SYCL back end: a launcher for runtime ${release}, from ${prefix}")
   add_library(${name} MODULE launcher/launcher.cpp)
   target_include_directories(${name} SYSTEM PRIVATE "${prefix}/include" "${prefix}/include/sycl")
   target_compile_definitions(${name} PRIVATE SYCL_DISABLE_FSYCL_SYCLHPP_WARNING)
@@ -28,6 +29,12 @@ endfunction()
 set(prefixes ${TDNN_SYCL_RUNTIMES})
 if(NOT prefixes AND Python_EXECUTABLE)
   get_filename_component(prefixes "${Python_EXECUTABLE}/../.." ABSOLUTE)
+  # An environment may borrow torch from another. This finds that one, unless the build is isolated.
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c "from importlib.metadata import distribution
+print(distribution('intel-sycl-rt').locate_file('../../..').resolve(), end='')"
+    OUTPUT_VARIABLE lender ERROR_QUIET)
+  list(APPEND prefixes ${lender})
 endif()
 foreach(prefix IN LISTS prefixes)
   file(GLOB record "${prefix}/lib/python*/site-packages/intel_sycl_rt-*.dist-info")

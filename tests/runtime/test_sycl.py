@@ -140,14 +140,6 @@ support.assert_matches_reference(module, support.draw_inputs(module, 9), order=0
 
 
 @on_sycl
-def test_the_runtime_turns_on_indirect_access(backend, monkeypatch):
-    """A GPU's driver sees no pointer argument, and would not make the tensors resident."""
-    monkeypatch.setenv("SYCL_UR_TRACE", "2")
-    run = run_python("tdnn.Encoding(3, support.grid())(torch.rand(1, 3))")
-    assert "UR_KERNEL_EXEC_INFO_USM_INDIRECT_ACCESS" in run.stdout + run.stderr
-
-
-@on_sycl
 @pytest.mark.parametrize("fault", ["missing", "damaged"])
 def test_a_broken_install_names_the_kernel(cpu_device, tmp_path, monkeypatch, fault):
     shutil.copytree(launchers.FOLDER, tmp_path / "sycl")

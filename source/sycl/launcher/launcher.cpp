@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <optional>
 #include <sycl/accessor.hpp>
-#include <sycl/ext/oneapi/experimental/raw_kernel_arg.hpp>
 #include <sycl/properties/queue_properties.hpp>
 #include <sycl/queue.hpp>
 #include <sycl/usm.hpp>
+
+// In runtime 2025.1 this header needs those above.
+#include <sycl/ext/oneapi/experimental/raw_kernel_arg.hpp>
 
 #include "level_zero.h"
 #include "opencl.h"
