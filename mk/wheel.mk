@@ -4,14 +4,17 @@
 
 # The oldest release of each ABI that torch's xpu builds use. A launcher serves the later ones too.
 SYCL_RUNTIMES := 2025.1.1 2026.0.0
-MANYLINUX := manylinux_2_28_x86_64
+# The oldest with the libstdc++ that these sources need.
+MANYLINUX := manylinux_2_34_x86_64
 
 WHEEL_TOOLS := $(TOOLCHAIN)/wheel
 RUNTIME_PREFIXES := $(SYCL_RUNTIMES:%=$(TOOLCHAIN)/sycl-%)
 SPACE := $() $()
 
+# conda-forge's GCC would write its own folder into every library's search path.
 $(WHEEL_TOOLS)/ready: extern/wheel.yml
 	$(call conda_create,$(@D),$<)
+	sed -i 's|-rpath $(@D)/lib||' $(@D)/lib/gcc/*/*/specs
 	@touch $@
 
 $(TOOLCHAIN)/sycl-%/ready: | venv
@@ -25,7 +28,7 @@ wheel: $(WHEEL_TOOLS)/ready $(RUNTIME_PREFIXES:=/ready) $(VENV)/extra-wheel
 	@$(MAKE) --no-print-directory install-all SYCL=ON
 	rm -rf build/wheel dist
 	CXX=$(WHEEL_TOOLS)/bin/x86_64-conda-linux-gnu-g++ PATH=$(abspath $(VENV))/bin:$$PATH \
-	  $(PY) -m build --no-isolation --outdir build/wheel \
+	  $(PY) -m build --no-isolation --outdir build/wheel -C cmake.define.CMAKE_SKIP_RPATH=ON \
 	  -C cmake.define.TDNN_SYCL=ON -C cmake.define.TDNN_SYCL_KERNELS=$(abspath $(BUILD))/sycl \
 	  -C 'cmake.define.TDNN_SYCL_RUNTIMES=$(subst $(SPACE),;,$(RUNTIME_PREFIXES))' \
 	  > build/wheel.log 2>&1 || { cat build/wheel.log; exit 1; }

@@ -15,6 +15,13 @@ cd "$scratch"
 
 "${CONDA:-micromamba}" create --quiet --yes --prefix "$scratch/env" --override-channels \
   --channel conda-forge "python=$python" "pytorch-cpu=$torch" pip
+if [[ $package = *.whl ]]; then
+  env/bin/python -m zipfile -e "$package" unpacked
+  if find unpacked -name '*.so' -exec readelf -d {} + | grep -E 'R(UN)?PATH|libtorch|libc10'; then
+    echo "The wheel depends on torch's libraries, or on a folder of this machine." >&2
+    exit 1
+  fi
+fi
 packages=("$package" pytest)
 mkdir start-up
 if [[ $torch = 2.8.* ]]; then
