@@ -80,7 +80,8 @@ const Kernel& BackwardPass::kernel_for(const Plan& plan) const {
                                     "," + std::to_string(order) + ">"};
     }
     return layout_.device->kernel(
-        name, layout_.kernel_shape(plan.tiling, int(backward_local_bytes(layout_, plan.tiling))));
+        name,
+        layout_.kernel_shape(plan.tiling, int(backward_local_bytes(layout_, plan.tiling)), true));
   });
 }
 

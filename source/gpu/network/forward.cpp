@@ -24,7 +24,7 @@ const Kernel& ForwardPass::kernel_for(const mlp::ForwardShape& shape) const {
               "mlp::Forward<" + layout_.fixed_config(tiling_, shape) + "," + source_.type + ">"};
     }
     return layout_.device->kernel(
-        name, layout_.kernel_shape(tiling_, forward_local_bytes(layout_, tiling_)));
+        name, layout_.kernel_shape(tiling_, forward_local_bytes(layout_, tiling_), false));
   });
 }
 

@@ -59,10 +59,11 @@ Index NetworkLayout::rows_per_launch(int passes, Index wave_rows) const {
   return std::max<Index>(1, Index(info().max_launch_work / row_work) / wave_rows) * wave_rows;
 }
 
-KernelShape NetworkLayout::kernel_shape(const mlp::Tiling& tiling, int local_bytes) const {
+KernelShape NetworkLayout::kernel_shape(const mlp::Tiling& tiling, int local_bytes,
+                                        bool is_backward) const {
   const bool is_intel = info().matrix_unit != MatrixUnit::tensor_cores;
   return {tiling.sub_groups * n_lanes, local_bytes,
-          is_intel && mlp::intel_large_registers(has_xmx(), width, tiling)};
+          is_intel && mlp::intel_large_registers(has_xmx(), width, is_backward)};
 }
 
 std::string NetworkLayout::unit_and_width(bool teams) const {

@@ -6,6 +6,7 @@
 //   sync_group(), sync_sub_group()           barriers that also order local memory
 //   shuffle(value, lane), shuffle_xor(value, mask)
 //   atomic_add(float*, Vec<float, N>)        global memory; N is 1, 2 or 4; aligned to the vector
+//   store(Vec<T, N>*, Vec<T, N>)             in as few instructions as the alignment allows
 //   prefetch(pointer)                        a hint
 //   pack(Half or Bfloat, low, high), unpack(Half or Bfloat, bits)
 //   exp2, log2, rcp, rsqrt, sin, cos         fast, and accurate enough for a 16-bit result

@@ -42,6 +42,11 @@ TDNN_DEVICE void atomic_add(float* to, const Vec<float, N>& v) {
   }
 }
 
+template <class T, int N>
+TDNN_DEVICE void store(Vec<T, N>* to, const Vec<T, N>& v) {
+  *to = v;
+}
+
 TDNN_DEVICE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

@@ -61,6 +61,16 @@ TDNN_DEVICE void atomic_add(float* to, const Vec<float, N>& v) {
   }
 }
 
+// A plain assignment of the struct would be split into one message for each element.
+template <class T, int N>
+TDNN_DEVICE void store(Vec<T, N>* to, const Vec<T, N>& v) {
+  typedef T Vector __attribute__((ext_vector_type(N), aligned(alignof(Vec<T, N>))));
+  Vector vector;
+  TDNN_UNROLL
+  for (int i = 0; i < N; i++) vector[i] = v[i];
+  *reinterpret_cast<Vector*>(to) = vector;
+}
+
 // Intel's drivers drop the portable prefetch instruction.
 TDNN_DEVICE void prefetch(const void*) {}
 

@@ -93,7 +93,7 @@ struct IntelUnit {
     const Vec<float, 4> old = *to;
     TDNN_UNROLL
     for (int i = 0; i < 4; i++) values[i] += old[i];
-    *to = values;
+    arch::store(to, values);
   }
 
  private:

@@ -108,7 +108,7 @@ class Backward {
         TDNN_UNROLL
         for (int m = 0; m < kTiles; m++) {
           a[m] = pack_tile<C>(z[m]);
-          trace_.derivatives(layer, m, t) = pack_tile<C>(derivatives[m]);
+          trace_.set_derivatives(layer, m, t, pack_tile<C>(derivatives[m]));
         }
       }
     });

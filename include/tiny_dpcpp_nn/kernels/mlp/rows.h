@@ -133,7 +133,7 @@ struct Rows {
     TDNN_UNROLL
     for (int i = 0; i < kWords; i++) run[i] = whole[r * kWords + i];
     if (has_vectors(tile)) {
-      *reinterpret_cast<Run*>(to) = run;
+      arch::store(reinterpret_cast<Run*>(to), run);
       return;
     }
     TDNN_UNROLL

@@ -44,8 +44,8 @@ TDNN_SHARED Tiling intel_backward_tiling(bool xmx, int width, int order) {
   return {tiles, sub_groups, 4, 0, 0, blocks > 1 ? blocks / 2 : 1, blocks > 1 ? 2 : 1};
 }
 
-TDNN_SHARED bool intel_large_registers(bool xmx, int width, const Tiling& tiling) {
-  return xmx && width * tiling.tiles >= 64;
+TDNN_SHARED bool intel_large_registers(bool xmx, int width, bool is_backward) {
+  return xmx && (is_backward || width > 16);
 }
 
 }  // namespace tdnn::kernels::mlp

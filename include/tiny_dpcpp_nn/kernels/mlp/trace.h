@@ -33,7 +33,7 @@ class Trace {
     if constexpr (kKept) {
       slot(layer).store(m, tile, values);
     } else {
-      at(layer, 0, m, tile) = values;
+      arch::store(&at(layer, 0, m, tile), values);
     }
   }
   TDNN_DEVICE Tile activations(int layer, int m, int tile) const {
@@ -43,7 +43,10 @@ class Trace {
       return at(layer, 0, m, tile);
     }
   }
-  TDNN_DEVICE Tile& derivatives(int layer, int m, int tile) const {
+  TDNN_DEVICE void set_derivatives(int layer, int m, int tile, const Tile& values) const {
+    arch::store(&at(layer, !kKept, m, tile), values);
+  }
+  TDNN_DEVICE Tile derivatives(int layer, int m, int tile) const {
     return at(layer, !kKept, m, tile);
   }
 

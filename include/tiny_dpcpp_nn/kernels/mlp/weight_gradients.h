@@ -189,7 +189,7 @@ class WeightGradients {
       if (adds) {
         Unit::accumulate(to, values);
       } else {
-        *to = values;
+        arch::store(to, values);
       }
     }
   }
