@@ -35,6 +35,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: runs only with --full")
+    config.addinivalue_line(
+        "markers",
+        "sampled(*ids): on the SYCL CPU device, which compiles each config for seconds, only the "
+        "cases with these ids run without --full",
+    )
 
 
 def pytest_runtest_setup(item):
@@ -50,7 +55,8 @@ def _device_for(name):
     return torch.device("cpu")
 
 
-def _force(name, monkeypatch):
+def _force(request, monkeypatch):
+    name = request.param
     device = _device_for(name)
     try:
         if name == "cuda" and not torch.cuda.is_available():
@@ -61,19 +67,25 @@ def _force(name, monkeypatch):
             pytest.fail(f"TINY_DPCPP_NN_REQUIRE names {name}, but: {error}", pytrace=False)
         pytest.skip(str(error))
     monkeypatch.setenv(_backends.VARIABLE, name)
-    return BackendUnderTest(name, device)
+    backend = BackendUnderTest(name, device)
+    sample = request.node.get_closest_marker("sampled")
+    if sample and backend.is_emulated and not request.config.getoption("--full"):
+        case = request.node.callspec.id.replace("sycl", "").strip("-")
+        if case not in sample.args:
+            pytest.skip("on the SYCL CPU device, runs only with --full")
+    return backend
 
 
 @pytest.fixture(params=NATIVE_BACKENDS)
 def backend(request, monkeypatch):
     """Forces each native back end in turn. Modules made with no `device` land on `.device`."""
-    return _force(request.param, monkeypatch)
+    return _force(request, monkeypatch)
 
 
 @pytest.fixture(params=("reference", *NATIVE_BACKENDS))
 def any_backend(request, monkeypatch):
     """As `backend`, and the reference too."""
-    return _force(request.param, monkeypatch)
+    return _force(request, monkeypatch)
 
 
 @pytest.fixture

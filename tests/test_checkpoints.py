@@ -43,6 +43,7 @@ def assert_computes(module, x, features, matrices, padding):
         (32, 2, False, True),
     ],
 )
+@pytest.mark.sampled
 def test_intel_network(backend, n_inputs, depth, bias, use_bias):
     module = tnn.Network(n_inputs, 3, mlp(WIDTH, depth, "Tanh", bias=bias), use_bias=use_bias)
     matrices, x = intel_matrices(depth), draw_inputs(module, 9)
@@ -56,6 +57,7 @@ def test_intel_network(backend, n_inputs, depth, bias, use_bias):
 @pytest.mark.parametrize(
     ("config", "padding"), [(grid(), 0), ({"otype": "SphericalHarmonics", "degree": 3}, 1)]
 )
+@pytest.mark.sampled
 def test_intel_network_with_encoding(backend, config, padding):
     encoding = randomize(tnn.Encoding(3, config, dtype=torch.float32))
     module = tnn.NetworkWithInputEncoding(3, 2, mlp(WIDTH, 2, "Tanh"), config)
@@ -133,6 +135,7 @@ def test_a_pickle_from_a_later_release_is_refused():
 
 
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+@pytest.mark.sampled
 def test_what_each_release_stored(backend, folder):
     modules = torch.load(folder / "modules.pt", backend.device, weights_only=False)
     states = torch.load(folder / "state_dicts.pt", backend.device)

@@ -25,6 +25,7 @@ EVERY_ENCODING = {
 }
 
 
+@pytest.mark.sampled
 def test_views_cover_params_and_are_writable(backend):
     module = tnn.NetworkWithInputEncoding(3, 2, grid(), mlp(32, 2, bias=True))
     assert [tuple(weight.shape) for weight in module.weights()] == [(32, 16), (32, 32), (16, 32)]
@@ -64,6 +65,7 @@ def test_round_trip(name, bias):
         lambda: [nn.Sequential(nn.Linear(16, 32), nn.ReLU(True)), nn.Linear(32, 3), nn.Sigmoid()],
     ],
 )
+@pytest.mark.sampled
 def test_from_torch(backend, layers):
     sequential = nn.Sequential(*layers(), nn.Identity()).to(backend.device)
     module = tnn.Network.from_torch(sequential)

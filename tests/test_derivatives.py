@@ -66,18 +66,27 @@ def test_gradcheck_of_reference_activations(name):
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
+@pytest.mark.sampled("frequency")
 def test_second_order_through_encoding_and_network(backend, name):
     module = randomize(tnn.NetworkWithInputEncoding(3, 2, ENCODINGS[name], mlp(32, 2, "SiLU")))
     assert module.backend == backend.name
     assert_matches_reference(module, draw_inputs(module, 67), order=2)
 
 
+@pytest.mark.parametrize("kind", MODULES)
+def test_fused_second_order(backend, kind):
+    module = make(kind, backend)
+    assert_matches_reference(module, draw_inputs(module, 67), order=2)
+
+
+@pytest.mark.sampled
 def test_second_order_through_a_grid_and_relu(backend):
     module = randomize(tnn.NetworkWithInputEncoding(3, 2, grid(), mlp()))
     assert_matches_reference(module, draw_inputs(module, 67), order=2)
 
 
 @pytest.mark.parametrize(("width", "suffix"), [(32, ""), (136, "+matmul")])
+@pytest.mark.sampled
 def test_grids_of_many_inputs_use_the_reference(backend, width, suffix):
     config = {"otype": "Composite", "nested": [grid(n_dims_to_encode=7), {"otype": "Identity"}]}
     module = randomize(tnn.NetworkWithInputEncoding(9, 2, config, mlp(width, 1, "Tanh")))
@@ -144,6 +153,7 @@ def test_frozen_parameters_get_no_gradient(backend, backward_calls):
 
 @pytest.mark.parametrize("width", [32, 136])
 @pytest.mark.parametrize("scale", [1e-7, 1e3])
+@pytest.mark.sampled("1e-07-32", "1000.0-32", "1e-07-136")
 def test_float32_output_keeps_gradients_of_any_size(backend, width, scale):
     options = {"dtype": torch.float16, "output_dtype": torch.float32}
     module = tnn.NetworkWithInputEncoding(3, 2, grid(), mlp(width), **options)

@@ -105,7 +105,7 @@ def leaves(n_dims, is_sampled):
 
 @st.composite
 def models(draw, is_sampled):
-    """The class and its arguments. `is_sampled` keeps to kernels that other tests compile too."""
+    """The class and its arguments. `is_sampled` keeps to kernels that compile quickly."""
     kind = draw(st.sampled_from([tnn.NetworkWithInputEncoding, tnn.Network, tnn.Encoding]))
     dtypes = [None] if is_sampled else [None, torch.bfloat16]
     if kind is tnn.Encoding:
@@ -171,7 +171,7 @@ def check(backend, kind, arguments, n_rows, order, offset, row_gap):
 
 
 def test_drawn_models(backend, full):
-    n_examples = {"cpu": 200, "cuda": 24, "sycl": 20}[backend.name] * (10 if full else 1)
+    n_examples = {"cpu": 200, "cuda": 24, "sycl": 6}[backend.name] * (10 if full else 1)
 
     @settings(
         max_examples=n_examples,

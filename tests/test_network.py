@@ -11,12 +11,8 @@ NAMES = [name for name in ACTIVATIONS if name != "Linear"]
 
 
 @pytest.fixture
-def check(backend, full):
+def check(backend):
     def run(n_inputs, n_outputs, config, n_rows=131, order=1, **options):
-        # The SYCL CPU device compiles for seconds at each width, dtype and pass.
-        is_sampled = config["n_neurons"] <= 32 and options.get("dtype") != torch.bfloat16
-        if backend.is_emulated and not is_sampled and not full:
-            pytest.skip("on the SYCL CPU device, runs only with --full")
         network = randomize(tnn.Network(n_inputs, n_outputs, config, **options))
         assert network.backend == backend.name
         assert_matches_reference(network, draw_inputs(network, n_rows, -1, 1), order)
@@ -26,26 +22,31 @@ def check(backend, full):
 
 @pytest.mark.parametrize("width", [16, 32, 64, 128])
 @pytest.mark.parametrize("depth", [1, 4])
+@pytest.mark.sampled("4-16")
 def test_widths_and_depths(check, width, depth):
     check(width, width, mlp(width, depth))
 
 
 @pytest.mark.parametrize("width", [16, 32, 64, 128])
+@pytest.mark.sampled
 def test_bfloat16(check, width):
     check(19, 5, mlp(width, 2, "Tanh"), dtype=torch.bfloat16)
 
 
 @pytest.mark.parametrize("width", [1, 7, 20, 48, 100])
+@pytest.mark.sampled("20")
 def test_widths_between_the_fused_ones(check, width):
     check(9, 20, mlp(width, 2, "Tanh", bias=width % 2 == 0))
 
 
 @pytest.mark.parametrize(("n_inputs", "n_outputs"), [(3, 1), (32, 16), (159, 30)])
+@pytest.mark.sampled("3-1")
 def test_no_hidden_layer(check, n_inputs, n_outputs):
     check(n_inputs, n_outputs, mlp(32, 0, output_activation="Sigmoid", bias=n_inputs == 3))
 
 
 @pytest.mark.parametrize(("width", "depth"), [(16, 40), (64, 11), (128, 9)])
+@pytest.mark.sampled
 def test_deep(check, width, depth):
     check(8, 8, mlp(width, depth, "Sine"))
 
@@ -62,6 +63,7 @@ def test_deep(check, width, depth):
         (300, 129, 128),
     ],
 )
+@pytest.mark.sampled("159-3-32")
 def test_numbers_of_inputs_and_outputs(check, n_inputs, n_outputs, width):
     check(n_inputs, n_outputs, mlp(width))
 
@@ -72,24 +74,29 @@ def test_batch_sizes(check, n_rows):
 
 
 @pytest.mark.parametrize("activation", NAMES)
+@pytest.mark.sampled("SiLU")
 def test_hidden_activations(check, activation):
     check(7, 5, mlp(32, 2, activation), order=2)
 
 
 @pytest.mark.parametrize("activation", NAMES)
+@pytest.mark.sampled
 def test_output_activations(check, activation):
     check(7, 5, mlp(32, 1, "Tanh", activation), order=2)
 
 
 @pytest.mark.parametrize("width", [16, 32, 64, 128])
+@pytest.mark.sampled
 def test_bias_and_second_order(check, width):
     check(32, 3, mlp(width, 3, "Softplus", "Sigmoid", bias=True), order=2)
 
 
+@pytest.mark.sampled
 def test_inputs_padded_with_zeros(check):
     check(7, 5, mlp(), use_bias=False)
 
 
+@pytest.mark.sampled
 def test_float32_output(check):
     check(7, 5, mlp(32, 2, "SiLU"), order=2, dtype=torch.float16, output_dtype=torch.float32)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import os
@@ -33,13 +34,18 @@ class Backend:
 
 
 def native() -> Any:
-    """The extension. It is imported on first use, so that the package imports without it."""
+    """The extension. The package imports without it."""
     try:
         return importlib.import_module("._native", __package__)
     except ImportError as error:
         raise RuntimeError(
             f"the native extension does not load ({error}). Install the package again with pip"
         ) from error
+
+
+# Loaded now so that it sees every fork: a child that used its parent's thread pool would hang.
+with contextlib.suppress(RuntimeError):
+    native()
 
 
 def requested() -> str:

@@ -1,10 +1,25 @@
-"""Uses a module, then forks DataLoader workers that use it too, then exits cleanly."""
+"""Forks before and after its first use of a module, then exits cleanly."""
+
+import multiprocessing
 
 import torch
 
 from support import MODULES, assert_close, randomize
 
 assert not torch.cuda.is_initialized() and not torch.xpu.is_initialized()
+
+
+def first_use(x):
+    with torch.no_grad():
+        MODULES["network"](device="cpu")(x)
+
+
+child = multiprocessing.get_context("fork").Process(
+    target=first_use, args=(torch.rand(200_000, 3).sin(),), daemon=True
+)
+child.start()
+child.join(120)
+assert child.exitcode == 0
 
 module = randomize(MODULES["both"](device="cpu"))
 assert module.backend == "cpu"
