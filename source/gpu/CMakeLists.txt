@@ -1,4 +1,6 @@
-target_sources(tiny_dpcpp_nn PRIVATE adam.cpp encoding/encoding.cpp encoding/formula_part.cpp
-                                     encoding/grid_part.cpp encoding/grid_plan.cpp)
+target_sources(tiny_dpcpp_nn PRIVATE adam.cpp encoding/encoded_network.cpp encoding/encoding.cpp
+                                     encoding/formula_part.cpp encoding/grid_gather.cpp
+                                     encoding/grid_kernels.cpp encoding/grid_plan.cpp
+                                     encoding/grid_scatter.cpp)
 target_sources(tiny_dpcpp_nn PRIVATE backend.cpp network/backward.cpp network/forward.cpp
                                      network/layout.cpp network/network.cpp network/tilings.cpp)

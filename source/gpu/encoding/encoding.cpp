@@ -1,8 +1,7 @@
 // An encoding on a GPU: its parts run one after another, each on its own columns.
 #include <vector>
 
-#include "gpu/encoding/launch.h"
-#include "gpu/encoding/part.h"
+#include "gpu/encoding/grid.h"
 #include "gpu/functions.h"
 
 namespace tdnn::gpu {
@@ -23,25 +22,29 @@ class GpuEncoding final : public Encoding {
         zero_input_gradient_(make_formula_part(device_, zeros(spec.n_inputs))) {
     for (const EncodingPart& part : spec_.parts) {
       if (part.n_outputs() == 0) continue;
-      const auto make = part.kind == EncodingKind::grid ? make_grid_part : make_formula_part;
-      parts_.push_back({part, make(device_, part)});
+      parts_.push_back({part, part.kind == EncodingKind::grid
+                                  ? std::make_unique<Grid>(device_, part)
+                                  : make_formula_part(device_, part)});
     }
   }
 
-  std::size_t workspace_bytes(const Forward&, int) const override { return 0; }
+  std::size_t workspace_bytes(const Forward& call, int) const override {
+    return largest(
+        [&](const Part& part) { return part.forward_workspace_bytes(call.n_rows, call.y.dtype); });
+  }
 
   std::size_t workspace_bytes(const EncodingBackward& call, int) const override {
-    if (!call.deterministic || !call.dparams) return 0;
-    std::size_t bytes = 0;
-    for (const auto& [spec, part] : parts_) {
-      bytes = std::max(bytes, part->deterministic_workspace_bytes());
-    }
-    return bytes;
+    return largest([&](const Part& part) {
+      return std::max(
+          call.ddy.data ? part.forward_workspace_bytes(call.n_rows, call.ddy.dtype) : 0,
+          call.deterministic && call.dparams ? part.deterministic_workspace_bytes() : 0);
+    });
   }
 
   void forward(const Forward& call, const Context& context) const override {
     if (call.n_rows == 0) return;
-    forward_parts({call.n_rows, call.params, call.x, {}, {}, {}, context.stream}, call.y);
+    forward_parts({call.n_rows, call.params, call.x, {}, {}, {}, context.stream, context.workspace},
+                  call.y);
   }
 
   void backward(const EncodingBackward& call, const Context& context) const override {
@@ -50,7 +53,8 @@ class GpuEncoding final : public Encoding {
       if (call.dparams && bytes) device_->zero(call.dparams, bytes, context.stream);
       return;
     }
-    PartCall whole{call.n_rows, call.params, call.x, call.v, {}, {}, context.stream};
+    PartCall whole{call.n_rows, call.params, call.x,         call.v,
+                   {},          {},          context.stream, context.workspace};
     if (call.v.data) {
       if (!spec_.has_second_order()) {
         throw std::invalid_argument("only grids, identities and constants have a second order");
@@ -65,7 +69,7 @@ class GpuEncoding final : public Encoding {
     if (!call.dparams) return;
     for (const auto& [spec, part] : parts_) {
       part->parameter_gradient(narrow(whole, spec), call.dparams + spec.first_param,
-                               call.deterministic ? context.workspace : nullptr);
+                               call.deterministic);
     }
   }
 
@@ -74,6 +78,13 @@ class GpuEncoding final : public Encoding {
     const EncodingPart& spec;
     std::unique_ptr<Part> part;
   };
+
+  template <class Bytes>
+  std::size_t largest(Bytes bytes_of) const {
+    std::size_t bytes = 0;
+    for (const auto& [spec, part] : parts_) bytes = std::max(bytes, bytes_of(*part));
+    return bytes;
+  }
 
   static PartCall narrow(PartCall call, const EncodingPart& spec) {
     if (call.params) call.params += spec.first_param;
@@ -120,11 +131,6 @@ std::unique_ptr<Encoding> make_encoding(std::shared_ptr<Device> device, const En
                                         DType) {
   spec.validate();
   return std::make_unique<GpuEncoding>(std::move(device), spec);
-}
-
-std::unique_ptr<EncodedNetwork> make_encoded_network(std::shared_ptr<Device>, const EncodingSpec&,
-                                                     const NetworkSpec&, DType) {
-  return nullptr;
 }
 
 }  // namespace tdnn::gpu

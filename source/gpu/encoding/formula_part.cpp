@@ -7,7 +7,7 @@ namespace {
 
 using kernels::Formula;
 
-constexpr double kFeatureWork = 1000;  // the multiply-adds that take as long as one feature
+constexpr double kFeatureWork = 200;  // the multiply-adds that take as long as one feature
 
 Formula formula_of(EncodingKind kind) {
   switch (kind) {
@@ -56,21 +56,22 @@ class FormulaPart final : public Part {
  private:
   void launch(const char* pass, const kernels::FormulaArgs& whole, const PartCall& call,
               Index formula_threads) const {
-    const Kernel& kernel = kernels_.get(whole.dx.data != nullptr, 0, [&] {
+    const Kernel& kernel = kernels_.get(whole.dx.data != nullptr, {kernels::kEncodingThreads}, [&] {
       return is_harmonic_
                  ? KernelName{"encoding/spherical_harmonics.h", std::string("Harmonics") + pass}
                  : KernelName{"encoding/formulas.h", std::string("Formula") + pass};
     });
     const Index threads_per_row = is_harmonic_ ? 1 : formula_threads;
-    for_each_range(kernels_.device().info(), call.n_rows, threads_per_row,
-                   kFeatureWork * whole.n_outputs, [&](Index row, int n_rows) {
-                     kernels::FormulaArgs args = whole;
-                     args.x = from(whole.x, row, 0);
-                     args.y = from(whole.y, row, 0);
-                     args.dx = from(whole.dx, row, 0);
-                     args.n_rows = n_rows;
-                     kernel.launch(groups_for(n_rows * threads_per_row), args, call.stream);
-                   });
+    const Index most =
+        most_rows(kernels_.device().info(), threads_per_row, kFeatureWork * whole.n_outputs);
+    for_each_range(call.n_rows, most, [&](Index row, int n_rows) {
+      kernels::FormulaArgs args = whole;
+      args.x = from(whole.x, row, 0);
+      args.y = from(whole.y, row, 0);
+      args.dx = from(whole.dx, row, 0);
+      args.n_rows = n_rows;
+      kernel.launch(groups_for(n_rows * threads_per_row), args, call.stream);
+    });
   }
 
   KernelMemo kernels_;

@@ -10,8 +10,18 @@ namespace {
 constexpr unsigned kPrimes[] = {2654435761u, 805459861u, 3674653429u};
 constexpr Index kSectorBytes = 32;
 
-// The rows stream through the cache too, and an H100 keeps a copy of a line in each half of it.
-constexpr double kCacheShare = 0.4;
+// The multiply-adds that take as long as one access to a table that misses the cache.
+constexpr double kTableAccessWork = 2000;
+
+// The shares of the last-level cache that a pass may fill. The rows stream through it too, and an
+// H100 keeps a copy of each line that is read in both of its halves.
+constexpr double kGatherCacheShare = 0.4;
+constexpr double kScatterCacheShare = 0.5;
+
+// A level in local memory is filled or emptied once by each work-group. That pays if the group then
+// visits each entry this often, and has this many rows for each thread.
+constexpr double kLocalVisitsPerEntry = 2;
+constexpr double kLocalRowsPerThread = 2;
 
 kernels::Level prepare(const GridLevel& level) {
   kernels::Level prepared{level.first_entry, level.scale, level.n_entries, 0, {}};
@@ -24,42 +34,85 @@ kernels::Level prepare(const GridLevel& level) {
   return prepared;
 }
 
+Index local_bytes_of(const kernels::Level& level) {
+  return kernels::kLocalTableOffset + Index(level.n_entries) * 4;
+}
+
 }  // namespace
 
 GridPlan::GridPlan(const EncodingPart& spec, const DeviceInfo& info)
-    : spec_(spec), cache_budget_(Index(kCacheShare * double(info.cache_bytes))) {
-  for (const GridLevel& level : spec.levels) levels_.push_back(prepare(level));
+    : info_(info),
+      n_dims_(spec.n_inputs),
+      n_features_(spec.count),
+      interpolation_(spec.interpolation) {
+  for (const GridLevel& level : spec.levels) {
+    const Index bytes = local_bytes_of(levels_.emplace_back(prepare(level)));
+    if (bytes <= info.max_local_bytes) local_bytes_ = std::max(local_bytes_, int(bytes));
+  }
 }
 
-std::vector<Pass> GridPlan::passes(Index n_rows, int bytes_per_param) const {
-  const int n_levels = int(levels_.size()), n_features = spec_.count;
-  const int levels_per_run = 2 * kernels::kStoreRun / n_features;
-  const Index reach = (n_rows << (spec_.n_inputs - 1)) * kSectorBytes;
-  const auto footprint = [&](int level) {
-    return std::min(reach, Index(levels_[level].n_entries) * n_features * bytes_per_param);
-  };
+Pass GridPlan::pass(int first_level, int end_level) const {
+  const Index first = levels_[first_level].first_entry;
+  const Index end = levels_[end_level - 1].first_entry + levels_[end_level - 1].n_entries;
+  return {first_level, end_level - first_level, first * n_features_, (end - first) * n_features_};
+}
 
+// Where they can, these end on a whole run of features, which keeps the rows' accesses wide.
+std::vector<Pass> GridPlan::gather_passes(Index n_rows) const {
+  const int levels_per_run = 2 * kernels::kStoreRun / n_features_;
+  return passes(n_rows, 0, Index(kGatherCacheShare * info_.cache_bytes), levels_per_run);
+}
+
+std::vector<Pass> GridPlan::scatter_passes(Index n_rows, int first_level) const {
+  return passes(n_rows, first_level, Index(kScatterCacheShare * info_.cache_bytes), 1);
+}
+
+std::vector<Pass> GridPlan::fixed_point_passes() const {
+  return passes(std::numeric_limits<int>::max(), 0,
+                Index(kScatterCacheShare * info_.cache_bytes / 2), 1);
+}
+
+std::vector<Pass> GridPlan::passes(Index n_rows, int first_level, Index budget, int granule) const {
+  const Index reach = (n_rows << (n_dims_ - 1)) * kSectorBytes;
+  const auto footprint = [&](int level) {
+    return std::min(reach, Index(levels_[level].n_entries) * n_features_ * Index(sizeof(float)));
+  };
   std::vector<Pass> passes;
-  for (int first = 0, end; first < n_levels; first = end) {
+  for (int first = first_level, end; first < n_levels(); first = end) {
     Index bytes = footprint(first);
-    for (end = first + 1; end < std::min(n_levels, first + kernels::kMaxLevels); end++) {
+    for (end = first + 1; end < std::min(n_levels(), first + kernels::kMaxLevels); end++) {
       bytes += footprint(end);
-      if (bytes > cache_budget_) break;
+      if (bytes > budget) break;
     }
-    // Where possible a pass ends on a whole run of features, which keeps the rows' accesses wide.
-    const int whole_runs = end / levels_per_run * levels_per_run;
-    if (end < n_levels && whole_runs > first) end = whole_runs;
-    const Index first_entry = levels_[first].first_entry;
-    const Index end_entry = levels_[end - 1].first_entry + levels_[end - 1].n_entries;
-    passes.push_back(
-        {first, end - first, first_entry * n_features, (end_entry - first_entry) * n_features});
+    if (end < n_levels() && end - end % granule > first) end -= end % granule;
+    passes.push_back(pass(first, end));
   }
   return passes;
 }
 
+bool GridPlan::suits_local_memory(const Pass& pass, int columns_per_level, Index n_rows) const {
+  const Index rows_per_group = n_rows / groups_per_column(pass, columns_per_level);
+  const Index n_visits =
+      interpolation_ == Interpolation::nearest ? rows_per_group : rows_per_group << n_dims_;
+  const auto first = levels_.begin() + pass.first_level;
+  return rows_per_group >= kLocalRowsPerThread * local_threads() &&
+         std::all_of(first, first + pass.n_levels, [&](const kernels::Level& level) {
+           return local_bytes_of(level) <= local_bytes_ &&
+                  n_visits >= kLocalVisitsPerEntry * level.n_entries;
+         });
+}
+
+int GridPlan::local_threads() const {
+  return info_.matrix_unit == MatrixUnit::tensor_cores ? 1024 : 512;
+}
+
+int GridPlan::groups_per_column(const Pass& pass, int columns_per_level) const {
+  return std::max(1, info_.n_cores / (pass.n_levels * columns_per_level));
+}
+
 kernels::GridShape GridPlan::shape(const PartCall& call) const {
-  return {int(spec_.interpolation), call.dy.data != nullptr, call.v.data != nullptr,
-          is_aligned(call.params, spec_.count)};
+  return {int(interpolation_), call.dy.data != nullptr, call.v.data != nullptr,
+          is_aligned(call.params, n_features_)};
 }
 
 kernels::GridArgs GridPlan::args(const PartCall& call, const Matrix& y, const Pass& pass,
@@ -69,10 +122,10 @@ kernels::GridArgs GridPlan::args(const PartCall& call, const Matrix& y, const Pa
     args.levels.at[i] = levels_[pass.first_level + i];
     args.levels.at[i].first_entry -= levels_[pass.first_level].first_entry;
   }
-  const int column = pass.first_level * spec_.count;
+  const int column = pass.first_level * n_features_;
   args.shape = shape(call);
   args.n_levels = pass.n_levels;
-  args.n_features = spec_.count;
+  args.n_features = n_features_;
   args.n_rows = n_rows;
   args.table = call.params ? call.params + pass.first_param : nullptr;
   args.x = from(call.x, first_row, 0);
@@ -83,13 +136,7 @@ kernels::GridArgs GridPlan::args(const PartCall& call, const Matrix& y, const Pa
 }
 
 double GridPlan::row_work(const Pass& pass) const {
-  return kTableAccessWork * (pass.n_levels << spec_.n_inputs) * std::max(1, spec_.count / 2);
-}
-
-std::string shape_type(const kernels::GridShape& shape, const DeviceInfo& info) {
-  if (!info.compiles_on_demand) return "Dynamic";
-  return "Fixed<" + std::to_string(shape.interpolation) + "," + std::to_string(shape.first_order) +
-         "," + std::to_string(shape.second_order) + "," + std::to_string(shape.aligned) + ">";
+  return kTableAccessWork * (pass.n_levels << n_dims_) * std::max(1, n_features_ / 2);
 }
 
 bool is_aligned(const float* address, int n_floats) {

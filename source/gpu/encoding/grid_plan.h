@@ -9,27 +9,40 @@
 
 namespace tdnn::gpu {
 
-// The multiply-adds that take as long as one access to a table that misses the cache.
-constexpr double kTableAccessWork = 20000;
-
-// Consecutive levels that one launch takes through all rows.
+// Consecutive levels, at most kMaxLevels, that all rows go through before the next ones.
 struct Pass {
-  int first_level;
-  int n_levels;
-  Index first_param;
-  Index n_params;
+  int first_level = 0;
+  int n_levels = 0;
+  Index first_param = 0;
+  Index n_params = 0;
+
+  int end_level() const { return first_level + n_levels; }
 };
 
 class GridPlan {
  public:
-  static constexpr Index kAnyRows = std::numeric_limits<int>::max();
-
   GridPlan(const EncodingPart& spec, const DeviceInfo& info);
 
-  const EncodingPart& spec() const { return spec_; }
+  int n_dims() const { return n_dims_; }
+  int n_features() const { return n_features_; }
+  int n_levels() const { return int(levels_.size()); }
+  Interpolation interpolation() const { return interpolation_; }
+
+  Pass pass(int first_level, int end_level) const;
 
   // Passes whose share of the table, as far as n_rows touch it, stays in the last-level cache.
-  std::vector<Pass> passes(Index n_rows, int bytes_per_param = sizeof(float)) const;
+  std::vector<Pass> gather_passes(Index n_rows) const;
+  std::vector<Pass> scatter_passes(Index n_rows, int first_level) const;
+  // These bound the workspace, however few the rows.
+  std::vector<Pass> fixed_point_passes() const;
+
+  // Whether it pays to hold these levels in local memory, as that many columns each.
+  bool suits_local_memory(const Pass& pass, int columns_per_level, Index n_rows) const;
+  // Enough for any level that fits at all.
+  int local_bytes() const { return local_bytes_; }
+  int local_threads() const;
+  // The work-groups that share the rows of each column.
+  int groups_per_column(const Pass& pass, int columns_per_level) const;
 
   kernels::GridShape shape(const PartCall& call) const;
 
@@ -41,13 +54,15 @@ class GridPlan {
   double row_work(const Pass& pass) const;
 
  private:
-  EncodingPart spec_;
-  std::vector<kernels::Level> levels_;
-  Index cache_budget_;
-};
+  std::vector<Pass> passes(Index n_rows, int first_level, Index budget, int granule) const;
 
-// The last template argument of a grid kernel.
-std::string shape_type(const kernels::GridShape& shape, const DeviceInfo& info);
+  const DeviceInfo& info_;
+  int n_dims_;
+  int n_features_;
+  Interpolation interpolation_;
+  std::vector<kernels::Level> levels_;
+  int local_bytes_ = 0;
+};
 
 // Whether `address` suits vectors of that many floats, which are loaded at most four at a time.
 bool is_aligned(const float* address, int n_floats);

@@ -24,14 +24,18 @@ inline Index divide_up(Index n, Index divisor) { return (n + divisor - 1) / divi
 
 inline Index groups_for(Index n_threads) { return divide_up(n_threads, kernels::kEncodingThreads); }
 
-// Calls launch(first_row, n_rows) on as few ranges as keep each launch under 2^30 threads and clear
-// of the driver's watchdog. `row_work` is in the units of DeviceInfo::max_launch_work.
-template <class Launch>
-void for_each_range(const DeviceInfo& info, Index n_rows, Index threads_per_row, double row_work,
-                    Launch launch) {
+// The rows that keep a launch under 2^30 threads and clear of the driver's watchdog. `row_work` is
+// in the units of DeviceInfo::max_launch_work.
+inline Index most_rows(const DeviceInfo& info, Index threads_per_row, double row_work) {
   double limit = double(Index(1) << 30) / double(threads_per_row);
   if (info.max_launch_work > 0) limit = std::min(limit, info.max_launch_work / row_work);
-  const Index step = std::max(Index(limit), Index(1));
+  return std::max(Index(limit), Index(1));
+}
+
+// Calls launch(first_row, n_rows) on as few ranges as `most` allows, of nearly equal size.
+template <class Launch>
+void for_each_range(Index n_rows, Index most, Launch launch) {
+  const Index step = divide_up(n_rows, divide_up(n_rows, most));
   for (Index row = 0; row < n_rows; row += step) launch(row, int(std::min(step, n_rows - row)));
 }
 
@@ -43,10 +47,10 @@ class KernelMemo {
   Device& device() const { return *device_; }
 
   template <class MakeName>
-  const Kernel& get(int key, int local_bytes, MakeName make_name) const {
+  const Kernel& get(int key, const KernelShape& shape, MakeName make_name) const {
     const std::lock_guard lock(mutex_);
     const Kernel*& kernel = kernels_[key];
-    if (!kernel) kernel = &device_->kernel(make_name(), {kernels::kEncodingThreads, local_bytes});
+    if (!kernel) kernel = &device_->kernel(make_name(), shape);
     return *kernel;
   }
 

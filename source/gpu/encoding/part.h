@@ -15,12 +15,14 @@ struct PartCall {
   Matrix dy;
   Matrix dy_tangent;
   void* stream = nullptr;
+  void* workspace = nullptr;
 };
 
 class Part {
  public:
   virtual ~Part() = default;
 
+  virtual std::size_t forward_workspace_bytes(Index /*n_rows*/, DType /*y*/) const { return 0; }
   // Writes J v if the call has a v, and f(x) otherwise.
   virtual void forward(const PartCall& call, const Matrix& y) const = 0;
 
@@ -28,12 +30,11 @@ class Part {
   virtual bool has_input_gradient(const PartCall& call) const = 0;
   virtual void input_gradient(const PartCall& call, const Matrix& dx, bool add) const = 0;
 
-  // The sums are deterministic if there is a workspace, of deterministic_workspace_bytes().
-  virtual void parameter_gradient(const PartCall&, float* /*dparams*/, void* /*workspace*/) const {}
   virtual std::size_t deterministic_workspace_bytes() const { return 0; }
+  virtual void parameter_gradient(const PartCall&, float* /*dparams*/,
+                                  bool /*deterministic*/) const {}
 };
 
-std::unique_ptr<Part> make_grid_part(std::shared_ptr<Device> device, const EncodingPart& spec);
 // For every kind but the grid.
 std::unique_ptr<Part> make_formula_part(std::shared_ptr<Device> device, const EncodingPart& spec);
 

@@ -1,6 +1,7 @@
 // Operations for results that must not depend on the order of threads or on a fast approximation:
 //
 //   atomic_add(long long*, value), atomic_max(unsigned*, value)   global memory
+//   fetch_add_local(int*, value)                                  wraps, and returns the old value
 //   sqrt                                                          of subnormal numbers too
 #pragma once
 
@@ -14,6 +15,7 @@ TDNN_DEVICE void atomic_add(long long* to, long long value) {
   atomicAdd(reinterpret_cast<unsigned long long*>(to), static_cast<unsigned long long>(value));
 }
 TDNN_DEVICE void atomic_max(unsigned* to, unsigned value) { atomicMax(to, value); }
+TDNN_DEVICE int fetch_add_local(int* to, int value) { return atomicAdd(to, value); }
 TDNN_DEVICE float sqrt(float x) { return sqrtf(x); }
 
 #else
@@ -25,6 +27,10 @@ TDNN_DEVICE void atomic_add(long long* to, long long value) {
 TDNN_DEVICE void atomic_max(unsigned* to, unsigned value) {
   __spirv_AtomicUMax((__attribute__((opencl_global)) unsigned*)to, spirv::device, spirv::relaxed,
                      value);
+}
+TDNN_DEVICE int fetch_add_local(int* to, int value) {
+  return __spirv_AtomicIAdd((__attribute__((opencl_local)) int*)to, spirv::work_group,
+                            spirv::relaxed, value);
 }
 TDNN_DEVICE float sqrt(float x) { return __spirv_ocl_sqrt(x); }
 

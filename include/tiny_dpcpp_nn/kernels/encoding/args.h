@@ -63,6 +63,14 @@ struct GridArgs {
   Matrix dy_tangent;
 };
 
+// A launch takes the rows through several passes of levels in turn, each by its own work-groups.
+struct GridForwardArgs {
+  GridArgs grid;
+  unsigned long long first_levels;  // four bits for each pass
+  unsigned long long last_levels;
+  int groups_per_pass;
+};
+
 struct GridInputGradientArgs {
   GridArgs grid;
   Matrix dx;
@@ -87,6 +95,64 @@ struct FixedPointArgs {
   FixedPointSums fixed_point;
   float* gradient;
   Index n;
+};
+
+// For the kernels that hold a level in local memory, one 32-bit word for each entry. A level has
+// one such column or several, and a work-group takes one column through a range of rows.
+struct GridLocalArgs {
+  GridArgs grid;
+  int columns_per_level;
+  int rows_per_group;
+};
+
+// The table follows the levels and a counter.
+constexpr int kLocalTableOffset = sizeof(Levels) + 16;
+
+// Features stored column by column. A word holds one float32 feature, or two of 16 bits.
+struct WordColumns {
+  unsigned* words;
+  int stride;  // between columns
+  int n_columns;
+  DType dtype;
+};
+
+struct GridLocalForwardArgs {
+  GridLocalArgs local;
+  WordColumns features;
+};
+
+struct GridLocalScatterArgs {
+  GridLocalArgs local;
+  float* gradient;
+};
+
+constexpr int kWordsPerThread = 4;  // of WordsToRows
+
+struct WordsToRowsArgs {
+  WordColumns features;
+  Matrix y;
+  int n_rows;
+};
+
+// For a network that takes its input from a grid.
+template <class FeatureArgs>
+struct SourceArgs {
+  FeatureArgs features;
+  Matrix kept;    // if present, receives the network's input
+  float padding;  // the constant that follows the grid's features
+};
+
+struct FromTableArgs {
+  GridArgs grid;
+  const void* cast_table;
+};
+
+constexpr int kCastRun = 4;  // the parameters of one thread of CastTable
+
+struct CastTableArgs {
+  const float* table;
+  Matrix cast;  // one row
+  int n_params;
 };
 
 }  // namespace tdnn::kernels

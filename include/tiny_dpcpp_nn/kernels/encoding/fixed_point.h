@@ -31,7 +31,8 @@ class FixedPointSink {
         gradient_(args.gradient),
         shift_(fixed_point_.sums ? fixed_point_shift(fixed_point_) : 0) {}
 
-  TDNN_DEVICE void add(Index at, const Vec<float, 1>& term) {
+  TDNN_DEVICE void add(bool has_term, Index at, const Vec<float, 1>& term) {
+    if (!has_term) return;
     const unsigned magnitude = bit_cast<unsigned>(arch::abs(term[0]));
     if (!fixed_point_.sums) {
       if (magnitude < kInfinityBits && magnitude > largest_) largest_ = magnitude;

@@ -41,7 +41,7 @@ TDNN_DEVICE Feature triangle_wave(float x, int octave) {
   const float phase = 0.5f * reduce_octave(x, octave) + 0.25f * (octave % 4);
   const float centred = phase - arch::floor(phase) - 0.5f;
   const float rate = 2 * power_of_two(octave < 126 ? octave : 126);
-  return {4 * arch::abs(centred) - 1, centred > 0 ? rate : centred < 0 ? -rate : 0};
+  return {4 * arch::abs(centred) - 1, centred < 0 ? -rate : rate};
 }
 
 // The integral, less its constant, of the quartic kernels round x - 1, x and x + 1 up to an edge.

@@ -31,6 +31,21 @@ TDNN_DEVICE Dual operator*(const Dual& a, const Dual& b) {
   return {a.value * b.value, a.value * b.tangent + a.tangent * b.value};
 }
 
+// One row of x, and of v in second order.
+template <int kDims>
+struct Sample {
+  float x[kDims];
+  float v[kDims];
+
+  TDNN_DEVICE Sample(const GridArgs& grid, const GridShape& shape, Index row) {
+    TDNN_UNROLL
+    for (int d = 0; d < kDims; d++) {
+      x[d] = *element_at<float>(grid.x, row, d);
+      v[d] = shape.second_order ? *element_at<float>(grid.v, row, d) : 0;
+    }
+  }
+};
+
 // Which of a cell's two vertices along an axis is numbered 0: the lower one, or the one with an
 // even coordinate. Numbered by parity, a vertex keeps its number in all the cells that touch it.
 enum class Numbering { by_position, by_parity };
@@ -40,23 +55,25 @@ class Face {
  public:
   static constexpr int kCorners = 1 << (kDims - 1);
 
-  TDNN_DEVICE Face(const Level& level, const GridShape& shape, const Point<kDims>& x,
-                   const Point<kDims>& v, int side, Numbering numbering = Numbering::by_position)
-      : nearest_(Interpolation(shape.interpolation) == Interpolation::nearest) {
+  TDNN_DEVICE Face(const Level& level, const GridShape& shape, const Sample<kDims>& sample,
+                   int side, Numbering numbering = Numbering::by_position) {
+    // Nearest interpolation puts all corners on the lowest one, and the others' weights are 0.
+    const Interpolation interpolation = Interpolation(shape.interpolation);
+    const unsigned step = interpolation != Interpolation::nearest;
     unsigned terms[kDims][2];
     TDNN_UNROLL
     for (int d = 0; d < kDims; d++) {
-      const float position = arch::fma(x.at[d], level.scale, 0.5f);
+      const float position = arch::fma(sample.x[d], level.scale, 0.5f);
       const float lower = arch::floor(position);
       // The clamp makes the conversion defined for huge and NaN positions.
       const unsigned cell = int(arch::min(arch::max(lower, -2147483648.f), 2147483520.f));
-      const unsigned flip =
-          (d == 0 ? side : 0) ^ (numbering == Numbering::by_parity ? cell & 1 : 0);
+      const bool flip = (d == 0 ? side : 0) ^ (numbering == Numbering::by_parity ? cell & step : 0);
       const unsigned factor = d == 0 ? 1 : level.factors[d == 0 ? 0 : d - 1];
-      terms[d][0] = (cell + flip) * factor;
-      terms[d][1] = terms[d][0] + (flip ? 0u - factor : factor);
-      axes_[d] = make_axis(Interpolation(shape.interpolation), position - lower, level.scale,
-                           v.at[d], flip);
+      const unsigned low = cell * factor, high = low + (step ? factor : 0);
+      terms[d][0] = flip ? high : low;
+      terms[d][1] = flip ? low : high;
+      axes_[d] = make_axis(interpolation, step ? position - lower : 0, step ? level.scale : 0,
+                           sample.v[d], flip);
     }
     find_entries(level, terms);
   }
@@ -68,9 +85,6 @@ class Face {
 
   // The derivative of weight() with respect to the input `axis`.
   TDNN_DEVICE Dual slope(int corner, int axis) const { return product(corner, axis); }
-
-  // False for the corners that nearest interpolation ignores.
-  TDNN_DEVICE bool uses(int corner) const { return !nearest_ || weight(corner).value != 0; }
 
  private:
   // The weights of vertices 0 and 1 along an axis, and the derivatives of the former. Those of the
@@ -85,14 +99,10 @@ class Face {
   static TDNN_DEVICE Axis make_axis(Interpolation interpolation, float t, float scale, float v,
                                     bool upper_first) {
     const float signed_scale = upper_first ? scale : -scale;
-    float upper = t, slope = signed_scale, curvature = 0;
-    if (interpolation == Interpolation::smoothstep) {
-      upper = t * t * (3 - 2 * t);
-      slope = 6 * t * (1 - t) * signed_scale;
-      curvature = (6 - 12 * t) * signed_scale * scale;
-    } else if (interpolation == Interpolation::nearest) {
-      upper = slope = 0;
-    }
+    const bool is_smooth = interpolation == Interpolation::smoothstep;
+    const float upper = is_smooth ? t * t * (3 - 2 * t) : t;
+    const float slope = is_smooth ? 6 * t * (1 - t) * signed_scale : signed_scale;
+    const float curvature = is_smooth ? (6 - 12 * t) * signed_scale * scale : 0;
     const float lower = 1 - upper;
     return {{upper_first ? upper : lower, upper_first ? lower : upper},
             slope,
@@ -139,20 +149,8 @@ class Face {
     }
   }
 
-  bool nearest_;
   Axis axes_[kDims];
   unsigned entries_[kCorners];
 };
-
-template <int kFeatures>
-TDNN_DEVICE Vec<float, kFeatures> load_entry(const float* table, const GridShape& shape,
-                                             const Level& level, unsigned entry) {
-  const float* from = table + level.first_entry * kFeatures + Index(entry) * kFeatures;
-  if (shape.aligned) return *reinterpret_cast<const Vec<float, kFeatures>*>(from);
-  Vec<float, kFeatures> values;
-  TDNN_UNROLL
-  for (int f = 0; f < kFeatures; f++) values[f] = from[f];
-  return values;
-}
 
 }  // namespace tdnn::kernels

@@ -1,33 +1,37 @@
 // A grid's features, or their derivative along v.
 #pragma once
 
-#include "tiny_dpcpp_nn/kernels/encoding/grid_cell.h"
+#include "tiny_dpcpp_nn/kernels/encoding/grid_operands.h"
 
 namespace tdnn::kernels {
 
 // Two neighbouring lanes compute the 2 * kStoreRun features of one row that start at first_level.
-// The lane of side 0 returns the first half and the other the second. Features past the last level
+// The lane of side 0 returns the first half and the other the second. Features from end_level on
 // are 0. All lanes of the sub-group must call this.
-template <int kDims, int kFeatures>
-TDNN_DEVICE Vec<float, kStoreRun> gather_features(const GridArgs& args, const GridShape& shape,
+template <int kFeatures, DType kTable, int kDims>
+TDNN_DEVICE Vec<float, kStoreRun> gather_features(const void* table, const GridShape& shape,
                                                   const Level* levels, int first_level,
-                                                  const Point<kDims>& x, const Point<kDims>& v,
+                                                  int end_level, const Sample<kDims>& sample,
                                                   int side) {
   float sums[2 * kStoreRun] = {};
   TDNN_UNROLL
   for (int i = 0; i < 2 * kStoreRun / kFeatures; i++) {
-    if (first_level + i >= args.n_levels) continue;
+    if (first_level + i >= end_level) continue;
     const Level level = levels[first_level + i];
-    const Face<kDims> face(level, shape, x, v, side);
+    const Face<kDims> face(level, shape, sample, side);
     TDNN_UNROLL
-    for (int corner = 0; corner < face.kCorners; corner++) {
-      if (!face.uses(corner)) continue;
-      const auto values = load_entry<kFeatures>(args.table, shape, level, face.entry(corner));
-      const Dual weight = face.weight(corner);
-      TDNN_UNROLL
-      for (int f = 0; f < kFeatures; f++) {
-        sums[i * kFeatures + f] += values[f] * (shape.second_order ? weight.tangent : weight.value);
-      }
+    for (int first = 0; first < kFeatures; first += 4) {
+      const CornerValues<kDims, kFeatures, kTable> values(table, shape, level, face, first);
+      const auto blend = [&](float Dual::* part) {
+        TDNN_UNROLL
+        for (int corner = 0; corner < face.kCorners; corner++) {
+          TDNN_UNROLL
+          for (int f = 0; f < values.kWidth; f++) {
+            sums[i * kFeatures + first + f] += values.at[corner][f] * face.weight(corner).*part;
+          }
+        }
+      };
+      shape.second_order ? blend(&Dual::tangent) : blend(&Dual::value);
     }
   }
   Vec<float, kStoreRun> features;
@@ -39,26 +43,30 @@ TDNN_DEVICE Vec<float, kStoreRun> gather_features(const GridArgs& args, const Gr
   return features;
 }
 
-// Two threads a row.
+// Two threads for each row and pass. Work-groups start in order, so the passes barely overlap.
 template <int kDims, int kFeatures, class Shape>
 struct GridForward : EncodingKernel {
-  using Args = GridArgs;
+  using Args = GridForwardArgs;
+  static constexpr int kMinGroups = kDims <= 3 && kFeatures <= 2 ? 5 : 3;
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
-    const GridShape shape = Shape::resolve(args.shape);
-    const int side = global_thread() % 2;
-    const bool is_spare = int(global_thread() / 2) >= args.n_rows;
-    const int row = is_spare ? 0 : global_thread() / 2;
-    const Point<kDims> x(args.x, row);
-    const auto v = shape.second_order ? Point<kDims>(args.v, row) : Point<kDims>();
-    const Level* levels = stage_levels(args.levels, local);
+    const GridArgs& grid = args.grid;
+    const GridShape shape = Shape::resolve(grid.shape);
+    const int pass = unsigned(arch::group()) / args.groups_per_pass;
+    const int first_level = args.first_levels >> 4 * pass & 15;
+    const int end_level = (args.last_levels >> 4 * pass & 15) + 1;
+    const int row = (global_thread() - pass * args.groups_per_pass * kThreads) / 2;
+    const int side = arch::thread() % 2;
+    const Sample<kDims> sample(grid, shape, row < grid.n_rows ? row : 0);
+    const Level* levels = stage_levels(grid.levels, local);
 
     TDNN_NO_UNROLL
-    for (int level = 0; level < args.n_levels; level += 2 * kStoreRun / kFeatures) {
-      const auto features =
-          gather_features<kDims, kFeatures>(args, shape, levels, level, x, v, side);
+    for (int level = first_level; level < end_level; level += 2 * kStoreRun / kFeatures) {
+      const auto features = gather_features<kFeatures, DType::float32>(
+          grid.table, shape, levels, level, end_level, sample, side);
       const int column = level * kFeatures + side * kStoreRun;
-      if (!is_spare) store_run(args.y, row, column, features, args.n_levels * kFeatures - column);
+      if (row < grid.n_rows)
+        store_run(grid.y, row, column, features, end_level * kFeatures - column);
     }
   }
 };

@@ -1,7 +1,7 @@
 // The gradient of <dy, f(x)> + <dy_tangent, J v> with respect to a grid's inputs.
 #pragma once
 
-#include "tiny_dpcpp_nn/kernels/encoding/grid_cell.h"
+#include "tiny_dpcpp_nn/kernels/encoding/grid_operands.h"
 
 namespace tdnn::kernels {
 
@@ -9,13 +9,22 @@ namespace tdnn::kernels {
 template <int kDims, int kFeatures, class Shape>
 struct GridInputGradient : EncodingKernel {
   using Args = GridInputGradientArgs;
-  using Features = Vec<float, kFeatures>;
+  static constexpr int kMinGroups = kDims <= 3 && kFeatures <= 2 ? 3 : 2;
+  static constexpr int kRun = 4;  // the columns of dy that are loaded at once
+  using Values = CornerValues<kDims, kFeatures>;
 
-  static TDNN_DEVICE float dot(const Features& a, const Features& b) {
-    float sum = 0;
+  // Adds one term's share of a face, whose level's columns start at `first` in dy.
+  template <float Dual::* kPart>
+  static TDNN_DEVICE void add_face(float (&dx)[kDims], const Face<kDims>& face,
+                                   const Values& values, const Vec<float, kRun>& dy, int first) {
     TDNN_UNROLL
-    for (int f = 0; f < kFeatures; f++) sum += a[f] * b[f];
-    return sum;
+    for (int corner = 0; corner < face.kCorners; corner++) {
+      float along_dy = 0;
+      TDNN_UNROLL
+      for (int f = 0; f < Values::kWidth; f++) along_dy += values.at[corner][f] * dy[first + f];
+      TDNN_UNROLL
+      for (int d = 0; d < kDims; d++) dx[d] += face.slope(corner, d).*kPart * along_dy;
+    }
   }
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
@@ -24,27 +33,23 @@ struct GridInputGradient : EncodingKernel {
     const int side = global_thread() % 2;
     const bool is_spare = int(global_thread() / 2) >= grid.n_rows;
     const int row = is_spare ? 0 : global_thread() / 2;
-    const Point<kDims> x(grid.x, row);
-    const auto v = shape.second_order ? Point<kDims>(grid.v, row) : Point<kDims>();
+    const Sample<kDims> sample(grid, shape, row);
     const Level* levels = stage_levels(grid.levels, local);
 
     float dx[kDims] = {};
     TDNN_NO_UNROLL
-    for (int i = 0; i < grid.n_levels; i++) {
-      const Level level = levels[i];
-      const Face<kDims> face(level, shape, x, v, side);
-      Features dy{}, dy_tangent{};
-      if (shape.first_order) dy = load_run<kFeatures>(grid.y, row, i * kFeatures);
-      if (shape.second_order) dy_tangent = load_run<kFeatures>(grid.dy_tangent, row, i * kFeatures);
+    for (int first = 0; first < grid.n_levels * kFeatures; first += kRun) {
+      const int n_valid = grid.n_levels * kFeatures - first;
+      const Upstream<kRun> upstream(grid, shape, row, first, n_valid);
       TDNN_UNROLL
-      for (int corner = 0; corner < face.kCorners; corner++) {
-        const auto values = load_entry<kFeatures>(grid.table, shape, level, face.entry(corner));
-        TDNN_UNROLL
-        for (int d = 0; d < kDims; d++) {
-          const Dual slope = face.slope(corner, d);
-          if (shape.first_order) dx[d] += slope.value * dot(dy, values);
-          if (shape.second_order) dx[d] += slope.tangent * dot(dy_tangent, values);
-        }
+      for (int i = 0; i < kRun; i += Values::kWidth) {
+        if (i >= n_valid) continue;
+        const Level level = levels[(first + i) / kFeatures];
+        const Face<kDims> face(level, shape, sample, side);
+        const Values values(grid.table, shape, level, face,
+                            kFeatures > kRun ? first % kFeatures : 0);
+        if (shape.first_order) add_face<&Dual::value>(dx, face, values, upstream.dy, i);
+        if (shape.second_order) add_face<&Dual::tangent>(dx, face, values, upstream.dy_tangent, i);
       }
     }
 

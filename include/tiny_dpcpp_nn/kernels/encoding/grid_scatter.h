@@ -2,21 +2,37 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/encoding/fixed_point.h"
-#include "tiny_dpcpp_nn/kernels/encoding/grid_cell.h"
+#include "tiny_dpcpp_nn/kernels/encoding/grid_operands.h"
 
 namespace tdnn::kernels {
 
-// Adds kWidth adjacent values to the gradient with float atomics.
+// A sink receives kWidth adjacent values. All lanes call add() together, with or without any.
 template <int kVectorWidth>
 struct FloatSink {
   static constexpr int kWidth = kVectorWidth;
   float* gradient;
 
   TDNN_DEVICE explicit FloatSink(const GridScatterArgs& args) : gradient(args.gradient) {}
-  TDNN_DEVICE void add(Index at, const Vec<float, kWidth>& values) {
-    arch::atomic_add(gradient + at, values);
+  TDNN_DEVICE void add(bool has_values, Index at, const Vec<float, kWidth>& values) {
+    if (has_values) arch::atomic_add(gradient + at, values);
   }
   TDNN_DEVICE void finish() {}
+};
+
+// For entries of two features, in a gradient that is aligned to four and has under 2^32 floats.
+// Half of the time the two faces' entries make one such vector, which an H100 adds in three
+// quarters of the time when a single lane sends it.
+struct PairingSink : FloatSink<2> {
+  using FloatSink::FloatSink;
+
+  TDNN_DEVICE void add(bool has_values, Index at, const Vec<float, 2>& values) {
+    const unsigned mine = has_values ? unsigned(at) : ~0u;
+    const bool is_paired = (arch::shuffle_xor(mine, 1) ^ mine) == 2;
+    const Vec<float, 4> both{
+        {values[0], values[1], arch::shuffle_xor(values[0], 1), arch::shuffle_xor(values[1], 1)}};
+    if (is_paired && mine % 4 == 0) arch::atomic_add(gradient + mine, both);
+    if (has_values && !is_paired) arch::atomic_add(gradient + mine, values);
+  }
 };
 
 // A thread keeps to one level, one face and Sink::kWidth features, and walks through consecutive
@@ -27,22 +43,14 @@ struct FloatSink {
 template <int kDims, class Sink, class Shape>
 struct GridScatter : EncodingKernel {
   using Args = GridScatterArgs;
+  static constexpr int kMinGroups = kDims <= 3 ? 3 : 2;
   static constexpr int kWidth = Sink::kWidth;
   static constexpr int kCorners = Face<kDims>::kCorners;
-  using Values = Vec<float, kWidth>;
 
   struct Pending {
     unsigned entry;
-    Values sum;
+    Vec<float, kWidth> sum;
   };
-
-  static TDNN_DEVICE void flush(Pending& pending, Sink& sink, Index origin, int n_features) {
-    bool is_zero = true;
-    TDNN_UNROLL
-    for (int f = 0; f < kWidth; f++) is_zero &= pending.sum[f] == 0;
-    if (!is_zero) sink.add(origin + Index(pending.entry) * n_features, pending.sum);
-    pending.sum = {};
-  }
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
     const GridArgs& grid = args.grid;
@@ -53,39 +61,39 @@ struct GridScatter : EncodingKernel {
     const int side = face_number % 2;
     const int level_number = face_number / 2 % grid.n_levels;
     const int first_row = face_number / 2 / grid.n_levels * args.rows_per_thread;
-    const int end_row = first_row + args.rows_per_thread;
 
     const Level level = stage_levels(grid.levels, local)[level_number];
-    const int column = level_number * grid.n_features + feature;
-    const Index origin = level.first_entry * grid.n_features + feature;
     Sink sink(args);
-    Pending pending[kCorners] = {};
+    const auto flush_if = [&](bool is_due, Pending& held) {
+      bool is_zero = true;
+      TDNN_UNROLL
+      for (int f = 0; f < kWidth; f++) is_zero &= held.sum[f] == 0;
+      sink.add(is_due && !is_zero, (level.first_entry + held.entry) * grid.n_features + feature,
+               held.sum);
+      if (is_due) held.sum = {};
+    };
 
+    Pending pending[kCorners] = {};
     TDNN_NO_UNROLL
-    for (int row = first_row; row < end_row && row < grid.n_rows; row++) {
-      const Point<kDims> x(grid.x, row);
-      const auto v = shape.second_order ? Point<kDims>(grid.v, row) : Point<kDims>();
-      Values dy{}, dy_tangent{};
-      if (shape.first_order) dy = load_run<kWidth>(grid.y, row, column);
-      if (shape.second_order) dy_tangent = load_run<kWidth>(grid.dy_tangent, row, column);
-      const Face<kDims> face(level, shape, x, v, side, Numbering::by_parity);
+    for (int i = 0; i < args.rows_per_thread; i++) {
+      const bool is_spare = first_row + i >= grid.n_rows;
+      const int row = is_spare ? 0 : first_row + i;
+      const Upstream<kWidth> upstream(grid, shape, row, level_number * grid.n_features + feature);
+      const Face<kDims> face(level, shape, {grid, shape, row}, side, Numbering::by_parity);
       TDNN_UNROLL
       for (int corner = 0; corner < kCorners; corner++) {
-        if (!face.uses(corner)) continue;
         Pending& held = pending[corner];
-        if (held.entry != face.entry(corner)) flush(held, sink, origin, grid.n_features);
+        flush_if(!is_spare && held.entry != face.entry(corner), held);
+        if (is_spare) continue;
         held.entry = face.entry(corner);
-        const Dual weight = face.weight(corner);
         TDNN_UNROLL
-        for (int f = 0; f < kWidth; f++) {
-          if (shape.first_order) held.sum[f] += weight.value * dy[f];
-          if (shape.second_order) held.sum[f] += weight.tangent * dy_tangent[f];
-        }
+        for (int f = 0; f < kWidth; f++)
+          held.sum[f] += upstream.term(shape, face.weight(corner), f);
       }
     }
 
     TDNN_UNROLL
-    for (Pending& held : pending) flush(held, sink, origin, grid.n_features);
+    for (int corner = 0; corner < kCorners; corner++) flush_if(true, pending[corner]);
     sink.finish();
   }
 };

@@ -32,8 +32,8 @@ struct Harmonic {
 // All indices are constants, so the compiler computes each factor only where it is needed.
 class Harmonics {
  public:
-  TDNN_DEVICE explicit Harmonics(const Point<3>& input) {
-    const float x = 2 * input.at[0] - 1, y = 2 * input.at[1] - 1, z = 2 * input.at[2] - 1;
+  TDNN_DEVICE explicit Harmonics(const float* input) {
+    const float x = 2 * input[0] - 1, y = 2 * input[1] - 1, z = 2 * input[2] - 1;
     float diagonal = 1;
     TDNN_UNROLL
     for (int m = 0; m < kMaxDegree; m++) {
@@ -90,7 +90,7 @@ struct HarmonicsForward : EncodingKernel {
   static TDNN_DEVICE void run(const Args& args, char*) {
     const int row = global_thread();
     if (row >= args.n_rows) return;
-    const Harmonics harmonics(Point<3>(args.x, row));
+    const Harmonics harmonics(element_at<float>(args.x, row, 0));
     harmonics.for_each_run(args.n_outputs, [&](int first, const Harmonic* run) {
       const Vec<float, kStoreRun> values{{run[0].value, run[1].value, run[2].value, run[3].value}};
       store_run(args.y, row, first, values, args.n_outputs - first);
@@ -105,7 +105,7 @@ struct HarmonicsBackward : EncodingKernel {
     const int row = global_thread();
     if (row >= args.n_rows) return;
     float dx[3] = {};
-    const Harmonics harmonics(Point<3>(args.x, row));
+    const Harmonics harmonics(element_at<float>(args.x, row, 0));
     harmonics.for_each_run(args.n_outputs, [&](int first, const Harmonic* run) {
       const auto dy = load_run<kStoreRun>(args.y, row, first, args.n_outputs - first);
       TDNN_UNROLL

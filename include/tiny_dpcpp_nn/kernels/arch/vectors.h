@@ -1,0 +1,60 @@
+// Loads and stores of N adjacent 32-bit values in global memory, in as few instructions as can be:
+//
+//   kVectorAlignment<N>                     what the address needs, in bytes
+//   load_vector<N>(from), store_vector(to, values)
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/arch/arch.h"
+
+namespace tdnn::kernels::arch {
+
+#if defined(__CUDACC__)
+
+template <int N>
+constexpr int kVectorAlignment = alignof(Vec<int, N>);
+
+template <int N, class T>
+TDNN_DEVICE Vec<T, N> load_vector(const T* from) {
+  return *reinterpret_cast<const Vec<T, N>*>(from);
+}
+
+template <int N, class T>
+TDNN_DEVICE void store_vector(T* to, const Vec<T, N>& values) {
+  *reinterpret_cast<Vec<T, N>*>(to) = values;
+}
+
+#else
+
+template <int N>
+constexpr int kVectorAlignment = 4;
+
+// A struct that is copied whole and then indexed ends up in scratch memory on Intel GPUs.
+template <class T, int N>
+struct Native {
+  typedef T Vector __attribute__((ext_vector_type(N), aligned(4)));
+};
+
+template <int N, class T>
+TDNN_DEVICE Vec<T, N> load_vector(const T* from) {
+  if constexpr (N == 1) {
+    return {{*from}};
+  } else {
+    const auto vector = *reinterpret_cast<const typename Native<T, N>::Vector*>(from);
+    Vec<T, N> values;
+    TDNN_UNROLL
+    for (int i = 0; i < N; i++) values[i] = vector[i];
+    return values;
+  }
+}
+
+template <int N, class T>
+TDNN_DEVICE void store_vector(T* to, const Vec<T, N>& values) {
+  typename Native<T, N>::Vector vector;
+  TDNN_UNROLL
+  for (int i = 0; i < N; i++) vector[i] = values[i];
+  *reinterpret_cast<typename Native<T, N>::Vector*>(to) = vector;
+}
+
+#endif
+
+}  // namespace tdnn::kernels::arch

@@ -1,0 +1,94 @@
+// Launches the kernels that sum a grid's parameter gradient.
+#include "gpu/encoding/grid.h"
+
+namespace tdnn::gpu {
+namespace {
+
+// The workspace of deterministic sums holds the largest term, and from this offset on the sums.
+constexpr std::size_t kSumsOffset = 64;
+
+// Longer walks merge more of a ray's samples, but leave fewer threads to hide latency.
+constexpr Index kMaxRowsPerThread = 16;
+constexpr Index kThreadsPerCore = 4096;
+
+}  // namespace
+
+std::size_t Grid::deterministic_workspace_bytes() const {
+  Index most = 0;
+  for (const Pass& pass : plan_.fixed_point_passes()) most = std::max(most, pass.n_params);
+  return kSumsOffset + most * sizeof(long long);
+}
+
+void Grid::parameter_gradient(const PartCall& call, float* dparams, bool deterministic) const {
+  if (deterministic) {
+    for (const Pass& pass : plan_.fixed_point_passes()) {
+      scatter_in_fixed_point(call, pass, zeroed(dparams, pass, call.stream));
+    }
+    return;
+  }
+  const int n_local_levels = scatter_in_local_memory(call, dparams);
+  for (const Pass& pass : plan_.scatter_passes(call.n_rows, n_local_levels)) {
+    float* gradient = zeroed(dparams, pass, call.stream);
+    Job job = Job::scatter_scalars;
+    if (info_.vector_atomics && is_aligned(gradient, plan_.n_features())) {
+      const bool can_pair =
+          plan_.n_features() == 2 && is_aligned(gradient, 4) && pass.n_params < ~0u;
+      job = can_pair ? Job::scatter_pairs : Job::scatter_vectors;
+    }
+    scatter(job, call, pass, gradient);
+  }
+}
+
+// Each pass zeroes its own share of the gradient, which is then in the cache for the atomics.
+float* Grid::zeroed(float* dparams, const Pass& pass, void* stream) const {
+  kernels_.device().zero(dparams + pass.first_param, pass.n_params * sizeof(float), stream);
+  return dparams + pass.first_param;
+}
+
+// Takes as many of the first levels as it pays for, and returns their number.
+int Grid::scatter_in_local_memory(const PartCall& call, float* dparams) const {
+  for (int n_levels = slice_from(0).n_levels; n_levels > 0; n_levels--) {
+    const Pass pass = plan_.pass(0, n_levels);
+    if (!plan_.suits_local_memory(pass, plan_.n_features(), call.n_rows)) continue;
+    float* gradient = zeroed(dparams, pass, call.stream);
+    for_each_range(call.n_rows, most_rows(info_, 1, plan_.row_work(pass)),
+                   [&](Index row, int n_rows) {
+                     launch_local<kernels::GridLocalScatterArgs>(
+                         Job::local_scatter, call, pass, plan_.n_features(), row, n_rows, gradient);
+                   });
+    return n_levels;
+  }
+  return 0;
+}
+
+void Grid::scatter(Job job, const PartCall& call, const Pass& pass, float* gradient,
+                   const kernels::FixedPointSums& fixed_point) const {
+  const bool has_vectors = job == Job::scatter_vectors || job == Job::scatter_pairs;
+  const Index threads_per_entry =
+      has_vectors ? divide_up(plan_.n_features(), 4) : plan_.n_features();
+  const Index threads_per_row = 2 * pass.n_levels * threads_per_entry;
+  const Index most = most_rows(info_, threads_per_row, plan_.row_work(pass));
+  for_each_range(call.n_rows, most, [&](Index row, int n_rows) {
+    const Index rows_per_thread = std::clamp<Index>(
+        n_rows * threads_per_row / (kThreadsPerCore * info_.n_cores), 1, kMaxRowsPerThread);
+    const kernels::GridScatterArgs args{plan_.args(call, call.dy, pass, row, n_rows), gradient,
+                                        fixed_point, int(rows_per_thread)};
+    const Index n_threads = divide_up(n_rows, rows_per_thread) * threads_per_row;
+    kernel(job, call).launch(groups_for(n_threads), args, call.stream);
+  });
+}
+
+void Grid::scatter_in_fixed_point(const PartCall& call, const Pass& pass, float* gradient) const {
+  kernels::FixedPointSums fixed_point{nullptr, static_cast<unsigned*>(call.workspace), 0};
+  while (Index(1) << fixed_point.headroom < call.n_rows << plan_.n_dims()) fixed_point.headroom++;
+  kernels_.device().zero(call.workspace, kSumsOffset + pass.n_params * sizeof(long long),
+                         call.stream);
+  scatter(Job::fixed_point_scatter, call, pass, gradient, fixed_point);
+  fixed_point.sums = static_cast<long long*>(call.workspace) + kSumsOffset / sizeof(long long);
+  scatter(Job::fixed_point_scatter, call, pass, gradient, fixed_point);
+  kernel(Job::fixed_point_to_float)
+      .launch(groups_for(divide_up(pass.n_params, 4)),
+              kernels::FixedPointArgs{fixed_point, gradient, pass.n_params}, call.stream);
+}
+
+}  // namespace tdnn::gpu

@@ -1,0 +1,63 @@
+"""Compiles the encodings' CUDA kernels with no GPU, and checks which ones each model gets."""
+
+import pytest
+import torch
+
+import tiny_dpcpp_nn as tdnn
+from support import grid, mlp
+from tiny_dpcpp_nn import _backends, _native
+from tiny_dpcpp_nn._runtime.cuda import open_dry_run
+
+NGP = grid(n_levels=16, log2_hashmap_size=19, base_resolution=16, per_level_scale=1.4472692)
+IMAGE = grid(n_levels=16, log2_hashmap_size=15, base_resolution=16, per_level_scale=1.5)
+
+
+@pytest.fixture
+def kernels_of(monkeypatch, request):
+    """Runs a module on a CUDA back end that launches nothing, and names the kernels it loaded."""
+    reports = []
+    try:
+        native = open_dry_run(90, reports.append)
+    except _native.Unavailable as error:
+        pytest.skip(str(error))
+    backend = _backends.Backend("cuda", torch.device("cpu"), request.node.name, native, lambda: 0)
+    monkeypatch.setattr(_backends, "select", lambda *_: backend)
+
+    def run(module, n_rows):
+        y = module(torch.empty(n_rows, module.n_input_dims, requires_grad=True))
+        if y.requires_grad:
+            y.backward(y.detach())
+        assert [report.type for report in reports if report.spill_bytes or report.stack_bytes] == []
+        return " ".join(report.type for report in reports)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("n_inputs", "config", "n_rows", "expected"),
+    [
+        (3, NGP, 2**20, ["GridForward<", "GridInputGradient<", "PairingSink", "GridLocalScatter"]),
+        (2, IMAGE, 2**18, ["GridLocalForward<", "WordsToRows", "GridLocalScatter"]),
+        (3, grid(n_features_per_level=8), 100, ["GridForward<", "FloatSink<4>"]),
+    ],
+    ids=["large-table", "small-table", "few-rows"],
+)
+def test_bare_grid(kernels_of, n_inputs, config, n_rows, expected):
+    kernels = kernels_of(tdnn.Encoding(n_inputs, config, device="cpu"), n_rows)
+    assert [name for name in expected if name not in kernels] == []
+
+
+@pytest.mark.parametrize(
+    ("n_inputs", "config", "n_rows", "expected"),
+    [
+        (3, NGP, 2**10, "FromTable<3,2,false"),
+        (3, NGP, 2**20, "FromTable<3,2,true"),
+        (2, IMAGE, 2**18, "FromWords"),
+        (3, NGP | {"log2_hashmap_size": 21}, 2**20, "GridForward<"),
+    ],
+    ids=["few-rows", "many-rows", "small-table", "table-over-the-cache"],
+)
+def test_grid_with_network(kernels_of, n_inputs, config, n_rows, expected):
+    module = tdnn.NetworkWithInputEncoding(n_inputs, 16, config, mlp(64, 1), device="cpu")
+    with torch.no_grad():
+        assert expected in kernels_of(module, n_rows)
