@@ -47,13 +47,18 @@ std::string entry_point_source(const gpu::KernelName& name, int n_threads) {
          "using tdnn::kernels::Kernel;\n" +
          "static_assert(Kernel::kThreads == " + std::to_string(n_threads) + ");\n" +
          "extern \"C\" __global__ void __launch_bounds__(Kernel::kThreads, Kernel::kMinGroups)\n" +
-         kEntryPoint + "(const __grid_constant__ Kernel::Args args) {\n" +
+         entry_point(name) + "(const __grid_constant__ Kernel::Args args) {\n" +
          "  extern __shared__ __align__(1024) char local[];\n"
          "  Kernel::run(args, local);\n"
          "}\n";
 }
 
 }  // namespace
+
+std::string entry_point(const gpu::KernelName& name) {
+  const std::string type = name.type.substr(0, name.type.find('<'));
+  return "tdnn_" + type.substr(type.rfind(':') + 1);
+}
 
 bool wants_portable() {
   const std::string value = runtime::environment("TINY_DPCPP_NN_PORTABLE");

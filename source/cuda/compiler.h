@@ -8,7 +8,8 @@
 
 namespace tdnn::cuda {
 
-constexpr const char* kEntryPoint = "tdnn_kernel";
+// The symbol of a compiled kernel, which profilers show: "tdnn_Forward" for mlp::Forward<...>.
+std::string entry_point(const gpu::KernelName& name);
 
 struct Compiled {
   std::string image;  // a cubin, or PTX if NVRTC is older than the card

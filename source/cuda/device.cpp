@@ -77,16 +77,16 @@ class Device final : public runtime::LoadingDevice {
     const CurrentContext context(card_);
     const RelaxedCapture capture;
     Handle& function = functions_[name.type];
-    if (!function) function = load_function(compiler_.compile(name, shape.n_threads).image);
+    if (!function) function = load_function(name, compiler_.compile(name, shape.n_threads).image);
     return std::make_unique<Kernel>(card_, function, shape);
   }
 
-  Handle load_function(const std::string& image) const {
+  Handle load_function(const gpu::KernelName& name, const std::string& image) const {
     const Driver& api = driver();
     Handle module = nullptr, function = nullptr;
     int static_bytes = 0;
     check(api.load_module(&module, image.c_str()), "load a kernel");
-    check(api.get_function(&function, module, kEntryPoint), "find a kernel");
+    check(api.get_function(&function, module, entry_point(name).c_str()), "find a kernel");
     check(api.function_attribute(&static_bytes, static_shared_bytes, function), "query a kernel");
     check(api.set_function_attribute(function, max_dynamic_shared_bytes,
                                      info_.max_local_bytes - static_bytes),

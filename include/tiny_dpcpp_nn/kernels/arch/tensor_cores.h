@@ -128,7 +128,7 @@ struct TensorCores {
   static TDNN_DEVICE unsigned matrix_row(Block block) {
     const int lane = arch::lane();
     const int row = kSwap ? (lane & 7) + (lane & 8) * 2 + (lane & 16) / 2 : lane;
-    return unsigned(__cvta_generic_to_shared(block.data)) + row / 16 * block.pitch + row % 16 * 16;
+    return __cvta_generic_to_shared(block.data + (row / 16 * block.pitch + row % 16 * 16));
   }
 
   template <bool kTranspose, bool kSwap>
