@@ -45,7 +45,9 @@ def test_no_hidden_layer(check, n_inputs, n_outputs):
     check(n_inputs, n_outputs, mlp(32, 0, output_activation="Sigmoid", bias=n_inputs == 3))
 
 
-@pytest.mark.parametrize(("width", "depth"), [(16, 40), (64, 11), (128, 9)])
+@pytest.mark.parametrize(
+    ("width", "depth"), [(16, 9), (16, 40), (32, 6), (32, 12), (64, 7), (64, 11), (128, 9)]
+)
 @pytest.mark.sampled
 def test_deep(check, width, depth):
     check(8, 8, mlp(width, depth, "Sine"))
@@ -66,6 +68,18 @@ def test_deep(check, width, depth):
 @pytest.mark.sampled("159-3-32")
 def test_numbers_of_inputs_and_outputs(check, n_inputs, n_outputs, width):
     check(n_inputs, n_outputs, mlp(width))
+
+
+@pytest.mark.parametrize(
+    ("n_inputs", "n_outputs", "width", "depth"),
+    [(32, 96, 16, 1), (96, 32, 40, 2), (64, 64, 64, 0), (128, 160, 128, 2), (63, 63, 64, 1)],
+)
+@pytest.mark.sampled
+def test_half_inputs(backend, n_inputs, n_outputs, width, depth):
+    config = mlp(width, depth, "Tanh", bias=True)
+    network = randomize(tnn.Network(n_inputs, n_outputs, config, dtype=torch.float16))
+    assert network.backend == backend.name
+    assert_matches_reference(network, draw_inputs(network, 131, -1, 1).half())
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 2, 31, 257, 4099])

@@ -32,9 +32,9 @@ Model find_model(int architecture) {
                               std::to_string(architecture));
 }
 
-// The number before `unit` in the assembler's log.
+// The number before `unit` in the assembler's log, whose figures follow its warnings.
 int figure(const std::string& log, const std::string& unit) {
-  const std::size_t end = log.find(" " + unit);
+  const std::size_t end = log.rfind(" " + unit);
   if (end == std::string::npos) throw std::runtime_error("no '" + unit + "' in the log: " + log);
   return std::stoi(log.substr(log.find_last_not_of("0123456789", end - 1) + 1));
 }

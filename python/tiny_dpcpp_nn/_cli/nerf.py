@@ -70,7 +70,7 @@ class Nerf(Task):
         self.scene = place_scene(*views, args.bounded)
         args.bounded = self.scene.bounded
         if args.steps is None:
-            args.steps = (1000 if self.on_cpu else 2000) * (4 if args.scene else 1)
+            args.steps = 1000 * (1 if not args.scene else 4 if self.on_cpu else 8)
         self.pool = PixelPool(self.scene.train, device)
         self.background = self.scene.background.to(device)
         self.has_alpha = args.bounded and bool((self.pool.pixels[:, 3] < 255).any())

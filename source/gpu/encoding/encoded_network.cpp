@@ -30,11 +30,11 @@ class GridNetwork final : public EncodedNetwork {
         network_bytes_(divide_up(ForwardPass(layout).workspace_bytes(), 256) * 256) {}
 
   bool is_faster(const EncodedForward& call) const override {
-    return route(call.n_rows) != Route::unfused;
+    return route(call) != Route::unfused;
   }
 
   std::size_t workspace_bytes(const EncodedForward& call, int) const override {
-    const Route chosen = route(call.n_rows);
+    const Route chosen = route(call);
     if (chosen == Route::words) {
       return network_bytes_ + grid_.forward_workspace_bytes(call.n_rows, layout_.dtype);
     }
@@ -49,7 +49,7 @@ class GridNetwork final : public EncodedNetwork {
     grid_call.stream = context.stream;
     grid_call.workspace = static_cast<char*>(context.workspace) + network_bytes_;
 
-    const Route chosen = route(call.n_rows);
+    const Route chosen = route(call);
     if (chosen == Route::words) return forward_from_words(call, grid_call, context);
     // The network's kernel counts the rows.
     kernels::FromTableArgs table{plan_.args(grid_call, {}, all_, 0, 0), nullptr};
@@ -63,7 +63,9 @@ class GridNetwork final : public EncodedNetwork {
   enum class Route { unfused, words, table, cast_table };
 
   // A fused kernel visits all levels at once, so it wins only if they all stay in the cache.
-  Route route(Index n_rows) const {
+  // Features that are kept go to memory anyway, which leaves too little gain to pay for a cast.
+  Route route(const EncodedForward& call) const {
+    const Index n_rows = call.n_rows;
     if (const auto type = grid_.word_type(n_rows, layout_.dtype)) {
       return *type == layout_.dtype ? Route::words : Route::unfused;
     }
@@ -71,7 +73,7 @@ class GridNetwork final : public EncodedNetwork {
     const double n_visits = double(n_rows << plan_.n_dims()) * all_.n_levels;
     const bool cast_pays = all_.n_params * 2 <= kCastCacheShare * layout_.info().cache_bytes &&
                            n_visits >= kCastVisitsPerEntry * all_.n_params / plan_.n_features();
-    return cast_pays ? Route::cast_table : Route::unfused;
+    return cast_pays && !call.features.data ? Route::cast_table : Route::unfused;
   }
 
   mlp::Tiling tiling(Route route) const {
@@ -80,10 +82,7 @@ class GridNetwork final : public EncodedNetwork {
     if (route == Route::words) return tiling;
     // The look-ups wait on memory, so a core gets as many sub-groups as its registers allow.
     const bool is_lean = layout_.width <= 64 && plan_.n_dims() <= 3 && plan_.n_features() <= 2;
-    const int sub_groups_per_core = !is_lean ? 16 : route == Route::cast_table ? 32 : 24;
-    tiling.tiles = 1;
-    tiling.sub_groups = sub_groups_per_core / tiling.min_groups;
-    return tiling;
+    return spread(layout_, {1, 8, is_lean ? 3 : 2, tiling.resident, 0});
   }
 
   const ForwardPass& network(Route route, const kernels::GridShape& shape,

@@ -54,7 +54,7 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
 
   // Slabs that are written again and again should stay in the cache, which sharing them allows.
   plan.n_slabs = int(plan.n_groups * splits);
-  const Index cached_slabs = std::max<Index>(1, info.cache_bytes / 8 / slab_bytes);
+  const Index cached_slabs = std::max<Index>(1, info.cache_bytes / 32 / slab_bytes);
   plan.slabs_are_shared = info.vector_atomics && !call.deterministic && !tiling.held_panels &&
                           plan.n_slabs > cached_slabs;
   if (plan.slabs_are_shared) plan.n_slabs = int(cached_slabs);

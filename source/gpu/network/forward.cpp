@@ -1,5 +1,7 @@
 #include "gpu/network/forward.h"
 
+#include <cstdint>
+
 #include "gpu/network/tilings.h"
 
 namespace tdnn::gpu {
@@ -12,8 +14,16 @@ ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source, const m
 
 mlp::ForwardShape ForwardPass::shape_of(const Forward& call) const {
   return {layout_.layers, layout_.activation, int(layout_.spec.output_activation),
-          layout_.access(call.x, layout_.spec.n_inputs),
-          layout_.access(call.y, layout_.spec.n_outputs)};
+          access(call.x, layout_.spec.n_inputs), access(call.y, layout_.spec.n_outputs)};
+}
+
+// An encoding's x, which is float32, is never paired.
+int ForwardPass::access(const Matrix& matrix, int n_columns) const {
+  const bool is_paired = layout_.info().matrix_unit == MatrixUnit::tensor_cores &&
+                         tiling_.resident && matrix.dtype != DType::float32 &&
+                         n_columns % 32 == 0 && matrix.stride % 8 == 0 &&
+                         reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
+  return layout_.access(matrix, n_columns) | (is_paired ? mlp::kPaired : 0);
 }
 
 const Kernel& ForwardPass::kernel_for(const mlp::ForwardShape& shape) const {

@@ -41,6 +41,7 @@ class ForwardPass {
 
  private:
   mlp::ForwardShape shape_of(const Forward& call) const;
+  int access(const Matrix& matrix, int n_columns) const;
   const Kernel& kernel_for(const mlp::ForwardShape& shape) const;
 
   NetworkLayout layout_;

@@ -1,6 +1,8 @@
+// The tilings for tensor cores are those that measured fastest on an H100.
 #include "gpu/network/tilings.h"
 
 #include <algorithm>
+#include <optional>
 
 namespace tdnn::gpu {
 namespace {
@@ -10,6 +12,76 @@ constexpr int kReservedLocalBytes = 1024;  // by CUDA, for each work-group
 int groups_that_fit(const DeviceInfo& info, Index local_bytes, int most) {
   return int(
       std::clamp<Index>(info.core_local_bytes / (local_bytes + kReservedLocalBytes), 1, most));
+}
+
+struct Candidate {
+  int width, teams;
+  int tiles, sub_groups, groups;
+  int patch_out, patch_in;
+  int max_panels;  // whose gradients fit in the registers; 0 if they go to slabs as they are summed
+  int resident, kept;
+};
+
+// Backward takes the first of these that suits the network and fits on a core. Holding the
+// gradients gains most, then keeping the activations, then resident weights.
+// clang-format off
+constexpr Candidate kBackwardCandidates[] = {
+  // width teams tiles sub-groups groups patch panels resident kept
+  {  16,   0,    2,    4,         4,     1, 1,  7,    1,       1},
+  {  16,   0,    2,    4,         2,     1, 1, 20,    1,       1},
+  {  16,   0,    2,    4,         2,     1, 1,  0,    1,       1},
+  {  16,   0,    2,    4,         2,     1, 1,  0,    0,       0},
+
+  {  32,   0,    2,    4,         2,     2, 2,  5,    1,       1},
+  {  32,   0,    2,    4,         2,     2, 1,  9,    1,       1},
+  {  32,   0,    1,    4,         2,     1, 1, 20,    1,       1},
+  {  32,   0,    2,    4,         1,     1, 1, 16,    1,       1},
+  {  32,   0,    2,    4,         2,     1, 1,  0,    0,       0},
+
+  {  64,   1,    1,    4,         3,     1, 4,  3,    1,       1},
+  {  64,   1,    1,    4,         2,     1, 4,  5,    1,       1},
+  {  64,   1,    2,    4,         2,     1, 4,  3,    1,       1},
+  {  64,   1,    1,    8,         1,     1, 2, 10,    1,       1},
+  {  64,   1,    2,    8,         1,     1, 2,  6,    1,       1},
+  {  64,   0,    2,    4,         2,     2, 2,  3,    1,       1},
+  {  64,   0,    1,    4,         2,     2, 2,  5,    1,       1},
+  {  64,   0,    2,    8,         1,     2, 1,  5,    1,       1},
+  {  64,   0,    1,    8,         1,     2, 1, 10,    1,       1},
+  {  64,   0,    1,    4,         1,     2, 2,  5,    1,       1},
+  {  64,   1,    1,    4,         1,     1, 4,  0,    1,       1},
+  {  64,   0,    1,    8,         1,     2, 1,  0,    0,       1},
+  {  64,   0,    2,    8,         1,     2, 1,  0,    1,       0},
+  {  64,   0,    2,    8,         1,     2, 1,  0,    0,       0},
+
+  { 128,   1,    1,    8,         1,     1, 8,  0,    1,       1},
+  { 128,   1,    1,    8,         1,     1, 8,  0,    1,       0},
+  { 128,   0,    1,    8,         1,     4, 2,  0,    1,       1},
+  { 128,   0,    1,    8,         1,     4, 2,  0,    0,       1},
+  { 128,   0,    1,    8,         1,     4, 2,  0,    0,       0},
+  { 128,   0,    2,    4,         1,     4, 4,  0,    1,       1},
+  { 128,   0,    2,    4,         1,     4, 4,  0,    1,       0},
+  { 128,   0,    2,    4,         1,     4, 4,  0,    0,       0},
+};
+// clang-format on
+
+std::optional<mlp::Tiling> apply(const Candidate& c, const NetworkLayout& layout,
+                                 const mlp::BackwardShape& shape) {
+  const DeviceInfo& info = layout.info();
+  const mlp::Layers& layers = layout.layers;
+  const int n_panels = layers.chunks(layers.in_tiles(0)) + layers.n_hidden - 1 +
+                       layers.chunks(layers.out_tiles(layers.n_hidden));
+  const int held = c.max_panels && shape.dparams ? n_panels : 0;
+  if (c.width != layout.width || (c.teams && !info.warp_groups) || (shape.v && c.tiles != 2) ||
+      held > c.max_panels) {
+    return {};
+  }
+  for (const bool kept_input : {c.kept && shape.dparams, false}) {
+    const mlp::Tiling tiling{c.tiles,    c.sub_groups, c.groups,   c.resident, 1,      c.patch_out,
+                             c.patch_in, c.kept,       kept_input, held,       c.teams};
+    const Index bytes = backward_local_bytes(layout, tiling) + kReservedLocalBytes;
+    if (c.groups * bytes <= info.core_local_bytes) return tiling;
+  }
+  return {};
 }
 
 }  // namespace
@@ -30,47 +102,39 @@ Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tilin
 
 mlp::Tiling forward_tiling(const NetworkLayout& layout) {
   const DeviceInfo& info = layout.info();
-  const bool resident = layout.layers.packed_bytes() <= info.max_local_bytes;
+  const int bytes = layout.layers.packed_bytes();
+  const bool resident = bytes <= info.max_local_bytes;
   if (!info.compiles_on_demand) {
     return mlp::intel_forward_tiling(layout.has_xmx(), layout.width, resident);
   }
-  mlp::Tiling tiling{2, 8, 1, resident, layout.width == 128};
-  const int wanted = layout.width == 128 ? 1 : layout.width == 64 ? 2 : 4;
-  tiling.min_groups = groups_that_fit(info, forward_local_bytes(layout, tiling), wanted);
-  tiling.sub_groups *= wanted / tiling.min_groups;
+  if (layout.width <= 32) return spread(layout, {2, 8, layout.width == 16 ? 4 : 3, resident, 0});
+  if (!info.warp_groups || !resident) return {2, layout.width == 64 ? 12 : 8, 1, resident, 1};
+  const bool is_small = layout.width == 64 && groups_that_fit(info, bytes, 3) == 3;
+  mlp::Tiling tiling{1, is_small ? 8 : 16, is_small ? 3 : 1, 1, 0};
+  tiling.teams = 1;
+  return tiling;
+}
+
+mlp::Tiling spread(const NetworkLayout& layout, mlp::Tiling tiling) {
+  const int sub_groups_per_core = tiling.sub_groups * tiling.min_groups;
+  tiling.min_groups =
+      groups_that_fit(layout.info(), forward_local_bytes(layout, tiling), tiling.min_groups);
+  tiling.sub_groups = sub_groups_per_core / tiling.min_groups;
   return tiling;
 }
 
 mlp::Tiling backward_tiling(const NetworkLayout& layout, const mlp::BackwardShape& shape) {
-  const DeviceInfo& info = layout.info();
-  const mlp::Layers& layers = layout.layers;
-  const int order = shape.v ? 2 : 1;
-  mlp::Tiling tiling;
-  const auto fits = [&] { return backward_local_bytes(layout, tiling) <= info.max_local_bytes; };
-  if (!info.compiles_on_demand) {
-    tiling = mlp::intel_backward_tiling(layout.has_xmx(), layout.width, order);
-  } else {
-    switch (layout.width) {
-      case 16: tiling = {2, 4, 4, 0, 1, 1, 1}; break;
-      case 32: tiling = {2, 4, 3, 0, 1, 1, 1}; break;
-      case 64: tiling = {2, 8, 1, 0, 1, 2, 1}; break;
-      default: tiling = {order, 8 / order, 1, 0, 1, 4, 2 * order};
-    }
-    const int n_panels = layers.chunks(layers.in_tiles(0)) + layers.n_hidden - 1 +
-                         layers.chunks(layers.out_tiles(layers.n_hidden));
-    if (shape.dparams && n_panels * tiling.patch_out * tiling.patch_in <= 12) {
-      tiling.held_panels = n_panels;
-    }
-    tiling.resident = 1;
-    tiling.resident = fits();
-    tiling.kept = 1;
-    tiling.kept = fits();
-    tiling.kept_input = tiling.kept && shape.dparams;
-    tiling.kept_input &= fits();
+  if (!layout.info().compiles_on_demand) {
+    auto tiling = mlp::intel_backward_tiling(layout.has_xmx(), layout.width, shape.v ? 2 : 1);
+    tiling.min_groups =
+        groups_that_fit(layout.info(), backward_local_bytes(layout, tiling), tiling.min_groups);
+    return tiling;
   }
-  tiling.min_groups =
-      groups_that_fit(info, backward_local_bytes(layout, tiling), tiling.min_groups);
-  return tiling;
+  for (const Candidate& candidate : kBackwardCandidates) {
+    if (const auto tiling = apply(candidate, layout, shape)) return *tiling;
+  }
+  throw std::runtime_error(layout.info().description + " has too little shared memory for width " +
+                           std::to_string(layout.width));
 }
 
 }  // namespace tdnn::gpu

@@ -12,16 +12,17 @@ namespace tdnn::kernels {
 #define TDNN_TILE(d, i)                                                                \
   "+f"((d)(i)[0]), "+f"((d)(i)[1]), "+f"((d)(i)[4]), "+f"((d)(i)[5]), "+f"((d)(i)[2]), \
       "+f"((d)(i)[3]), "+f"((d)(i)[6]), "+f"((d)(i)[7])
-#define TDNN_SUMS_64(d) TDNN_TILE(d, 0), TDNN_TILE(d, 1), TDNN_TILE(d, 2), TDNN_TILE(d, 3)
+#define TDNN_SUMS_32(d) TDNN_TILE(d, 0), TDNN_TILE(d, 1)
+#define TDNN_SUMS_64(d) TDNN_SUMS_32(d), TDNN_TILE(d, 2), TDNN_TILE(d, 3)
 #define TDNN_SUMS_128(d) \
   TDNN_SUMS_64(d), TDNN_TILE(d, 4), TDNN_TILE(d, 5), TDNN_TILE(d, 6), TDNN_TILE(d, 7)
-#define TDNN_NAMES_64                                                                          \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, " \
-  "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define TDNN_NAMES_128                                                                          \
-  TDNN_NAMES_64                                                                                 \
-      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, " \
-      "%49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define TDNN_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define TDNN_NAMES_64 \
+  TDNN_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define TDNN_NAMES_128                                                                      \
+  TDNN_NAMES_64                                                                             \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, " \
+  "%49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define TDNN_WGMMA_AS(type, n, adds, operands, ...)                                              \
   asm volatile("{.reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #n \
                "k16.f32." type "." type " {" TDNN_NAMES_##n "}, " operands ";}"                  \
@@ -71,7 +72,9 @@ struct WarpGroups : TensorCores<T> {
   template <int kWidth, class SumsAt>
   static TDNN_DEVICE void start_outer(SumsAt sums, Block deltas, Block inputs, bool adds) {
     const auto a = describe(deltas, deltas.pitch, 128), b = describe(inputs, inputs.pitch, 128);
-    if constexpr (kWidth == 64) {
+    if constexpr (kWidth == 32) {
+      TDNN_WGMMA(32, "%18", "%16, %17, p, 1, 1, 1, 1", "l"(a), "l"(b), "r"(int(adds)))
+    } else if constexpr (kWidth == 64) {
       TDNN_WGMMA(64, "%34", "%32, %33, p, 1, 1, 1, 1", "l"(a), "l"(b), "r"(int(adds)))
     } else {
       TDNN_WGMMA(128, "%66", "%64, %65, p, 1, 1, 1, 1", "l"(a), "l"(b), "r"(int(adds)))
@@ -90,8 +93,10 @@ struct WarpGroups : TensorCores<T> {
 #undef TDNN_WGMMA_AS
 #undef TDNN_NAMES_128
 #undef TDNN_NAMES_64
+#undef TDNN_NAMES_32
 #undef TDNN_SUMS_128
 #undef TDNN_SUMS_64
+#undef TDNN_SUMS_32
 #undef TDNN_TILE
 
 }  // namespace tdnn::kernels

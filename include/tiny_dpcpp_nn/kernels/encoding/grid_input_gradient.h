@@ -9,8 +9,8 @@ namespace tdnn::kernels {
 template <int kDims, int kFeatures, class Shape>
 struct GridInputGradient : EncodingKernel {
   using Args = GridInputGradientArgs;
-  static constexpr int kMinGroups = kDims <= 3 && kFeatures <= 2 ? 3 : 2;
-  static constexpr int kRun = 4;  // the columns of dy that are loaded at once
+  static constexpr int kMinGroups = kDims <= 3 && kFeatures <= 2 ? 4 : 2;
+  static constexpr int kRun = 8;  // the columns of dy that are loaded at once
   using Values = CornerValues<kDims, kFeatures>;
 
   // Adds one term's share of a face, whose level's columns start at `first` in dy.
@@ -46,8 +46,7 @@ struct GridInputGradient : EncodingKernel {
         if (i >= n_valid) continue;
         const Level level = levels[(first + i) / kFeatures];
         const Face<kDims> face(level, shape, sample, side);
-        const Values values(grid.table, shape, level, face,
-                            kFeatures > kRun ? first % kFeatures : 0);
+        const Values values(grid.table, shape, level, face, i % kFeatures);
         if (shape.first_order) add_face<&Dual::value>(dx, face, values, upstream.dy, i);
         if (shape.second_order) add_face<&Dual::tangent>(dx, face, values, upstream.dy_tangent, i);
       }

@@ -20,8 +20,16 @@ constexpr int kMaxima = 256;  // partial maxima of one matrix, at most
 constexpr int kPresent = 1, kFloat32 = 2;
 constexpr int kVectors = 4;     // its rows are aligned for vector accesses
 constexpr int kWholeTiles = 8;  // and also have a multiple of 16 columns
+// Forward on tensor cores only: a lane takes its runs of two tiles from 16 adjacent bytes, which
+// halves the requests to memory. The weights are permuted to match.
+constexpr int kPaired = 16;
 
 TDNN_SHARED int tiles_of(int n) { return (n + 15) / 16; }
+
+// The column of a kPaired matrix that holds a feature.
+TDNN_SHARED int paired_column(int feature) {
+  return (feature & ~28) | (feature & 12) << 1 | (feature & 16) >> 2;
+}
 
 // Layer 0 reads the inputs and layer n_hidden writes the outputs. Each is a row-major grid of 16 x
 // 16 blocks, and the layers follow one another.

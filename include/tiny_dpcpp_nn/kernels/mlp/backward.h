@@ -88,7 +88,7 @@ class Backward {
           return values;
         },
         [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, 1, t); });
-    TDNN_UNROLL_BY(C::kUnroll)
+    TDNN_UNROLL_BY(C::kLayerUnroll)
     for (int layer = 1; layer < shape_.layers.n_hidden; layer++) {
       weights_.later_layer(layer, 0, a,
                            [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, layer + 1, t); });

@@ -37,6 +37,8 @@ struct Config {
   static constexpr bool kResident = kTiling.resident;
   static constexpr bool kPrefetch = kTiling.prefetch;
   static constexpr int kUnroll = Plan::kUnroll;
+  // Without teams, the widest layers are thousands of instructions each.
+  static constexpr int kLayerUnroll = kWidth == 128 && !kTeams ? 1 : kUnroll;
 
   // A sub-group's samples: one tile of their features, and the full width.
   using Column = Sums[kTiles];

@@ -32,9 +32,9 @@ struct Forward {
     const ForwardShape shape = C::Resolver::resolve(args.shape);
     const Layers& layers = shape.layers;
     const Pass& pass = args.pass;
-    const Weights<C> weights(layers, pass, local);
     const Rows<C> x{pass.x, shape.x, layers.n_inputs, pass.end_row};
     const Rows<C> y{args.y, shape.y, layers.n_outputs, pass.end_row};
+    const Weights<C> weights(layers, pass, local, {x.is_paired(), y.is_paired()});
 
     const Index step = Index(arch::n_groups()) * C::kSubGroups * kTiles * kRows;
     Index row = pass.first_row +
@@ -55,18 +55,27 @@ struct Forward {
           activate);
       if constexpr (C::kPrefetch) x.template prefetch<kTiles * kRows>(row + step);
 
-      TDNN_UNROLL_BY(C::kUnroll)
+      TDNN_UNROLL_BY(C::kLayerUnroll)
       for (int layer = 1; layer < layers.n_hidden; layer++) {
         weights.later_layer(layer, 0, a, activate);
       }
 
+      typename C::Tiles even;
       const auto write = [&](int tile, typename C::Column& out) TDNN_INLINE {
         with_activation(shape.output_activation, [&](auto f) TDNN_INLINE {
           TDNN_UNROLL
           for (int m = 0; m < kTiles; m++) out[m] = activated<decltype(f)>(out[m]);
         });
         TDNN_UNROLL
-        for (int m = 0; m < kTiles; m++) y.store(row + m * kRows, tile, out[m]);
+        for (int m = 0; m < kTiles; m++) {
+          if (!y.is_paired()) {
+            y.store(row + m * kRows, tile, out[m]);
+          } else if (tile % 2 == 0) {
+            even[m] = pack_tile<C>(out[m]);
+          } else {
+            y.store_pair(row + m * kRows, tile - 1, even[m], pack_tile<C>(out[m]));
+          }
+        }
       };
       const int n_tiles = tiles_of(layers.n_outputs);
       const int n_by_team = C::kTeams ? n_tiles - n_tiles % C::kHiddenTiles : 0;

@@ -65,6 +65,21 @@ TDNN_DEVICE Place bias_place(const Layers& layers, int index) {
           is_used(layers, layer, row)};
 }
 
+// Which of the network's two ends are kPaired.
+struct Pairing {
+  bool inputs = false, outputs = false;
+
+  // Where to read what belongs at `place`. `row_size` is 1 for a bias.
+  TDNN_DEVICE Place source(const Layers& layers, Place place, int row_size) const {
+    const int row =
+        outputs && place.layer == layers.n_hidden ? paired_column(place.row) : place.row;
+    const int column = inputs && place.layer == 0 ? paired_column(place.column) : place.column;
+    place.first += (row - place.row) * row_size + column - place.column;
+    place.row = row;
+    return place;
+  }
+};
+
 TDNN_DEVICE float read_weight(const Layers& layers, const float* params, const Place& place,
                               int i) {
   const float padding = layers.single && place.layer == 1 && place.row == place.column + i;
@@ -90,14 +105,15 @@ TDNN_DEVICE void store_pair(const Layers& layers, char* packed, const Place& pla
 // Writes Layers::packed_bytes(). The caller is one of n_threads that share the work.
 template <class Format, class Packing, int kUnroll>
 TDNN_DEVICE void pack_params(const Layers& layers, const float* params, char* packed, int thread,
-                             int n_threads) {
+                             int n_threads, Pairing pairing = {}) {
   const int n_runs = layers.n_blocks() * 64;
   for (int first = thread; first < n_runs; first += kUnroll * n_threads) {
     Vec<float, 4> runs[kUnroll];  // all the loads are in flight before the first store
     TDNN_UNROLL
     for (int j = 0; j < kUnroll; j++) {
       const unsigned run = first + j * n_threads < n_runs ? first + j * n_threads : first;
-      const Place place = weight_place(layers, run / 64, run / 4 % 16, run % 4 * 4);
+      const Place place = pairing.source(
+          layers, weight_place(layers, run / 64, run / 4 % 16, run % 4 * 4), layers.width);
       TDNN_UNROLL
       for (int i = 0; i < 4; i++) runs[j][i] = read_weight(layers, params, place, i);
     }
@@ -115,7 +131,7 @@ TDNN_DEVICE void pack_params(const Layers& layers, const float* params, char* pa
   }
   float* biases = reinterpret_cast<float*>(packed + layers.n_blocks() * kBlockBytes);
   for (int i = thread; i < 16 * layers.n_bias_tiles(); i += n_threads) {
-    const Place place = bias_place(layers, i);
+    const Place place = pairing.source(layers, bias_place(layers, i), 1);
     biases[i] = place.is_used && place.n_stored ? params[place.first] : 0;
   }
 }

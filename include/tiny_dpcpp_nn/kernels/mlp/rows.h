@@ -15,11 +15,16 @@ struct Rows {
   static constexpr int kRun = Unit::kRun;
   using FloatRun = Vec<float, kRun>;
   using PairRun = Vec<unsigned, kRun / 2>;
+  using TwoRuns = Vec<unsigned, kRun>;
+  // Four lanes share a row of a tile. On Intel GPUs a lane has a wider run to itself.
+  static constexpr bool kQuads = kRun == 4;
 
   Matrix matrix;
   int access;
   int n_columns;
   Index end_row;
+
+  TDNN_DEVICE bool is_paired() const { return kQuads && (access & kPaired); }
 
   // Rows past the end repeat the last one, and columns past the end are `padding`.
   TDNN_DEVICE Sums load(Index first_row, int tile, float padding) const {
@@ -51,6 +56,7 @@ struct Rows {
   }
 
   TDNN_DEVICE Tile load_tile(Index first_row, int tile, float padding) const {
+    if (is_paired()) return load_half_of_pair(first_row, tile);
     if (has_vectors(tile) && !(access & kFloat32)) {
       return load_vectors<Tile, PairRun, unsigned short>(first_row, tile);
     }
@@ -68,6 +74,11 @@ struct Rows {
   }
 
   TDNN_DEVICE void store(Index first_row, int tile, const Sums& sums) const {
+    if constexpr (kQuads) {
+      if (!has_vectors(tile) && n_columns - 16 * tile > kRun) {
+        return store_across_lanes(first_row, tile, sums);
+      }
+    }
     const int column = 16 * tile + Unit::column();
     TDNN_UNROLL
     for (int r = 0; r < Unit::kRuns; r++) {
@@ -79,6 +90,18 @@ struct Rows {
       } else {
         store_run<PairRun>(at<unsigned short>(start), pack_tile<C>(sums), r, tile);
       }
+    }
+  }
+
+  TDNN_DEVICE void store_pair(Index first_row, int tile, const Tile& even, const Tile& odd) const {
+    TDNN_UNROLL
+    for (int r = 0; r < Unit::kRuns; r++) {
+      const Index row = first_row + Unit::row(r);
+      TwoRuns runs;
+      TDNN_UNROLL
+      for (int i = 0; i < kRun; i++)
+        runs[i] = (2 * i < kRun ? even : odd)[(r * kRun + 2 * i % kRun) / 2];
+      if (row < end_row) arch::store(pair_at(row, tile), runs);
     }
   }
 
@@ -124,6 +147,52 @@ struct Rows {
       for (int i = 0; i < kWords; i++) whole[r * kWords + i] = run[i];
     }
     return whole;
+  }
+
+  TDNN_DEVICE TwoRuns* pair_at(Index row, int tile) const {
+    return reinterpret_cast<TwoRuns*>(at<unsigned short>(row * matrix.stride + 2 * Unit::column()) +
+                                      tile / 2 * 32);
+  }
+
+  // The compiler merges the loads of a pair's two tiles.
+  TDNN_DEVICE Tile load_half_of_pair(Index first_row, int tile) const {
+    Tile values;
+    TDNN_UNROLL
+    for (int r = 0; r < Unit::kRuns; r++) {
+      const TwoRuns runs = *pair_at(clamped_row(first_row, r), tile);
+      TDNN_UNROLL
+      for (int i = 0; i < kRun / 2; i++) {
+        values[r * kRun / 2 + i] = tile % 2 ? runs[kRun / 2 + i] : runs[i];
+      }
+    }
+    return values;
+  }
+
+  // Single elements from each lane's own run would write every sector four times over. So the lanes
+  // of four rows first transpose their runs, after which 16 lanes write one row together.
+  TDNN_DEVICE void store_across_lanes(Index first_row, int tile, Sums sums) const {
+    TDNN_UNROLL
+    for (int bit = 1; bit < kRun; bit *= 2) {
+      const bool is_upper = Unit::row(0) & bit;
+      TDNN_UNROLL
+      for (int i = 0; i < C::kValues; i++) {
+        if (i & bit) continue;
+        const float received = arch::shuffle_xor(is_upper ? sums[i] : sums[i + bit], 4 * bit);
+        sums[i] = is_upper ? received : sums[i];
+        sums[i + bit] = is_upper ? sums[i + bit] : received;
+      }
+    }
+    const int column = 16 * tile + Unit::column() + Unit::row(0) % kRun;
+    TDNN_UNROLL
+    for (int i = 0; i < C::kValues; i++) {
+      const Index row = first_row + Unit::row(i / kRun) / kRun * kRun + i % kRun;
+      if (row >= end_row || column >= n_columns) continue;
+      if (access & kFloat32) {
+        *at<float>(row * matrix.stride + column) = sums[i];
+      } else {
+        *at<unsigned short>(row * matrix.stride + column) = arch::pack(Format{}, sums[i], 0);
+      }
+    }
   }
 
   template <class Run, class Element, class Whole>

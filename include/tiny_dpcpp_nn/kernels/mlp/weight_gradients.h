@@ -36,8 +36,8 @@ class WeightGradients {
       : held_(held),
         layers_(layers),
         factor_(factor),
-        out_(unsigned(arch::sub_group()) % kPatches / kInStride),
-        in_(unsigned(arch::sub_group()) % kInStride),
+        out_(C::kTeams ? patch_number() % kOutStride : patch_number() / kInStride),
+        in_(C::kTeams ? patch_number() / kOutStride * kIns : patch_number() % kInStride),
         split_(kSplits > 1 ? arch::sub_group() / kPatches : 0),
         slab_(args.slabs +
               Index((arch::group() * kSplits + split_) % args.n_slabs) * layers.slab_floats()),
@@ -100,9 +100,10 @@ class WeightGradients {
             min(kHidden, layers_.in_tiles(layer) - first_in)};
   }
 
-  // Patches interleave, so that a narrow panel still spreads over many sub-groups.
+  static TDNN_DEVICE unsigned patch_number() { return unsigned(arch::sub_group()) % kPatches; }
+  // Patches interleave, so that a narrow panel still spreads over many sub-groups. A team's cannot.
   TDNN_DEVICE int out_tile(int i) const { return out_ + i * kOutStride; }
-  TDNN_DEVICE int in_tile(int j) const { return in_ + j * kInStride; }
+  TDNN_DEVICE int in_tile(int j) const { return in_ + j * (C::kTeams ? 1 : kInStride); }
 
   TDNN_DEVICE void multiply(Patch& patch, const Panel& panel, Slot<C> deltas,
                             Slot<C> inputs) const {
@@ -113,16 +114,16 @@ class WeightGradients {
     }
   }
 
-  // A team covers whole rows of a panel. What it reads past a narrow panel's edge is never written.
+  // What a team reads past a narrow panel's edge is never written.
   TDNN_DEVICE void multiply_in_team(Patch& patch, Slot<C> deltas, Slot<C> inputs) const {
-    static_assert(!C::kTeams || (kOuts == 1 && kIns == kHidden));
+    static_assert(!C::kTeams || kOuts == 1);
     Unit::begin();
     TDNN_UNROLL
     for (int k = 0; k < kSteps / kSplits; k++) {
       const int step = split_ + k * kSplits;
-      Unit::template start_outer<16 * kHidden>([&](int j) -> Gradient& { return patch[0][j]; },
-                                               deltas.block(out_ - out_ % Unit::kTeam, step),
-                                               inputs.block(0, step), kHeld || k > 0);
+      Unit::template start_outer<16 * kIns>([&](int j) -> Gradient& { return patch[0][j]; },
+                                            deltas.block(out_ - out_ % Unit::kTeam, step),
+                                            inputs.block(in_, step), kHeld || k > 0);
     }
     Unit::commit();
   }
@@ -197,7 +198,7 @@ class WeightGradients {
   // A bias is a weight whose input is 1.
   TDNN_DEVICE void add_biases(const Panel& panel, Slot<C> deltas) const {
     TDNN_NO_UNROLL
-    for (int out = unsigned(arch::sub_group()) % kPatches; out < panel.n_outs; out += kPatches) {
+    for (int out = patch_number(); out < panel.n_outs; out += kPatches) {
       Gradient sums{};
       TDNN_UNROLL_BY(C::kUnroll)
       for (int step = split_; step < kSteps * kBiased / C::kTiles; step += kSplits) {

@@ -21,11 +21,11 @@ class Weights {
 
  public:
   // The whole work-group must call this. Resident weights take Layers::packed_bytes() of `local`.
-  TDNN_DEVICE Weights(const Layers& layers, const Pass& pass, char* local)
+  TDNN_DEVICE Weights(const Layers& layers, const Pass& pass, char* local, Pairing pairing = {})
       : layers_(layers), packed_(C::kResident ? local : pass.packed) {
     if constexpr (C::kResident) {
-      pack_params<typename C::Format, Packing, (C::kUnroll + 1) / 2>(layers, pass.params, local,
-                                                                     arch::thread(), C::kThreads);
+      pack_params<typename C::Format, Packing, (C::kUnroll + 1) / 2>(
+          layers, pass.params, local, arch::thread(), C::kThreads, pairing);
       if constexpr (C::kTeams) Unit::publish();
       arch::sync_group();
     }
