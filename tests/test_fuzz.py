@@ -1,8 +1,7 @@
 """Drawn configs, shapes, strides and alignments, with sentinels round every buffer.
 
-Sentinels would hide stray and uninitialised reads from compute-sanitizer, so this leaves them out:
-
-    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck pytest THIS_FILE -k cuda
+Sentinels would hide stray and uninitialised reads from compute-sanitizer, so they are left out when
+torch's allocator is off, as in `make test-cuda-sanitize`.
 """
 
 import math

@@ -10,6 +10,8 @@
 
 namespace tdnn::gpu {
 
+inline Index divide_up(Index n, Index divisor) { return (n + divisor - 1) / divisor; }
+
 // The matrix step: the struct of that name in kernels/arch.
 enum class MatrixUnit { tensor_cores, xmx8, xmx16, plain };
 

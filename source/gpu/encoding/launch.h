@@ -20,8 +20,6 @@ inline Matrix from(Matrix matrix, Index row, int column) {
   return matrix;
 }
 
-inline Index divide_up(Index n, Index divisor) { return (n + divisor - 1) / divisor; }
-
 inline Index groups_for(Index n_threads) { return divide_up(n_threads, kernels::kEncodingThreads); }
 
 // The rows that keep a launch under 2^30 threads and clear of the driver's watchdog. `row_work` is

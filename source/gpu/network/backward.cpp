@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "gpu/encoding/launch.h"
 #include "gpu/network/tilings.h"
 
 namespace tdnn::gpu {
@@ -55,8 +54,8 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
   // Slabs that are written again and again should stay in the cache, which sharing them allows.
   plan.n_slabs = int(plan.n_groups * splits);
   const Index cached_slabs = std::max<Index>(1, info.cache_bytes / 32 / slab_bytes);
-  plan.slabs_are_shared = info.vector_atomics && !call.deterministic && !tiling.held_panels &&
-                          plan.n_slabs > cached_slabs;
+  plan.slabs_are_shared = layout_.has_tensor_cores() && !call.deterministic &&
+                          !tiling.held_panels && plan.n_slabs > cached_slabs;
   if (plan.slabs_are_shared) plan.n_slabs = int(cached_slabs);
 
   plan.packed = 2 * mlp::kMaxima * sizeof(float);
@@ -134,9 +133,10 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context) c
   }
 
   if (!call.dparams) return;
+  const bool by_lane = layout_.has_tensor_cores() && !layout_.info().vector_atomics;
   device.kernel({"mlp/reduce.h", "mlp::Reduce"}, {mlp::kHelperThreads, mlp::kHelperThreads * 16})
       .launch(layout_.layers.slab_floats() / mlp::kReduceFloats,
-              mlp::ReduceArgs{layout_.layers, slabs, plan.n_slabs, call.dparams}, stream);
+              mlp::ReduceArgs{layout_.layers, slabs, plan.n_slabs, by_lane, call.dparams}, stream);
 }
 
 }  // namespace tdnn::gpu

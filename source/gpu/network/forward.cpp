@@ -19,9 +19,9 @@ mlp::ForwardShape ForwardPass::shape_of(const Forward& call) const {
 
 // An encoding's x, which is float32, is never paired.
 int ForwardPass::access(const Matrix& matrix, int n_columns) const {
-  const bool is_paired = layout_.info().matrix_unit == MatrixUnit::tensor_cores &&
-                         tiling_.resident && matrix.dtype != DType::float32 &&
-                         n_columns % 32 == 0 && matrix.stride % 8 == 0 &&
+  const bool is_paired = layout_.has_tensor_cores() && tiling_.resident &&
+                         matrix.dtype != DType::float32 && n_columns % 32 == 0 &&
+                         matrix.stride % 8 == 0 &&
                          reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
   return layout_.access(matrix, n_columns) | (is_paired ? mlp::kPaired : 0);
 }

@@ -4,8 +4,6 @@
 #include <cstdint>
 #include <limits>
 
-#include "gpu/encoding/launch.h"
-
 namespace tdnn::gpu {
 namespace {
 
@@ -44,7 +42,7 @@ int NetworkLayout::access(const Matrix& matrix, int n_columns) const {
     throw std::invalid_argument("a network's matrices must be float32 or of its own dtype");
   }
   const int size = is_float ? 4 : 2;
-  const int alignment = info().matrix_unit == MatrixUnit::tensor_cores ? 4 * size : 16;
+  const int alignment = has_tensor_cores() ? 4 * size : 16;
   const bool aligned = reinterpret_cast<std::uintptr_t>(matrix.data) % alignment == 0 &&
                        matrix.stride * size % alignment == 0;
   return mlp::kPresent | (is_float ? mlp::kFloat32 : 0) |
@@ -61,9 +59,8 @@ Index NetworkLayout::rows_per_launch(int passes, Index wave_rows) const {
 
 KernelShape NetworkLayout::kernel_shape(const mlp::Tiling& tiling, int local_bytes,
                                         bool is_backward) const {
-  const bool is_intel = info().matrix_unit != MatrixUnit::tensor_cores;
   return {tiling.sub_groups * n_lanes, local_bytes,
-          is_intel && mlp::intel_large_registers(has_xmx(), width, is_backward)};
+          !has_tensor_cores() && mlp::intel_large_registers(has_xmx(), width, is_backward)};
 }
 
 std::string NetworkLayout::unit_and_width(bool teams) const {

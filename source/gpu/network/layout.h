@@ -28,6 +28,7 @@ struct NetworkLayout {
   int tile_rows;  // samples in a tile
 
   const DeviceInfo& info() const { return device->info(); }
+  bool has_tensor_cores() const { return info().matrix_unit == MatrixUnit::tensor_cores; }
   bool has_xmx() const { return info().matrix_unit != MatrixUnit::plain; }
   // The access bits of a matrix. Throws if it is neither float32 nor `dtype`.
   int access(const Matrix& matrix, int n_columns) const;

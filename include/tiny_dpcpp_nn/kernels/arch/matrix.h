@@ -13,9 +13,11 @@
 //
 //   stage(block, part, tile)
 //   load_deltas(block), load_inputs(block), ones()
-//   multiply_outer(gradient, deltas, inputs)     run r starts at (gradient_row(r), column())
-//   accumulate(to, values)        adds to global memory; atomic only with
-//   DeviceInfo::vector_atomics
+//   multiply_outer(gradient, deltas, inputs)
+//   write_gradient(block, first, values, adds)    four of a lane's values, to global memory
+//
+// That block is row-major, except on tensor cores without vector atomics: see
+// by_lane_to_row_major(). The tensor cores add atomically.
 //
 // The tensor cores also have load_transposed(block) and unstage(block), both from local memory.
 // A unit whose kTeam is above 1 has the products of warp_groups.h.
@@ -36,6 +38,12 @@ struct Block {
     return {const_cast<char*>(grid) + down * n_across * 512 + across * kStep, n_across * 256};
   }
 };
+
+// The tensor cores' gradient, taken value by value and then lane by lane, as an index into a block.
+TDNN_DEVICE int by_lane_to_row_major(unsigned index) {
+  const unsigned lane = index % 32, value = index / 32;
+  return (lane / 8 * 4 + value / 4 * 2 + lane / 4 % 2) * 16 + lane % 4 * 4 + value % 4;
+}
 
 }  // namespace tdnn::kernels
 

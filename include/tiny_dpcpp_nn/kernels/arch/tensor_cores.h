@@ -7,6 +7,8 @@
 // All such matrices of a grid lie in row-major order, as wgmma needs them.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/arch/vectors.h"
+
 namespace tdnn::kernels {
 
 template <class T>
@@ -35,9 +37,6 @@ struct TensorCores {
 
   static TDNN_DEVICE int row(int run) { return arch::lane() / 4 + 8 * run; }
   static TDNN_DEVICE int column() { return arch::lane() % 4 * 4; }
-  static TDNN_DEVICE int gradient_row(int run) {
-    return arch::lane() / 8 * 4 + 2 * run + arch::lane() / 4 % 2;
-  }
 
   template <bool kLocal>
   static TDNN_DEVICE Weights load_weights(Block block) {
@@ -109,15 +108,19 @@ struct TensorCores {
 #undef TDNN_MMA
   }
 
-  static TDNN_DEVICE void accumulate(Vec<float, 4>* to, Vec<float, 4> values) {
-#if TDNN_HOPPER
-    arch::atomic_add(to->values, values);
-#else
-    const Vec<float, 4> old = *to;
+  static TDNN_DEVICE void write_gradient(float* block, int first, const Vec<float, 4>& values,
+                                         bool adds) {
+    // Single floats make whole sectors only if the lanes' are adjacent.
+    constexpr int kWidth = TDNN_HOPPER ? 4 : 1;
+    float* to = block + (TDNN_HOPPER ? by_lane_to_row_major(first * kLanes + arch::lane())
+                                     : first * kLanes + arch::lane());
     TDNN_UNROLL
-    for (int i = 0; i < 4; i++) values[i] += old[i];
-    *to = values;
-#endif
+    for (int i = 0; i < 4; i += kWidth) {
+      Vec<float, kWidth> part;
+      TDNN_UNROLL
+      for (int j = 0; j < kWidth; j++) part[j] = values[i + j];
+      adds ? arch::atomic_add(to + i * kLanes, part) : arch::store_vector(to + i * kLanes, part);
+    }
   }
 
  private:

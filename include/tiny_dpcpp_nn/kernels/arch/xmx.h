@@ -89,10 +89,14 @@ struct IntelUnit {
     }
   }
 
-  static TDNN_DEVICE void accumulate(Vec<float, 4>* to, Vec<float, 4> values) {
-    const Vec<float, 4> old = *to;
-    TDNN_UNROLL
-    for (int i = 0; i < 4; i++) values[i] += old[i];
+  static TDNN_DEVICE void write_gradient(float* block, int first, Vec<float, 4> values, bool adds) {
+    auto* to =
+        reinterpret_cast<Vec<float, 4>*>(block + 16 * gradient_row(first / kRun) + first % kRun);
+    if (adds) {
+      const Vec<float, 4> old = *to;
+      TDNN_UNROLL
+      for (int i = 0; i < 4; i++) values[i] += old[i];
+    }
     arch::store(to, values);
   }
 

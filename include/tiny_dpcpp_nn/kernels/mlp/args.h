@@ -118,7 +118,7 @@ struct BackwardArgs {
   Scaling scaling;
   char* stash;
   float* slabs;
-  int n_slabs;        // fewer than there are writers only if Unit::accumulate is atomic
+  int n_slabs;        // fewer than there are writers only if they add atomically
   int slabs_are_set;  // if not, a writer's first sums overwrite its slab
 };
 
@@ -140,6 +140,7 @@ struct ReduceArgs {
   Layers layers;
   const float* slabs;
   int n_slabs;
+  int by_lane;  // whether a block is in the order of by_lane_to_row_major()
   float* dparams;
 };
 

@@ -31,7 +31,9 @@ struct Reduce {
       total += reinterpret_cast<const float*>(local)[share * kReduceFloats + thread];
     }
     const int block = (first + thread) / kBlockFloats;
-    const int row = (first + thread) / 16 % 16, column = thread % 16;
+    const int index = (first + thread) % kBlockFloats;
+    const int element = args.by_lane ? by_lane_to_row_major(index) : index;
+    const int row = element / 16, column = element % 16;
     const bool is_bias = block >= layers.n_blocks();
     const Place place = is_bias ? bias_place(layers, 16 * (block - layers.n_blocks()) + row)
                                 : weight_place(layers, block, row, column);

@@ -75,7 +75,8 @@ struct Rows {
 
   TDNN_DEVICE void store(Index first_row, int tile, const Sums& sums) const {
     if constexpr (kQuads) {
-      if (!has_vectors(tile) && n_columns - 16 * tile > kRun) {
+      const bool is_wide = n_columns > (access & kFloat32 ? 32 : 16);
+      if (!has_vectors(tile) && is_wide && n_columns - 16 * tile > kRun) {
         return store_across_lanes(first_row, tile, sums);
       }
     }

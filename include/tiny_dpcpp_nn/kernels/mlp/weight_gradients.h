@@ -181,17 +181,10 @@ class WeightGradients {
   TDNN_DEVICE void write(const Gradient& gradient, int block, bool adds) const {
     TDNN_UNROLL
     for (int first = 0; first < Unit::kGradientRuns * Unit::kRun; first += 4) {
-      auto* to = reinterpret_cast<Vec<float, 4>*>(slab_ + block * kBlockFloats +
-                                                  16 * Unit::gradient_row(first / Unit::kRun) +
-                                                  Unit::column() + first % Unit::kRun);
       const Vec<float, 4> values = scaled<4>(
           {{gradient[first], gradient[first + 1], gradient[first + 2], gradient[first + 3]}},
           factor_);
-      if (adds) {
-        Unit::accumulate(to, values);
-      } else {
-        arch::store(to, values);
-      }
+      Unit::write_gradient(slab_ + block * kBlockFloats, first, values, adds);
     }
   }
 
