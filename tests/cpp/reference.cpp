@@ -74,7 +74,7 @@ void append_features(const EncodingPart& part, Jet x, Jets& y) {
     } else if (part.kind == EncodingKind::triangle_wave) {
       const Jet phase = x * std::ldexp(0.5, k) + k / 4.;
       const Jet centred = phase - std::floor(phase.number()) - 0.5;
-      y.push_back(centred * (centred.number() > 0 ? 4 : centred.number() < 0 ? -4 : 0) - 1);
+      y.push_back(centred * (centred.number() < 0 ? -4 : 4) - 1);
     } else {
       y.push_back(one_blob(x, k, part.count));
     }

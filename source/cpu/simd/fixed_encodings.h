@@ -65,7 +65,7 @@ inline void encode_triangle_wave(const Part& part, const PartTiles t) {
       const Vec phase = periods - floor(periods) + 0.25f * float(k % 4);
       const Vec centred = phase - floor(phase) - 0.5f;
       const Vec slope = splat(4 * frequency);
-      emit(4.f * abs(centred) - 1.f, centred > 0.f ? slope : centred < 0.f ? -slope : centred);
+      emit(4.f * abs(centred) - 1.f, centred < 0.f ? -slope : slope);
     }
   });
 }

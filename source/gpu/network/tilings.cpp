@@ -88,7 +88,7 @@ std::optional<mlp::Tiling> apply(const Candidate& c, const NetworkLayout& layout
 }  // namespace
 
 int forward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling) {
-  return tiling.resident ? layout.layers.packed_bytes() : 0;
+  return tiling.resident ? layout.layers.packed_bytes() : layout.width * layout.width * 2;
 }
 
 Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling) {
@@ -98,7 +98,7 @@ Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tilin
   const int rows = tiling.sub_groups * tiling.tiles * layout.tile_rows;
   // A team reads the full width, also of a narrower input.
   const int overrun = tiling.teams && tiling.kept_input ? layers.hidden_tiles * 256 : 0;
-  return forward_local_bytes(layout, tiling) + tiles * rows * 32 + overrun;
+  return (tiling.resident ? layers.packed_bytes() : 0) + tiles * rows * 32 + overrun;
 }
 
 mlp::Tiling forward_tiling(const NetworkLayout& layout) {

@@ -5,6 +5,7 @@
 //
 //   Sums, Tile                    a tile in float32, and in 16-bit pairs
 //   load_weights<kLocal>(block)   from local or global memory, laid out by Packing<kLocal>
+//   load_copied(block)            from local memory, laid out as in global memory
 //   multiply(sums, tile, weights)
 //   pack_relu(low, high), pack_where(mask, low, high)     keep a value where mask's is not 0
 //

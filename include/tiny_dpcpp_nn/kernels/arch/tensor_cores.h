@@ -43,6 +43,7 @@ struct TensorCores {
     if constexpr (kLocal) return load_matrices<false, false>(block);
     return reinterpret_cast<const Weights*>(block.data)[arch::lane()];
   }
+  static TDNN_DEVICE Weights load_copied(Block block) { return load_weights<false>(block); }
   static TDNN_DEVICE Weights load_transposed(Block block) {
     return load_matrices<true, true>(block);
   }

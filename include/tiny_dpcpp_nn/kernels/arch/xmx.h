@@ -44,6 +44,7 @@ struct IntelUnit {
     return {{xmx::load_left<kLanes, kLocal>(block.data),
              xmx::load_left<kLanes, kLocal>(block.data + 256)}};
   }
+  static TDNN_DEVICE Weights load_copied(Block block) { return load_weights<true>(block); }
 
   static TDNN_DEVICE void multiply(Sums& sums, const Tile& tile, const Weights& weights) {
     xmx::Words right;

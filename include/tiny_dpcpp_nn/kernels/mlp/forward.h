@@ -1,5 +1,6 @@
 // The forward pass, for inference and training alike: backward recomputes what it needs.
-// Each sub-group takes its own samples through all layers in registers, with no barrier.
+// Each sub-group takes its own samples through all layers in registers. Only streamed weights
+// need barriers.
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/mlp/rows.h"
@@ -39,7 +40,8 @@ struct Forward {
     const Index step = Index(arch::n_groups()) * C::kSubGroups * kTiles * kRows;
     Index row = pass.first_row +
                 (Index(arch::group()) * C::kSubGroups + arch::sub_group()) * kTiles * kRows;
-    const int rows_into_team = arch::sub_group() % C::Unit::kTeam * kTiles * kRows;
+    constexpr int kTeam = C::kResident ? C::Unit::kTeam : C::kSubGroups;  // that loop together
+    const int rows_into_team = arch::sub_group() % kTeam * kTiles * kRows;
     for (; row - rows_into_team < pass.end_row; row += step) {
       typename C::Hidden a;
       const auto activate = [&](int tile, const typename C::Column& sums) TDNN_INLINE {
@@ -57,7 +59,11 @@ struct Forward {
 
       TDNN_UNROLL_BY(C::kLayerUnroll)
       for (int layer = 1; layer < layers.n_hidden; layer++) {
-        weights.later_layer(layer, 0, a, activate);
+        if constexpr (C::kResident) {
+          weights.later_layer(layer, 0, a, activate);
+        } else {
+          weights.paged_layer(layer, local, a, activate);
+        }
       }
 
       typename C::Tiles even;

@@ -71,6 +71,40 @@ class Weights {
     }
   }
 
+  // As later_layer(), for streamed weights, which the whole work-group first copies to `page` in
+  // local memory. Its sub-groups would otherwise drift apart, and each fetch them from the cache.
+  template <class Use>
+  TDNN_DEVICE void paged_layer(int layer, char* page, const Hidden a, Use use) const {
+    using Run = Vec<unsigned, 4>;
+    constexpr int kRuns = kHidden * kHidden * kBlockBytes / sizeof(Run);
+    constexpr int kEach = (kRuns + C::kThreads - 1) / C::kThreads;
+    const Run* source =
+        reinterpret_cast<const Run*>(weight_block<Packing>(layers_, packed_, layer, 0, 0).data);
+    const auto index = [](int i) { return unsigned(i * C::kThreads + arch::thread()); };
+    Run runs[kEach];
+    TDNN_UNROLL
+    for (int i = 0; i < kEach; i++) runs[i] = source[index(i) % kRuns];
+    arch::sync_group();
+    TDNN_UNROLL
+    for (int i = 0; i < kEach; i++) {
+      if (kRuns % C::kThreads == 0 || index(i) < kRuns) {
+        arch::store(reinterpret_cast<Run*>(page) + index(i), runs[i]);
+      }
+    }
+    arch::sync_group();
+
+    TDNN_UNROLL
+    for (int out = 0; out < kHidden; out++) {
+      Column sums;
+      start(sums, layer, out);
+      TDNN_UNROLL
+      for (int in = 0; in < kHidden; in++) {
+        add(sums, a[in], Unit::load_copied(Block::at<Packing::kStep>(page, kHidden, out, in)));
+      }
+      use(out, sums);
+    }
+  }
+
   // One tile of the result of a layer after the first.
   TDNN_DEVICE void later_tile(Column& sums, int layer, int out, const Hidden& a) const {
     start(sums, layer, out);
