@@ -3,6 +3,7 @@
 //   atomic_add(long long*, value), atomic_max(unsigned*, value)   global memory
 //   fetch_add_local(int*, value)                                  wraps, and returns the old value
 //   sqrt                                                          of subnormal numbers too
+//   expm1                                                         to float32 accuracy
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/arch.h"
@@ -17,6 +18,7 @@ TDNN_DEVICE void atomic_add(long long* to, long long value) {
 TDNN_DEVICE void atomic_max(unsigned* to, unsigned value) { atomicMax(to, value); }
 TDNN_DEVICE int fetch_add_local(int* to, int value) { return atomicAdd(to, value); }
 TDNN_DEVICE float sqrt(float x) { return sqrtf(x); }
+TDNN_DEVICE float expm1(float x) { return expm1f(x); }
 
 #else
 
@@ -33,6 +35,7 @@ TDNN_DEVICE int fetch_add_local(int* to, int value) {
                             spirv::relaxed, value);
 }
 TDNN_DEVICE float sqrt(float x) { return __spirv_ocl_sqrt(x); }
+TDNN_DEVICE float expm1(float x) { return __spirv_ocl_expm1(x); }
 
 #endif
 

@@ -7,11 +7,9 @@
 
 namespace tdnn::kernels {
 
-// 1 - beta^steps. The series avoids the cancellation that the first steps would suffer.
+// 1 - beta^steps
 TDNN_DEVICE float bias_correction(float log_beta, int steps) {
-  const float t = log_beta * steps;
-  if (t < -0.25f) return 1 - arch::exp2(1.44269504f * t);
-  return -t * (1 + t * (1.f / 2 + t * (1.f / 6 + t * (1.f / 24 + t * (1.f / 120 + t / 720)))));
+  return -arch::expm1(log_beta * steps);
 }
 
 struct Adam {
