@@ -20,10 +20,16 @@ constexpr Variant kPlain{"plain", gpu::MatrixUnit::plain, 64 << 10, 3e9};
 
 Variant choose_variant(const launcher::DeviceFacts& facts, const std::string& wanted) {
   const Variant best = !facts.has_xmx ? kPlain : facts.min_lanes == 8 ? kXmx8 : kXmx16;
-  if (wanted.empty()) return best;
+  const bool runs_plain = !facts.is_gpu || facts.min_lanes <= 8;
+  if (!facts.has_xmx && !runs_plain) {
+    throw Unavailable(std::string(facts.name) +
+                      " has neither XMX nor sub-groups of 8. Set TINY_DPCPP_NN_BACKEND=reference.");
+  }
+  if (wanted.empty()) return facts.is_gpu ? best : kXmx8;
   for (const Variant& variant : {kXmx8, kXmx16, kPlain}) {
     if (wanted != variant.name) continue;
-    if (!facts.is_gpu || variant.unit == best.unit || variant.unit == kPlain.unit) return variant;
+    if (!facts.is_gpu || variant.unit == best.unit) return variant;
+    if (variant.unit == kPlain.unit && runs_plain) return variant;
     throw Unavailable(std::string(facts.name) + " cannot run TINY_DPCPP_NN_SYCL_VARIANT=" + wanted +
                       ". Unset it, to get " + best.name + ".");
   }

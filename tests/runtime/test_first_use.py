@@ -24,7 +24,7 @@ def kernels(backend, tmp_path, monkeypatch):
     build = uuid.uuid4()
     monkeypatch.setattr(first_use, "_build_digest", lambda: build)
     monkeypatch.setenv("TINY_DPCPP_NN_CHECK", "1")
-    monkeypatch.setenv("TINY_DPCPP_NN_SYCL_VARIANT", "plain")
+    monkeypatch.setenv("TINY_DPCPP_NN_SYCL_VARIANT", "xmx8")
     monkeypatch.setenv("TINY_DPCPP_NN_TEST_SETTING", str(tmp_path))
     return tmp_path / "sycl"
 
@@ -40,7 +40,7 @@ def probes(monkeypatch):
 
 
 def spoil(kernels, direction):
-    for path in kernels.glob(f"mlp__Intel{direction}_Plain_Half__16_*"):
+    for path in kernels.glob(f"mlp__Intel{direction}_Xmx8_Half__16_*"):
         shutil.copy(path.with_name(path.name.replace("Half", "Bfloat")), path)
 
 
@@ -97,6 +97,23 @@ def test_a_kernel_that_does_not_load_gives_way_too(kernels):
     module = randomize(tdnn.Encoding(3, grid()))
     with pytest.warns(RuntimeWarning, match="GridForward<3,2,Dynamic> is missing"):
         assert_matches_reference(module, draw_inputs(module, 33))
+
+
+def test_the_kernels_of_a_long_batch_are_checked(kernels):
+    (kernels / "GridLocalScatter_3_Dynamic_.spv").unlink()
+    module = randomize(tdnn.Encoding(3, grid()))
+    assert_matches_reference(module, draw_inputs(module, 33))
+    assert module.backend == "sycl"
+    with pytest.warns(RuntimeWarning, match="GridLocalScatter<3,Dynamic> is missing"):
+        assert_matches_reference(module, draw_inputs(module, 40_000))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_long_batch_is_checked_once_for_each_power_of_two(probes):
+    module = network()
+    for n_rows in (1300, 2400, 2500):
+        module(torch.rand(n_rows, 7, device=module.device)).sum().backward()
+    assert (probes, module.backend) == ([0, 0, 1, 1, 0, 1], "sycl")
 
 
 def test_nothing_is_checked_during_a_capture(probes, monkeypatch):

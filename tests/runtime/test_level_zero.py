@@ -55,3 +55,13 @@ def test_kernels_reach_the_driver_and_then_come_from_the_cache(
         counts = [lines.count(x) for x in ("argument 0 by value", "argument 1 local", "launch")]
         assert counts[0] == counts[1] == counts[2] >= len(modules)
         assert "wait" not in lines[: len(lines) - lines[::-1].index("launch")]
+
+
+@pytest.mark.parametrize(("has_dpas", "variant"), [(1, "plain"), (0, "")])
+def test_plain_is_refused_without_sub_groups_of_8(monkeypatch, has_dpas, variant):
+    monkeypatch.setenv("ZE_ENABLE_ALT_DRIVERS", DRIVER)
+    monkeypatch.setenv("ONEAPI_DEVICE_SELECTOR", "level_zero:*")
+    monkeypatch.setenv("MOCK_LANES", "16")
+    monkeypatch.setenv("MOCK_DPAS", str(has_dpas))
+    with pytest.raises(AssertionError, match=r"Unavailable: Mock GPU (cannot run|has neither XMX)"):
+        run_python(TRAIN, SYCL_VARIANT=variant)

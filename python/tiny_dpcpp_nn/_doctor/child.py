@@ -4,6 +4,7 @@ It reports in JSON lines on standard error, between the lines that name each ker
 """
 
 import importlib.metadata
+import itertools
 import json
 import platform
 import sys
@@ -74,7 +75,7 @@ def survey(name: str) -> None:
 
 
 def check(name: str, device: str, case_name: str) -> None:
-    from .._runtime.probe import Layout, Pass, Probe, find_adam_fault
+    from .._runtime.probe import N_ROWS, Layout, Pass, Probe, find_adam_fault, repeats_for
 
     backend = _backends.select(name, torch.device(device))
     assert backend
@@ -85,9 +86,10 @@ def check(name: str, device: str, case_name: str) -> None:
     dtype = torch.float32 if name == "cpu" else case.dtype
     probe = Probe(backend, case.spec(), dtype, dtype)
     layouts = tuple(Layout(each, 0, 0) for each in (torch.float32, dtype, torch.float32))
-    for order in range(case.order + 1):
-        call = Pass(layouts[: order + 1], wanted=(True, True, order == 2))
-        say(step=f"{call.name} in {dtype}")
+    repeats = repeats_for(2**12 if device == "cpu" else 2**17)
+    for n_repeats, order in itertools.product(repeats, range(case.order + 1)):
+        call = Pass(layouts[: order + 1], (True, True, order == 2), n_repeats)
+        say(step=f"{call.name} in {dtype}" + f" on {n_repeats * N_ROWS} rows" * (n_repeats > 1))
         if fault := probe.find_fault(call):
             break
     say(fault=fault)

@@ -18,7 +18,7 @@ from .._derivatives import composed_backward
 from .._kernel import Gradients, NativeKernel, _with_adjacent_columns
 from .._spec import ModelSpec
 from . import launchers
-from .probe import Layout, Pass, Probe, find_adam_fault, own_autograd
+from .probe import Layout, Pass, Probe, find_adam_fault, own_autograd, repeats_for
 
 
 def is_capturing() -> bool:
@@ -75,8 +75,13 @@ class CheckedKernel(NativeKernel):
         self.is_rejected = False
 
     def _is_trusted(self, matrices: Sequence[Tensor], wanted: Sequence[bool] = ()) -> bool:
-        call = Pass(tuple(map(Layout.of, matrices)), tuple(wanted))
-        signature = (call, bool(wanted) and torch.are_deterministic_algorithms_enabled())
+        layouts = tuple(map(Layout.of, matrices))
+        for n_repeats in repeats_for(len(matrices[0])):
+            self._check_once(Pass(layouts, tuple(wanted), n_repeats))
+        return not self.is_rejected
+
+    def _check_once(self, call: Pass) -> None:
+        signature = (call, bool(call.wanted) and torch.are_deterministic_algorithms_enabled())
         # A capture cannot wait. The check is left to the next call outside one.
         if not (signature in self._checked or self.is_rejected or is_capturing()):
             self.is_rejected |= not _passes(
@@ -86,7 +91,6 @@ class CheckedKernel(NativeKernel):
                 lambda: Probe(self._backend, *self._arguments).find_fault(call),
             )
             self._checked.add(signature)
-        return not self.is_rejected
 
     def forward(
         self, x: Tensor, params: Tensor, keep_features: bool

@@ -22,6 +22,8 @@ from .._stages import Stage, TorchNetwork, chain, encoding_stage, reference_stag
 
 N_ROWS = 301  # several tiles and a ragged end
 MAX_LEVEL_ENTRIES = 1024
+_LONG_BATCH = 1024  # from here on a grid may go to local memory, and a work-group may loop
+_MAX_REPEATS = 1024
 _ALIGNMENT = 8  # elements
 
 # Relative errors in the L2 norm. One ReLU that rounding flips moves a gradient by a few percent.
@@ -60,6 +62,7 @@ class Pass(NamedTuple):
 
     layouts: tuple[Layout, ...]  # of x; for backward of dy too; for the second order of v too
     wanted: tuple[bool, ...] = ()  # the gradients to x, params and dy
+    n_repeats: int = 1  # of the N_ROWS rows
 
     @property
     def order(self) -> int:
@@ -68,6 +71,13 @@ class Pass(NamedTuple):
     @property
     def name(self) -> str:
         return ("forward", "backward", "second-order backward")[self.order]
+
+
+def repeats_for(n_rows: int) -> tuple[int, ...]:
+    """The probes that together reach the kernels and loops of such a batch."""
+    if n_rows < _LONG_BATCH:
+        return (1,)
+    return 1, min(1 << ((n_rows - 1) // N_ROWS).bit_length(), _MAX_REPEATS)
 
 
 @contextmanager
@@ -116,12 +126,12 @@ class Probe:
         with own_autograd(), torch.device("cpu"):
             inputs = self._draw(call)
             got = self._run_kernel(call, *inputs)
-            inputs = [tensor.cpu() for tensor in inputs]
+            inputs = [inputs[0].cpu(), *(matrix[:N_ROWS].cpu() for matrix in inputs[1:])]
             exact = self._run_reference(self.exact, call, *inputs)
             rounded = self._run_reference(self.rounded, call, *inputs)
             bound = (_GRADIENT_BOUND if call.order else _OUTPUT_BOUND)[self.kernel.dtype]
             for name, expected in exact.items():
-                error = _relative_error(got[name], expected)
+                error = _relative_error(_one_repeat(got[name], call.n_repeats), expected)
                 limit = bound + _ROUNDING_MARGIN * _relative_error(rounded[name], expected)
                 # If the reference overflows in this precision too, nothing can be concluded.
                 if math.isfinite(limit) and not error <= limit:
@@ -144,7 +154,10 @@ class Probe:
         dy, v = uniform(N_ROWS, spec.n_outputs), uniform(N_ROWS, spec.n_inputs)
         values = (x.to(self.kernel.input_dtype), dy.to(dtype), v.to(dtype))
         device = self.kernel.device
-        matrices = [layout.fill(values[i], device) for i, layout in enumerate(call.layouts)]
+        matrices = [
+            layout.fill(values[i].repeat(call.n_repeats, 1), device)
+            for i, layout in enumerate(call.layouts)
+        ]
         return [params.to(dtype).float().to(device), *matrices]
 
     def _run_kernel(
@@ -190,6 +203,11 @@ def find_adam_fault(backend: Backend) -> str | None:
     if all(error <= _OUTPUT_BOUND[torch.float32] for error in errors):
         return None
     return f"the parameters and moments have relative errors {[f'{e:.2g}' for e in errors]}"
+
+
+def _one_repeat(result: Tensor, n_repeats: int) -> Tensor:
+    """A matrix's last rows, or the share of a parameter gradient that they gave."""
+    return result[-N_ROWS:] if result.dim() == 2 else result.cpu() / n_repeats
 
 
 def _relative_error(got: Tensor, expected: Tensor) -> float:

@@ -125,7 +125,7 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context) c
       slabs,
       std::max(plan.n_slabs, 1),
       plan.slabs_are_shared};
-  const Index step = layout_.rows_per_launch(call.v.data ? 8 : 4, plan.n_groups * plan.group_rows);
+  const Index step = layout_.rows_per_launch(call.v.data ? 8 : 4, plan.n_groups, plan.group_rows);
   for (Index& row = args.pass.first_row; row < call.n_rows; row += step) {
     args.pass.end_row = std::min(row + step, call.n_rows);
     kernel.launch(plan.n_groups, args, stream);

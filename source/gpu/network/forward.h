@@ -32,7 +32,7 @@ class ForwardPass {
     const Index group_rows = tiling_.sub_groups * tiling_.tiles * layout_.tile_rows;
     const Index n_groups = std::min<Index>((call.n_rows - 1) / group_rows + 1,
                                            layout_.info().n_cores * kernel.groups_per_core());
-    const Index step = layout_.rows_per_launch(1, n_groups * group_rows);
+    const Index step = layout_.rows_per_launch(1, n_groups, group_rows);
     for (Index& row = args.pass.first_row; row < call.n_rows; row += step) {
       args.pass.end_row = std::min(row + step, call.n_rows);
       kernel.launch(n_groups, args, context.stream);

@@ -50,11 +50,13 @@ int NetworkLayout::access(const Matrix& matrix, int n_columns) const {
          (aligned && n_columns % 16 == 0 ? mlp::kWholeTiles : 0);
 }
 
-Index NetworkLayout::rows_per_launch(int passes, Index wave_rows) const {
+Index NetworkLayout::rows_per_launch(int passes, Index n_groups, Index group_rows) const {
   if (info().max_launch_work <= 0) return std::numeric_limits<Index>::max() / 2;
   // A narrow layer costs more in activations and memory than in products.
   const double row_work = double(passes) * layers.n_blocks() * 256 * std::max(1, 64 / width);
-  return std::max<Index>(1, Index(info().max_launch_work / row_work) / wave_rows) * wave_rows;
+  const double work = info().max_launch_work * std::min(1., double(n_groups) / info().n_cores);
+  const Index wave_rows = n_groups * group_rows;
+  return std::max<Index>(1, Index(work / row_work) / wave_rows) * wave_rows;
 }
 
 KernelShape NetworkLayout::kernel_shape(const mlp::Tiling& tiling, int local_bytes,

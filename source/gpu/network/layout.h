@@ -33,7 +33,7 @@ struct NetworkLayout {
   // The access bits of a matrix. Throws if it is neither float32 nor `dtype`.
   int access(const Matrix& matrix, int n_columns) const;
   // The most rows in one launch that does `passes` forward passes' worth of work: whole waves.
-  Index rows_per_launch(int passes, Index wave_rows) const;
+  Index rows_per_launch(int passes, Index n_groups, Index group_rows) const;
   KernelShape kernel_shape(const mlp::Tiling& tiling, int local_bytes, bool is_backward) const;
 
   // The template arguments that name the matrix unit and the width.

@@ -96,8 +96,10 @@ Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tilin
   const Index tiles =
       tiling.n_slots(layers) * layers.hidden_tiles + (tiling.kept_input ? layers.in_tiles(0) : 0);
   const int rows = tiling.sub_groups * tiling.tiles * layout.tile_rows;
-  // A team reads the full width, also of a narrower input.
-  const int overrun = tiling.teams && tiling.kept_input ? layers.hidden_tiles * 256 : 0;
+  // A team reads the full width, also of a narrower input. compute-sanitizer takes that for one
+  // run.
+  const int overrun =
+      tiling.teams && tiling.kept_input ? layers.hidden_tiles * mlp::kBlockBytes : 0;
   return (tiling.resident ? layers.packed_bytes() : 0) + tiles * rows * 32 + overrun;
 }
 

@@ -41,8 +41,8 @@ struct IntelUnit {
 
   template <bool kLocal>
   static TDNN_DEVICE Weights load_weights(Block block) {
-    return {{xmx::load_left<kLanes, kLocal>(block.data),
-             xmx::load_left<kLanes, kLocal>(block.data + 256)}};
+    return {{xmx::load_left<kLanes, kLocal, kInstruction>(block.data),
+             xmx::load_left<kLanes, kLocal, kInstruction>(block.data + 256)}};
   }
   static TDNN_DEVICE Weights load_copied(Block block) { return load_weights<true>(block); }
 
@@ -119,7 +119,8 @@ template <class T>
 using Xmx8 = IntelUnit<T, 8, true>;
 template <class T>
 using Xmx16 = IntelUnit<T, 16, true>;
-// Every Intel GPU without XMX has sub-groups of 8, which leave a lane the most registers.
+// Sub-groups of 8 leave a lane the most registers. Iris Xe and the Core Ultras without XMX have
+// them.
 template <class T>
 using Plain = IntelUnit<T, 8, false>;
 

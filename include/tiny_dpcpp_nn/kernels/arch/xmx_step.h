@@ -5,7 +5,9 @@
 //   b[j]   B[2j][l] and B[2j + 1][l]
 //   c[m]   C[m][l]
 //
-// Defining TDNN_EMULATE_MATRIX replaces the instruction with plain arithmetic, and nothing else.
+// Defining TDNN_EMULATE_MATRIX replaces the instruction with plain arithmetic. It also replaces the
+// block read of A from local memory, which the CPU device of runtime 2025.1 lacks, and nothing
+// else.
 #pragma once
 
 namespace tdnn::kernels::xmx {
@@ -53,14 +55,27 @@ TDNN_BUILT_IN Result __spirv_SubgroupBlockReadINTEL(Pointer);
 
 namespace tdnn::kernels::xmx {
 
+#if defined(TDNN_EMULATE_MATRIX)
+constexpr bool kIsEmulated = true;
+#else
+constexpr bool kIsEmulated = false;
+#endif
+
 TDNN_DEVICE int max(int a, int b) { return __spirv_ocl_s_max(a, b); }
 
 // A row-major 8 x 16 matrix is the left operand as it lies in the registers: one block read.
-template <int kLanes, bool kLocal>
+template <int kLanes, bool kLocal, bool kInstruction>
 TDNN_DEVICE Left<kLanes> load_left(const char* matrix) {
   using Stored = const typename LeftTypes<kLanes>::Stored;
   using Unsigned = typename LeftTypes<kLanes>::Unsigned;
-  if constexpr (kLocal) {
+  if constexpr (kLocal && (kIsEmulated || !kInstruction)) {
+    Unsigned left;
+    TDNN_UNROLL
+    for (int m = 0; m < 8; m++) {
+      left[m] = ((__attribute__((opencl_local)) Stored*)matrix)[m * kLanes + arch::lane()];
+    }
+    return Left<kLanes>(left);
+  } else if constexpr (kLocal) {
     return Left<kLanes>(
         __spirv_SubgroupBlockReadINTEL<Unsigned>((__attribute__((opencl_local)) Stored*)matrix));
   } else {
@@ -71,7 +86,7 @@ TDNN_DEVICE Left<kLanes> load_left(const char* matrix) {
 
 // Inlined, this would make the kernels too large for a driver to compile in reasonable time.
 template <class T, int kLanes>
-__attribute__((noinline)) Floats plain_multiply_add(Left<kLanes> a, Words b, Floats c) {
+__attribute__((noinline)) Floats emulated_multiply_add(Left<kLanes> a, Words b, Floats c) {
   TDNN_UNROLL
   for (int m = 0; m < 8; m++) {
     const Vec<float, 2> left = arch::unpack(T{}, a[m]);
@@ -85,16 +100,38 @@ __attribute__((noinline)) Floats plain_multiply_add(Left<kLanes> a, Words b, Flo
   return c;
 }
 
+// For GPUs without XMX. A call would spill the caller's registers, and straight code is too long.
+// So this loops over the rows of A, and rotates the vectors in place of indexing them.
+template <class T>
+TDNN_DEVICE Floats plain_multiply_add(Words a, Words b, Floats c) {
+  TDNN_NO_UNROLL
+  for (int m = 0; m < 8; m += 4) {
+    float sums[4] = {c[0], c[1], c[2], c[3]};
+    TDNN_UNROLL
+    for (int k = 0; k < 16; k++) {
+      TDNN_UNROLL
+      for (int i = 0; i < 4; i++) {
+        sums[i] = arch::fma(arch::shuffle(arch::unpack(T{}, a[i])[k % 2], k / 2),
+                            arch::unpack(T{}, b[k / 2])[k % 2], sums[i]);
+      }
+    }
+    a = a.s45670123;
+    c = Floats{c[4], c[5], c[6], c[7], sums[0], sums[1], sums[2], sums[3]};
+  }
+  return c;
+}
+
 template <class T, int kLanes, bool kInstruction>
 TDNN_DEVICE Floats multiply_add(Left<kLanes> a, Words b, Floats c) {
-#if !defined(TDNN_EMULATE_MATRIX)
-  if constexpr (kInstruction && T::kDType == DType::float16) {
+  if constexpr (!kInstruction) {
+    return plain_multiply_add<T>(a, b, c);
+  } else if constexpr (kIsEmulated) {
+    return emulated_multiply_add<T, kLanes>(a, b, c);
+  } else if constexpr (T::kDType == DType::float16) {
     return intel_sub_group_f16_f16_matrix_mad_k16(a, b, c);
-  } else if constexpr (kInstruction) {
+  } else {
     return intel_sub_group_bf16_bf16_matrix_mad_k16(a, b, c);
   }
-#endif
-  return plain_multiply_add<T, kLanes>(a, b, c);
 }
 
 }  // namespace tdnn::kernels::xmx

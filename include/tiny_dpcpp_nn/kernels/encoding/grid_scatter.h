@@ -20,8 +20,8 @@ struct FloatSink {
 };
 
 // For entries of two features, in a gradient that is aligned to four and has under 2^32 floats.
-// Half of the time the two faces' entries make one such vector, which an H100 adds in three
-// quarters of the time when a single lane sends it.
+// Half of the time the two faces' entries make one such vector, which an H100 adds faster
+// when a single lane sends it.
 struct PairingSink : FloatSink<2> {
   using FloatSink::FloatSink;
 
