@@ -148,3 +148,9 @@ def test_what_each_release_stored(backend, folder):
             assert_close(module(case["x"]), case["y"], TOLERANCE[module.dtype], name)
     case = states["NetworkWithInputEncoding"]
     assert_close(modules["to_torch"](case["x"]), case["y"], TOLERANCE[torch.float32])
+
+
+def test_an_intel_checkpoint_never_loses_its_bias():
+    module = tnn.NetworkWithInputEncoding(3, 2, mlp(WIDTH), {"otype": "Identity"}, use_bias=False)
+    with pytest.raises(RuntimeError, match="Leave use_bias out"):
+        module.load_state_dict({"network.params": interleave(intel_matrices())})

@@ -116,3 +116,15 @@ def test_onnx(exported):
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     (got,) = session.run(None, {session.get_inputs()[0].name: np.asarray(x)})
     assert_close(torch.from_numpy(got), y, TOLERANCE[torch.float32])
+
+
+def test_from_torch_refuses_what_it_would_not_run():
+    class Siren(nn.Linear):
+        def forward(self, x):
+            return (30 * super().forward(x)).sin()
+
+    hooked = nn.Linear(3, 2)
+    hooked.register_forward_hook(lambda _, x, y: 2 * y)
+    for layer in (Siren(3, 2), hooked):
+        with pytest.raises(ValueError, match="a hook or a forward method of its own"):
+            tnn.Network.from_torch(nn.Sequential(layer))

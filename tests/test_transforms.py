@@ -209,3 +209,9 @@ def test_cuda_graph(backend, kind):
         randomize(module)
         graph.replay()
         assert_all_close(got, gradients(module, module, x), module)
+
+
+def test_vmap_over_an_empty_batch():
+    module = MODULES["both"]()
+    for function in (module, module.to_torch()):
+        assert torch.func.vmap(function)(torch.rand(0, 3, device=module.device)).shape == (0, 2)

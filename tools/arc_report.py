@@ -27,6 +27,8 @@ MAX_LOOP_INSTRUCTIONS = 12  # a dpas, in inference at width 64
 NETWORK = re.compile(
     r"Intel(?P<pass>Forward|Backward)<(?P<unit>\w+)<\w+>,(?P<width>\d+),(?P<last>\d)"
 )
+# Backward kernels that take long to compile, have no target, and differ little from another.
+SLOW = re.compile(r"Backward<(Plain<Half>,(128|64,2)|Plain<Bfloat>|Xmx\d+<Bfloat>,(128|\d+,2))")
 ROW = "{:<50} {:<8} {:>4} {:>6} {:>7} {:>6} {:>5} {:>5} {:>7} {:>6}"
 
 
@@ -113,6 +115,9 @@ def main() -> int:
         "--keep", type=Path, default=Path("build/arc"), help="the assembly's folder"
     )
     parser.add_argument("--targets", action="store_true", help="fail on a spill or a long loop too")
+    parser.add_argument(
+        "--sample", action="store_true", help="leave out the slowest kernels' twins"
+    )
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("-v", "--verbose", action="store_true", help="name files and loops' blocks")
     args = parser.parse_args()
@@ -120,7 +125,7 @@ def main() -> int:
         sys.exit("ocloc was not found. On Debian 12, install intel-opencl-icd.")
     if not (FOLDER / "kernels.txt").exists():
         sys.exit("This build has no SYCL kernels. Run `make install-all`.")
-    jobs = list_jobs(args.only)
+    jobs = [job for job in list_jobs(args.only) if not (args.sample and SLOW.search(job.kernel))]
     if not jobs:
         sys.exit(f"No kernel in {FOLDER / 'kernels.txt'} matches {args.only!r}.")
 

@@ -118,8 +118,19 @@ class ModuleBase(torch.nn.Module):
         self._derive(parse_again(self._arguments))
         self._plan_ahead()
 
+    def _has_dropped_padding(self) -> bool:
+        arguments = self._arguments
+        if not {"encoding_config", "use_bias"} <= arguments.keys():
+            return False
+        return parse_again({**arguments, "use_bias": True}) != self._spec
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
         try:
+            if prefix + "network.params" in state and self._has_dropped_padding():
+                raise ValueError(
+                    "in Intel's tiny-dpcpp-nn this encoding pads with 1 whatever use_bias is, so "
+                    "its checkpoint has a bias that use_bias=False would lose. Leave use_bias out"
+                )
             convert_state_dict(self._spec, state, prefix)
         except ValueError as error:
             error_messages = args[-1]
@@ -190,7 +201,7 @@ class ModuleBase(torch.nn.Module):
         if x.dim() == 2:
             y = plan.stage(x, params)
         else:
-            y = plan.stage(x.reshape(-1, self.n_input_dims), params)
+            y = plan.stage(x.unsqueeze(0).flatten(0, -2), params)
             y = y.reshape(*x.shape[:-1], self.n_output_dims)
         return y if y.dtype == plan.output_dtype else y.to(plan.output_dtype)
 

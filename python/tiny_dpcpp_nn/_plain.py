@@ -63,7 +63,7 @@ class PlainEncoding(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         params = x.new_empty(0) if self.params is None else self.params
         stage = self._stages[1 if params.dtype == torch.float64 else 0]
-        y = stage(x.reshape(-1, x.shape[-1]), params)
+        y = stage(x.unsqueeze(0).flatten(0, -2), params)
         return y.reshape(*x.shape[:-1], y.shape[-1]).to(params.dtype)
 
 
@@ -115,6 +115,13 @@ def _activation_name(module: nn.Module) -> str:
 
 
 def _flattened(module: nn.Module) -> list[nn.Module]:
+    kinds = [kind for kind in (nn.Sequential, nn.Linear) if isinstance(module, kind)]
+    has_hooks = module._forward_hooks or module._forward_pre_hooks
+    if has_hooks or any(type(module).forward is not kind.forward for kind in kinds):
+        raise ValueError(
+            f"in sequential, {type(module).__name__} has a hook or a forward method of its own, "
+            "which a Network would not run"
+        )
     if isinstance(module, nn.Sequential):
         return [leaf for child in module for leaf in _flattened(child)]
     return [] if type(module) is nn.Identity else [module]

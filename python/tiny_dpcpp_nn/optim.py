@@ -1,6 +1,7 @@
 """An Adam for hash grids. Pickles name it by this file's path."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +36,8 @@ class Adam(torch.optim.Optimizer):
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "l2_reg": l2_reg})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if param_group.get("weight_decay"):
+            warnings.warn("this Adam ignores weight_decay. Did you mean l2_reg?", stacklevel=2)
         _check_settings({**self.defaults, **param_group})
         super().add_param_group(param_group)
 

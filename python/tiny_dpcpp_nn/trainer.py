@@ -15,7 +15,7 @@ from ._files.access import blaming
 from ._files.json_files import read_json_object
 from ._module import Device
 from ._training.losses import parse_loss
-from ._training.optimizers import parse_optimizer
+from ._training.optimizers import follow, parse_optimizer
 from .modules import NetworkWithInputEncoding
 
 __all__ = ["Trainer", "create_from_config"]
@@ -39,6 +39,7 @@ class Trainer:
         reader = Reader("config", config)
         self._loss = parse_loss(reader.get("loss", {}))
         recipe = parse_optimizer(reader.get("optimizer", {}))
+        reader.warn_of_near_misses()
         self.model = model
         self.optimizer = recipe.make_optimizer(model.parameters())
         self.n_steps = 0
@@ -48,8 +49,10 @@ class Trainer:
 
     @property
     def inference_model(self) -> torch.nn.Module:
-        """The average under an EMA optimizer, else `model`."""
-        return self.model if self._average is None else self._average.module
+        """The average under an EMA optimizer, once there is one, else `model`."""
+        if self._average is None or self.n_steps == 0:
+            return self.model
+        return follow(self._average, self.model).module
 
     @torch.enable_grad()
     def training_step(self, x: Tensor, target: Tensor) -> Tensor:
@@ -72,13 +75,19 @@ class Trainer:
         if self._schedule is not None:
             self._schedule.step()
         if self._average is not None:
-            self._average.update_parameters(self.model)
+            follow(self._average, self.model).update_parameters(self.model)
         self.n_steps += 1
         return loss.detach()
 
     @torch.no_grad()
     def inference(self, x: Tensor) -> Tensor:
-        return self.inference_model(x)
+        model = self.inference_model
+        training = [module for module in model.modules() if module.training]
+        try:
+            return model.eval()(x)
+        finally:
+            for module in training:
+                module.training = True
 
     def _average_gradients(self, group: dist.ProcessGroup) -> None:
         for params in self.model.parameters():
@@ -107,6 +116,13 @@ class Trainer:
             raise ValueError(
                 f"this trainer's state has {', '.join(parts)} and n_steps, but the one given has "
                 f"{', '.join(map(str, state_dict))}. Use the config that it was saved with"
+            )
+        if ("betas" in state_dict["optimizer"]["param_groups"][0]) != (
+            "betas" in self.optimizer.defaults
+        ):
+            raise ValueError(
+                f"this trainer's optimizer is {type(self.optimizer).__name__}, but the state is "
+                "another's. Use the config that it was saved with"
             )
         for name, part in parts.items():
             part.load_state_dict(state_dict[name])

@@ -37,11 +37,22 @@ def test_transparent_palette_entry_shows_the_background(tmp_path):
     assert colours[0, :2].tolist() == [[0, 1, 0], [0.5, 0.5, 0.5]]
 
 
-def test_exif_rotation(tmp_path):
+def test_deep_grey_tiffs(tmp_path):
+    Image.fromarray((255 - GREY).astype(np.uint16) * 257).save(
+        tmp_path / "a.tif", tiffinfo={262: 0}
+    )
+    torch.testing.assert_close(read_image(tmp_path / "a.tif")[..., 0], torch.from_numpy(GREY) / 255)
+    Image.fromarray(GREY.astype(np.int32)).save(tmp_path / "b.tif")
+    with pytest.raises(FileError, match=r"b\.tif: .* no agreed white"):
+        read_image(tmp_path / "b.tif")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_exif_rotation(tmp_path, name):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    Image.fromarray(np.rot90(RGB)).save(tmp_path / "a.png", exif=exif)
-    assert torch.equal(read_image(tmp_path / "a.png")[..., :3], torch.from_numpy(RGB) / 255)
+    Image.fromarray(np.rot90(RGB)).convert("RGBA").save(tmp_path / name, exif=exif)
+    assert torch.equal(read_image(tmp_path / name)[..., :3], torch.from_numpy(RGB) / 255)
 
 
 def test_bad_images_are_named(tmp_path):

@@ -128,3 +128,19 @@ def test_background_decides_the_extent(small_views):
     busy = torch.randint(256, (8, 8, 4), dtype=torch.uint8)
     busy[..., 3] = 255
     assert not place(busy).bounded
+
+
+def test_distortion_as_a_list(scene):
+    listed, _ = read_views(scene.save(distortion_params=[0.3, 0.1, 0, 0, 0.01, 0]), 1, 1)
+    named, _ = read_views(scene.save(k1=0.3, k2=0.1, p1=0.01), 1, 1)
+    plain, _ = read_views(scene.save(), 1, 1)
+    assert torch.equal(listed.cameras.distortions, named.cameras.distortions)
+    assert listed.digest() == named.digest() != plain.digest()
+
+
+def test_georeferenced_positions_keep_their_fractions(scene):
+    near = place_scene(*read_views(scene.save(), 1, 1))
+    for frame in scene.transforms["frames"]:
+        frame["transform_matrix"][0][3] += 4_500_007
+    far = place_scene(*read_views(scene.save(), 1, 1))
+    torch.testing.assert_close(far.test.cameras.poses, near.test.cameras.poses, atol=1e-4, rtol=0)

@@ -180,3 +180,44 @@ def test_a_copy_continues_exactly(duplicate):
             each.training_step(batch[:, :2], batch[:, 2:])
     assert twin.n_steps == 10
     assert torch.equal(twin.inference_model.params, trainer.inference_model.params)
+
+
+def test_an_average_follows_a_model_that_is_loaded_or_converted():
+    trainer, other = (tnn.create_from_config(3, 2, CONFIG, seed) for seed in (1, 2))
+    x = torch.rand(7, 3, device=trainer.model.device)
+    trainer.model.load_state_dict(other.model.state_dict())
+    assert torch.equal(trainer.inference(x), other.model(x))
+    trainer.training_step(x, x[:, :2])
+    trainer.model.double()
+    trainer.training_step(x, x[:, :2])
+    assert trainer.inference_model.params.dtype == torch.float64
+
+
+def test_an_average_of_bfloat16_parameters_does_not_stall():
+    model = Constant(torch.ones(1, dtype=torch.bfloat16))
+    nested = {**PLAIN_SGD, "learning_rate": 0}
+    trainer = tnn.Trainer(model, {"optimizer": {"otype": "EMA", "nested": nested}})
+    for step in range(900):
+        model.value.data.fill_(1 if step < 300 else 1.125)
+        trainer.training_step(None, torch.zeros(1))
+    assert trainer.inference(None).item() == 1.125
+
+
+def test_inference_is_in_eval_mode():
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(3), torch.nn.Dropout(), torch.nn.ReLU().eval())
+    tnn.Trainer(model, {}).inference(torch.rand(1, 3))
+    assert not model[0].running_mean.any()
+    assert [module.training for module in model.modules()] == [True, True, True, False]
+
+
+def test_the_state_of_another_optimizer_is_refused():
+    with pytest.raises(ValueError, match="optimizer is Adam, but the state is another's"):
+        sloped({})[0].load_state_dict(sloped(PLAIN_SGD)[0].state_dict())
+
+
+def test_mistaken_settings_get_a_warning():
+    model = Constant(torch.ones(1))
+    with pytest.warns(UserWarning, match="Did you mean 'optimizer'"):
+        tnn.Trainer(model, {"optimiser": {}})
+    with pytest.warns(UserWarning, match="l2_reg"):
+        tnn.Adam([{"params": model.parameters(), "weight_decay": 0.1}])

@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return args.run(args) or 0
     except KeyboardInterrupt:
         return INTERRUPTED
-    except (ValueError, OSError, RuntimeError, MemoryError) as error:
+    except (ValueError, OSError, RuntimeError, MemoryError, OverflowError) as error:
         if sys.flags.dev_mode:
             raise
         _complain("error", str(error) or "out of memory")

@@ -108,6 +108,8 @@ def train(task_type: type[Task], args: argparse.Namespace) -> None:
             trainer = Trainer(task.build_model(config), config, process_group=team.group)
 
         settings = {name: getattr(args, name) for name in (*kept_flags, "steps")}
+        if saved:  # A look at the results so far must not shorten the run.
+            settings["steps"] = max(args.steps, saved.settings["steps"])
         progress = Checkpoint(task.command, task.data_id, {**settings, "config": config}, 0, {})
         if saved:
             progress.step = saved.step
@@ -135,6 +137,8 @@ def _adopt_flags(
 ) -> None:
     if saved.command != command:
         raise ValueError(f"it is a checkpoint of {saved.command}, not of {command}")
+    if missing := {*kept_flags, "steps", "config"} - set(saved.settings):
+        raise ValueError(f"it is damaged: its settings lack {', '.join(sorted(missing))}")
     for name in kept_flags:
         given, kept = getattr(args, name), saved.settings[name]
         if given is not None and given != kept:

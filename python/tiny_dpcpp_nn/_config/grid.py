@@ -67,7 +67,11 @@ def parse_grid(reader: Reader, default_type: str, first_input: int, n_inputs: in
         )
     grid_type = reader.choice("type", default_type, _TYPES)
     per_level = reader.get("n_features_per_level", 2)
-    if per_level not in (1, 2, 4, 8) or isinstance(per_level, bool):
+    if (
+        getattr(per_level, "ndim", 0)
+        or per_level not in (1, 2, 4, 8)
+        or isinstance(per_level, bool)
+    ):
         name = reader.name("n_features_per_level")
         raise ValueError(f"{name} must be 1, 2, 4 or 8, but is {per_level!r}")
     per_level = int(per_level)

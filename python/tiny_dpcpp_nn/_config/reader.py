@@ -25,6 +25,7 @@ def closest(name: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | 
     name = canonical(name)[:100]
     matches = difflib.get_close_matches(name, spellings, 1, cutoff)
     matches += [spelling for spelling in spellings if sorted(spelling) == sorted(name)]
+    matches += [spelling for spelling in spellings if spelling.replace("ies", "y") == name]
     return spellings[matches[0]] if matches else None
 
 

@@ -6,18 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from .access import blaming, write_atomically
+
+_WHITE_IS_ZERO = 0
 
 
 def read_image(path: Path, *, upright: bool = True) -> torch.Tensor:
     """[height, width, 4] RGBA in [0, 1]. `upright` applies the rotation that EXIF asks for."""
     with blaming(path):
         try:
-            with Image.open(path) as image:
+            # Given a path, Pillow maps an uncompressed TIFF, and then scrambles it when rotating.
+            with open(path, "rb") as file, Image.open(file) as image:
                 image.load()
-                return torch.from_numpy(_rgba(ImageOps.exif_transpose(image) if upright else image))
+                rgba = _rgba(ImageOps.exif_transpose(image) if upright else image)
+                return torch.from_numpy(_as_tagged(rgba, image))
         except UnidentifiedImageError:
             raise ValueError("not an image in a format that Pillow reads, such as PNG") from None
         except (Image.DecompressionBombError, SyntaxError, EOFError) as error:
@@ -43,6 +47,17 @@ def _deep_grey(image: Image.Image) -> np.ndarray:
     grey = values / white
     alpha = values != image.info.get("transparency", -1)
     return np.stack([grey, grey, grey, alpha], -1, dtype=np.float32)
+
+
+def _as_tagged(rgba: np.ndarray, image: Image.Image) -> np.ndarray:
+    """Pillow leaves the meaning of a deep grey TIFF's values to its caller."""
+    if image.format != "TIFF" or not image.mode.startswith("I"):
+        return rgba
+    if image.mode == "I":
+        raise ValueError("signed and 32-bit integers have no agreed white. Save it in 8 or 16 bits")
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        rgba[..., :3] = 1 - rgba[..., :3]
+    return rgba
 
 
 def _apply_profile(image: Image.Image) -> Image.Image:

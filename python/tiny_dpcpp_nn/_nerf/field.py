@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from .. import Encoding, Network, NetworkWithInputEncoding
+from .._files.access import blaming
 
 N_GEOMETRY_FEATURES = 16
 MAX_LOG_DENSITY = 15
@@ -20,9 +21,11 @@ class RadianceField(torch.nn.Module):
         self.geometry = NetworkWithInputEncoding(
             3, N_GEOMETRY_FEATURES, config["encoding"], config["network"], seed, **options
         )
-        self.directions = Encoding(3, config["dir_encoding"], seed + 1, **options)
+        with blaming("dir_encoding"):
+            self.directions = Encoding(3, config["dir_encoding"], seed + 1, **options)
         n_features = N_GEOMETRY_FEATURES + self.directions.n_output_dims
-        self.colour = Network(n_features, 3, config["rgb_network"], seed + 2, **options)
+        with blaming("rgb_network"):
+            self.colour = Network(n_features, 3, config["rgb_network"], seed + 2, **options)
 
     def density(self, positions: torch.Tensor) -> torch.Tensor:
         return _density(self.geometry(positions))

@@ -17,9 +17,10 @@ class Views:
     images: list[torch.Tensor]  # each [height, width, 4] RGBA bytes
 
     def digest(self) -> str:
-        digest = hashlib.sha256(self.cameras.poses.numpy().tobytes())
-        for image in self.images:
-            digest.update(image.numpy().tobytes())
+        digest = hashlib.sha256()
+        for values in (*vars(self.cameras).values(), *self.images):
+            if values is not None:
+                digest.update(values.numpy().tobytes())
         return digest.hexdigest()
 
 

@@ -18,7 +18,9 @@ from .scene import Views
 
 CAMERA_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL")
 DISTORTION_KEYS = ("k1", "k2", "k3", "p1", "p2")
+DISTORTION_PARAMS = ("k1", "k2", "k3", "k4", "p1", "p2")  # nerfstudio's list of them
 HOLD_OUT_EVERY = 8
+ORIGIN_STEP = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +37,10 @@ def read_views(path: Path, downscale: int, max_test_views: int) -> tuple[Views, 
         warnings.warn(f"{path}: masks are not supported; every pixel is learned", stacklevel=1)
     n_test = min(len(test), max_test_views)
     test = [test[i * len(test) // n_test] for i in range(n_test)]
-    return _load(train, downscale), _load(test, downscale)
+    # Georeferenced positions would lose their fractions in float32.
+    with blaming(train[0].source):
+        origin = (_pose(train[0].keys)[:, 3] / ORIGIN_STEP).round() * ORIGIN_STEP
+    return _load(train, downscale, origin), _load(test, downscale, origin)
 
 
 def _find_transforms(path: Path) -> Path:
@@ -82,9 +87,18 @@ def _read_frames(path: Path) -> list[Frame]:
             keys = {
                 key: value for key, value in (*shared.items(), *entry.items()) if value is not None
             }
+            keys |= _listed_distortion(keys)
             _check_camera_model(keys)
             frames.append(Frame(source, find_image(path.parent, entry["file_path"]), keys))
     return frames
+
+
+def _listed_distortion(keys: dict[str, Any]) -> dict[str, Any]:
+    values = keys.get("distortion_params", [])
+    if not isinstance(values, list) or len(values) not in (0, len(DISTORTION_PARAMS)):
+        names = ", ".join(DISTORTION_PARAMS)
+        raise ValueError(f'"distortion_params" must be a list of {names}, but is {values!r}')
+    return dict(zip(DISTORTION_PARAMS, values, strict=False))
 
 
 def _check_camera_model(keys: dict[str, Any]) -> None:
@@ -101,7 +115,7 @@ def _check_camera_model(keys: dict[str, Any]) -> None:
         )
 
 
-def _load(frames: list[Frame], downscale: int) -> Views:
+def _load(frames: list[Frame], downscale: int, origin: torch.Tensor) -> Views:
     images, rows = [], []
     for frame in frames:
         with blaming(frame.source):
@@ -110,9 +124,9 @@ def _load(frames: list[Frame], downscale: int) -> Views:
             small = _shrink(image, downscale)
             scale = _size(small) / _size(image)
             distortion = torch.tensor([_number(frame.keys, key, 0) for key in DISTORTION_KEYS])
-            rows.append(
-                (_pose(frame.keys), _size(small), focal * scale, centre * scale, distortion)
-            )
+            pose = _pose(frame.keys)
+            pose[:, 3] -= origin
+            rows.append((pose.float(), _size(small), focal * scale, centre * scale, distortion))
             images.append(to_bytes(small))
     poses, sizes, focals, centres, distortions = map(torch.stack, zip(*rows, strict=True))
     cameras = Cameras(poses, sizes, focals, centres, distortions if distortions.any() else None)
@@ -181,14 +195,14 @@ def _positive(keys: dict[str, Any], key: str, default: float) -> float:
 
 def _pose(keys: dict[str, Any]) -> torch.Tensor:
     try:
-        matrix = torch.tensor(keys["transform_matrix"], dtype=torch.float32)
+        matrix = torch.tensor(keys["transform_matrix"], dtype=torch.float64)
     except (KeyError, TypeError, ValueError, RuntimeError, OverflowError):
         matrix = torch.empty(0)
-    if matrix.shape not in ((4, 4), (3, 4)) or not matrix.isfinite().all():
+    if matrix.shape not in ((4, 4), (3, 4)) or not matrix.float().isfinite().all():
         raise ValueError('"transform_matrix" must be 3 or 4 rows of 4 finite numbers')
     axes = normalize(matrix[:3, :3], dim=0)
     is_transposed = matrix[3:, :3].abs().sum() > 1e-3
-    if is_transposed or not torch.allclose(axes.T @ axes, torch.eye(3), atol=0.05):
+    if is_transposed or not torch.allclose(axes.T @ axes, torch.eye(3).double(), atol=0.05):
         raise ValueError(
             '"transform_matrix" must hold a rotation, with the position in its last column'
         )

@@ -55,20 +55,40 @@ class Recipe:
     def make_average(self, model: torch.nn.Module) -> AveragedModel | None:
         if self.average_decay is None:
             return None
-        return AveragedModel(model, multi_avg_fn=functools.partial(_average, self.average_decay))
+        return AveragedModel(model, multi_avg_fn=_Average(self.average_decay))
 
 
 def _rate_factor(decays: list[Decay], steps_done: int) -> float:
     return math.prod(decay.factor(steps_done) for decay in decays)
 
 
-def _average(
-    decay: float, averages: Sequence[Tensor], params: Sequence[Tensor], n_averaged: Tensor | int
-) -> None:
-    """With this weight the average is already corrected for its bias towards 0."""
-    weight = (1 - decay) / (1 - decay ** (n_averaged + 1))
-    for average, current in zip(averages, params, strict=True):
-        average.lerp_(current, torch.as_tensor(weight).to(average.dtype))
+@dataclasses.dataclass
+class _Average:
+    decay: float
+    # What rounding took from 16-bit averages, whose small steps would otherwise all be lost.
+    remainders: dict[tuple, Tensor] = dataclasses.field(default_factory=dict)
+
+    def __call__(
+        self, averages: Sequence[Tensor], params: Sequence[Tensor], n_averaged: Tensor | int
+    ) -> None:
+        """With this weight the average is already corrected for its bias towards 0."""
+        weight = torch.as_tensor((1 - self.decay) / (1 - self.decay ** (n_averaged + 1)))
+        for i, (average, current) in enumerate(zip(averages, params, strict=True)):
+            if average.itemsize > 2:
+                average.lerp_(current, weight.to(average.dtype))
+                continue
+            key = (average.device, average.dtype, i)
+            exact = average.float().add_(self.remainders.get(key, 0))
+            exact.lerp_(current.float(), weight.float())
+            self.remainders[key] = exact.sub_(average.copy_(exact))
+
+
+def follow(average: AveragedModel, model: torch.nn.Module) -> AveragedModel:
+    """Moves the average if the model has changed its device or dtype."""
+    ours, theirs = next(average.parameters()), next(model.parameters())
+    if (ours.device, ours.dtype) != (theirs.device, theirs.dtype):
+        average.module.to(theirs.device, theirs.dtype)
+    return average
 
 
 def _number(reader: Reader, key: str, default: float, below: float = math.inf) -> float:
