@@ -69,7 +69,7 @@ def draw(device: str, results: dict[str, dict[str, Any]]) -> Figure:
     axes.set_yticks(range(len(names)), names, fontsize=9)
     axes.set(ylim=(len(names) - 0.4, -0.6), title=device, xlabel=f"The peer's time over {OURS}'s")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper right")
+    axes.legend(frameon=False, loc="center right")
     return figure
 
 

@@ -70,7 +70,8 @@ def test_scene_under_a_sky_is_learned_as_unbounded(cli, write_scene, tmp_path):
     for i, image in enumerate(views.images):
         sky = 0.5 + 0.4 * (6 * views.cameras.view_rays(i)[..., 3:]).sin()
         image[..., :3], image[..., 3] = to_bytes(over(image / 255, sky)), 255
-    flags = ["--steps", 300, "--batch-size", 2**13, "--frames", 0, "--output", tmp_path]
+    n_samples = 2**16 if torch.accelerator.is_available() else 2**13  # a GPU's rays have more
+    flags = ["--steps", 300, "--batch-size", n_samples, "--frames", 0, "--output", tmp_path]
     printed = cli("nerf", write_scene(views).save(), *flags)
     assert "56 views of 32 x 32, unbounded" in printed
     assert held_out_psnr(printed) > 20
