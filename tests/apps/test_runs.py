@@ -1,6 +1,7 @@
 """Checkpoints, signals and several processes, for both training commands."""
 
 import contextlib
+import hashlib
 import json
 import os
 import re
@@ -142,6 +143,35 @@ def test_checkpoints_of_format_1_resume(cli, tmp_path, name, psnr):
     printed = cli(name, *data, "--resume", "--steps", 205, "--output", tmp_path)
     assert float(re.search(r"^PSNR (\S+) dB", printed, re.M)[1]) == pytest.approx(psnr, abs=1)
     assert saved(tmp_path)["step"] == 205
+
+
+def test_a_checkpoint_whose_digest_has_no_lenses_resumes(cli, commands, scene, tmp_path):
+    command = [*commands["nerf"], "--output", tmp_path, "--downscale", 1, scene.save()]
+    cli(*command, "--steps", 1)
+    kept = [i for i in range(len(scene.views.images)) if i % 8]
+    digest = hashlib.sha256()
+    for pose in scene.views.cameras.poses[kept]:
+        axes = torch.nn.functional.normalize(pose[:, :3], dim=0)
+        digest.update(torch.cat([axes, pose[:, 3:]], 1).numpy().tobytes())
+    for i in kept:
+        digest.update(scene.views.images[i].numpy().tobytes())
+    stored = {**saved(tmp_path), "data": digest.hexdigest()}
+
+    torch.save(stored, tmp_path / "checkpoint.pt")
+    cli(*command, "--steps", 2, "--resume")
+    assert saved(tmp_path)["step"] == 2
+
+    torch.save(stored, tmp_path / "checkpoint.pt")
+    scene.transforms["frames"][1]["transform_matrix"][0][3] += 0.5
+    scene.save()
+    assert "trained on other data" in cli(*command, "--steps", 2, "--resume", status=1)
+
+
+def test_a_stored_trainer_goes_on():
+    stored = torch.load(STORED / "trainer-1.pt", weights_only=False)
+    trainer = stored["trainer"]
+    trainer.training_step(stored["x"], stored["target"])
+    torch.testing.assert_close(trainer.inference(stored["x"]), stored["output_after_a_step"])
 
 
 def test_resume_refuses_what_does_not_match(cli, commands, tmp_path):

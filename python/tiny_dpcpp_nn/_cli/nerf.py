@@ -17,7 +17,7 @@ from .._nerf.cameras import Cameras
 from .._nerf.renderer import Renderer, pack_rays
 from .._nerf.scene import PixelPool, place_scene
 from .._nerf.still_life import render_views
-from .._nerf.transforms import read_views
+from .._nerf.transforms import digest_without_lenses, read_views
 from .arguments import at_least
 from .processes import Team
 from .training import Task, adam_with_decay, add_training_arguments, train
@@ -78,6 +78,12 @@ class Nerf(Task):
         self.description = (
             f"{args.scene or 'the built-in scene'} ({len(views[0].images)} views of {width} x "
             f"{height}, {'bounded' if args.bounded else 'unbounded'})"
+        )
+
+    def has_data(self, data_id: str) -> bool:
+        path = self.args.scene
+        return super().has_data(data_id) or (
+            path is not None and data_id == digest_without_lenses(path, self.scene.train)
         )
 
     def default_config(self) -> dict[str, Any]:

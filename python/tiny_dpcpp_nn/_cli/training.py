@@ -37,6 +37,9 @@ class Task(abc.ABC):
     def __init__(self, args: argparse.Namespace, device: torch.device, team: Team) -> None:
         self.args, self.device, self.team = args, device, team
 
+    def has_data(self, data_id: str) -> bool:
+        return data_id == self.data_id
+
     @abc.abstractmethod
     def default_config(self) -> dict[str, Any]: ...
 
@@ -100,7 +103,7 @@ def train(task_type: type[Task], args: argparse.Namespace) -> None:
         task = task_type(args, device, team)
         base = saved.settings["config"] if saved else task.default_config()
         config = base if given is None else _merged(base, given, args.config)
-        if saved and saved.data != task.data_id:
+        if saved and not task.has_data(saved.data):
             raise FileError(path, f"it was trained on other data than {task.description}")
         if saved and config != base:
             raise FileError(path, f"it was trained with another config than {args.config}")

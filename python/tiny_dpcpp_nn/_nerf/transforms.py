@@ -1,6 +1,7 @@
 """Reads `transforms.json` scenes, in the Blender and the nerfstudio convention."""
 
 import dataclasses
+import hashlib
 import math
 import warnings
 from pathlib import Path
@@ -41,6 +42,16 @@ def read_views(path: Path, downscale: int, max_test_views: int) -> tuple[Views, 
     with blaming(train[0].source):
         origin = (_pose(train[0].keys)[:, 3] / ORIGIN_STEP).round() * ORIGIN_STEP
     return _load(train, downscale, origin), _load(test, downscale, origin)
+
+
+def digest_without_lenses(path: Path, train: Views) -> str:
+    """What some stored checkpoints have in place of `train.digest()`."""
+    frames, _ = _split(_find_transforms(path))
+    poses = [_pose(frame.keys, torch.float32) for frame in frames]
+    digest = hashlib.sha256()
+    for values in (*poses, *train.images):
+        digest.update(values.numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _find_transforms(path: Path) -> Path:
@@ -193,16 +204,16 @@ def _positive(keys: dict[str, Any], key: str, default: float) -> float:
     return value
 
 
-def _pose(keys: dict[str, Any]) -> torch.Tensor:
+def _pose(keys: dict[str, Any], dtype: torch.dtype = torch.float64) -> torch.Tensor:
     try:
-        matrix = torch.tensor(keys["transform_matrix"], dtype=torch.float64)
+        matrix = torch.tensor(keys["transform_matrix"], dtype=dtype)
     except (KeyError, TypeError, ValueError, RuntimeError, OverflowError):
         matrix = torch.empty(0)
     if matrix.shape not in ((4, 4), (3, 4)) or not matrix.float().isfinite().all():
         raise ValueError('"transform_matrix" must be 3 or 4 rows of 4 finite numbers')
     axes = normalize(matrix[:3, :3], dim=0)
     is_transposed = matrix[3:, :3].abs().sum() > 1e-3
-    if is_transposed or not torch.allclose(axes.T @ axes, torch.eye(3).double(), atol=0.05):
+    if is_transposed or not torch.allclose(axes.T @ axes, torch.eye(3, dtype=dtype), atol=0.05):
         raise ValueError(
             '"transform_matrix" must hold a rotation, with the position in its last column'
         )

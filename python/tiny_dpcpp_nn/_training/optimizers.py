@@ -83,6 +83,11 @@ class _Average:
             self.remainders[key] = exact.sub_(average.copy_(exact))
 
 
+def _average(decay: float, *arguments: Any) -> None:
+    """Stored trainers name this function."""
+    _Average(decay)(*arguments)
+
+
 def follow(average: AveragedModel, model: torch.nn.Module) -> AveragedModel:
     """Moves the average if the model has changed its device or dtype."""
     ours, theirs = next(average.parameters()), next(model.parameters())
