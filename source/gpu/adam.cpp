@@ -29,7 +29,7 @@ void adam_step(Device& device, const AdamStep& step, void* stream) {
                                  step.epsilon,
                                  step.l2_reg};
     device.kernel({"optimizer/adam.h", "Adam"}, {kernels::kAdamThreads})
-        .launch((n + kGroupParams - 1) / kGroupParams, args, stream);
+        .launch(divide_up(n, kGroupParams), args, stream);
   }
 }
 

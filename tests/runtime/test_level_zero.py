@@ -33,16 +33,20 @@ del kernel, backend, native
 """
 
 
+def mock_gpu(monkeypatch, lanes, has_dpas):
+    monkeypatch.setenv("ZE_ENABLE_ALT_DRIVERS", DRIVER)
+    monkeypatch.setenv("ONEAPI_DEVICE_SELECTOR", "level_zero:*")
+    monkeypatch.setenv("MOCK_LANES", str(lanes))
+    monkeypatch.setenv("MOCK_DPAS", str(has_dpas))
+
+
 @pytest.mark.parametrize(
     ("lanes", "has_dpas", "variant"), [(8, 1, "xmx8"), (16, 1, "xmx16"), (8, 0, "plain")]
 )
 def test_kernels_reach_the_driver_and_then_come_from_the_cache(
     monkeypatch, tmp_path, lanes, has_dpas, variant
 ):
-    monkeypatch.setenv("ZE_ENABLE_ALT_DRIVERS", DRIVER)
-    monkeypatch.setenv("ONEAPI_DEVICE_SELECTOR", "level_zero:*")
-    monkeypatch.setenv("MOCK_LANES", str(lanes))
-    monkeypatch.setenv("MOCK_DPAS", str(has_dpas))
+    mock_gpu(monkeypatch, lanes, has_dpas)
     for code in ("SPIR-V", "native"):
         output = run_python(TRAIN, CACHE_DIR=tmp_path, SYCL_VARIANT="").stdout
         lines = output.splitlines()
@@ -59,9 +63,6 @@ def test_kernels_reach_the_driver_and_then_come_from_the_cache(
 
 @pytest.mark.parametrize(("has_dpas", "variant"), [(1, "plain"), (0, "")])
 def test_plain_is_refused_without_sub_groups_of_8(monkeypatch, has_dpas, variant):
-    monkeypatch.setenv("ZE_ENABLE_ALT_DRIVERS", DRIVER)
-    monkeypatch.setenv("ONEAPI_DEVICE_SELECTOR", "level_zero:*")
-    monkeypatch.setenv("MOCK_LANES", "16")
-    monkeypatch.setenv("MOCK_DPAS", str(has_dpas))
+    mock_gpu(monkeypatch, 16, has_dpas)
     with pytest.raises(AssertionError, match=r"Unavailable: Mock GPU (cannot run|has neither XMX)"):
         run_python(TRAIN, SYCL_VARIANT=variant)

@@ -30,7 +30,7 @@ class ForwardPass {
     if (!tiling_.resident) layout_.pack(call.params, packed, false, context.stream);
 
     const Index group_rows = tiling_.sub_groups * tiling_.tiles * layout_.tile_rows;
-    const Index n_groups = std::min<Index>((call.n_rows - 1) / group_rows + 1,
+    const Index n_groups = std::min<Index>(divide_up(call.n_rows, group_rows),
                                            layout_.info().n_cores * kernel.groups_per_core());
     const Index step = layout_.rows_per_launch(1, n_groups, group_rows);
     for (Index& row = args.pass.first_row; row < call.n_rows; row += step) {
