@@ -111,9 +111,9 @@ void forward(const Model& model, const VectorView& params, const MatrixView& x, 
 
 void backward(const Model& model, const VectorView& params, const MatrixView& x,
               const OptionalMatrix& features, const MatrixView& dy, const OptionalMatrix& v,
-              const OptionalMatrix& dx, const std::optional<VectorView>& dparams,
-              const OptionalMatrix& ddy, float loss_scale, bool deterministic, Address stream,
-              int n_threads, py::handle allocate) {
+              const OptionalMatrix& dy_first_order, const OptionalMatrix& dx,
+              const std::optional<VectorView>& dparams, const OptionalMatrix& ddy, float loss_scale,
+              bool deterministic, Address stream, int n_threads, py::handle allocate) {
   if (ddy && !v) refuse("ddy", "needs v");
   ModelBackward call;
   call.n_rows = std::get<1>(x);
@@ -124,6 +124,7 @@ void backward(const Model& model, const VectorView& params, const MatrixView& x,
   call.features = rules.features.input("features", features);
   call.dy = rules.outputs.input("dy", dy);
   call.v = rules.inputs.input("v", v);
+  call.dy_first_order = rules.outputs.input("dy_first_order", dy_first_order);
   call.dx = rules.inputs.output("dx", dx);
   call.ddy = rules.outputs.output("ddy", ddy);
   if (dparams && n_params) call.dparams = checked_vector("dparams", *dparams, n_params);

@@ -128,8 +128,11 @@ void Model::schedule(const ModelBackward& call, Steps& steps) const {
   if (second_order && !spec_.has_second_order()) {
     throw std::invalid_argument("only grids and identities have second-order kernels");
   }
-  NetworkBackward network{call, {}};
-  EncodingBackward encoding{call, {}};
+  if (call.dy_first_order.data && !second_order) {
+    throw std::invalid_argument("dy_first_order needs v");
+  }
+  NetworkBackward network{call, {}, call.dy_first_order};
+  EncodingBackward encoding{call, call.dy_first_order};
   if (!network_) return steps.run(*encoding_, encoding);
   if (!encoding_) return steps.run(*network_, network);
 
@@ -138,7 +141,7 @@ void Model::schedule(const ModelBackward& call, Steps& steps) const {
   const Index offset = spec_.network->n_params();
   encoding.params += offset;
   encoding.dparams = call.dparams && spec_.encoding->n_params() ? call.dparams + offset : nullptr;
-  encoding.ddy = {};
+  encoding.ddy = encoding.dy_first_order = {};
   const bool reaches_encoding = encoding.dx.data || encoding.dparams;
 
   network.x =
@@ -152,7 +155,9 @@ void Model::schedule(const ModelBackward& call, Steps& steps) const {
     steps.run(*encoding_, tangent);
     if (reaches_encoding) {
       encoding.dy = network.dv = buffer();
-      if (has_curvature(*spec_.network)) encoding.dy_first_order = network.dx = buffer();
+      if (call.dy_first_order.data || has_curvature(*spec_.network)) {
+        encoding.dy_first_order = network.dx = buffer();
+      }
     }
   } else if (reaches_encoding) {
     encoding.dy = network.dx = buffer();

@@ -124,9 +124,9 @@ def backward_calls(monkeypatch):
     """(whether second order, wanted gradients) of each native backward call."""
     calls, original = [], NativeKernel.backward
 
-    def record(self, x, params, dy, v, features, wanted):
+    def record(self, x, params, dy, v, features, wanted, *rest):
         calls.append((v is not None, *wanted))
-        return original(self, x, params, dy, v, features, wanted)
+        return original(self, x, params, dy, v, features, wanted, *rest)
 
     monkeypatch.setattr(NativeKernel, "backward", record)
     return calls

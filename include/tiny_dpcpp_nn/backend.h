@@ -55,6 +55,9 @@ struct Backward {
 
 struct NetworkBackward : Backward {
   Matrix dv;  // second order: the gradient with respect to v, which is the first-order dx
+  // Second order: adds <dy_first_order, f(x, params)> to the function. In float16 it shares a scale
+  // with v, so one far larger than dy times v costs ddy precision.
+  Matrix dy_first_order{};
 };
 
 // An encoding's x, v and dx are always float32.

@@ -23,7 +23,8 @@ struct ModelSpec {
 };
 
 struct ModelBackward : Backward {
-  Matrix features;  // as forward wrote them; if absent they are computed again
+  Matrix features;          // as forward wrote them; if absent they are computed again
+  Matrix dy_first_order{};  // as in NetworkBackward
 };
 
 // Follows the rules of backend.h. With an encoding, x, v and dx are float32.

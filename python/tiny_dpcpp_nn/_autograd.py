@@ -7,6 +7,8 @@ All others go through the operators. Both routes share the backward rules below.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 import torch
@@ -16,7 +18,9 @@ from torch.autograd import Function, forward_ad
 
 from . import _ops
 from ._derivatives import Tensors, composed_backward, vjp
+from ._kernel import NativeKernel
 from ._ops import KERNELS
+from ._pairing import Pair, Term
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
@@ -117,26 +121,63 @@ def _differentiate_backward(ctx: Any, *upstream: Tensor | None) -> Any:
     return *found, None, None, None, None, None
 
 
+def _is_shared(ctx: Any) -> bool:
+    return ctx.pair is not None and not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+
+
+def _shared_gradients(ctx: Any, own: list[Term]) -> Tensors:
+    """The gradients to x and the parameters that fall to this node of a pair."""
+    terms = sorted(ctx.pair.share(own), key=lambda term: term.v is None)
+    if not terms:
+        return None, None
+    kernel, wanted = KERNELS[ctx.key], (*_needed(ctx, 2), False)
+    is_plain = not _is_forward_mode() and all(_is_eager(*term) for term in terms)
+    if len(terms) == 2 and is_plain and isinstance(kernel, NativeKernel):
+        return kernel.backward(*terms[0], wanted, terms[1].dy)[:2]
+    found: Any = [_gradients(ctx.key, *term, wanted) for term in terms]
+    return [reduce(add, [each[i] for each in found]) if wanted[i] else None for i in range(2)]
+
+
 class _EagerForward(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, params: Tensor, key: str) -> Tensor:
         y, features = KERNELS[key].forward(x, params, True)
-        ctx.key = key
+        ctx.key, ctx.pair = key, None
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(x, params, features)
         return y
 
-    backward = staticmethod(_differentiate_forward)  # type: ignore[assignment]
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None) -> Any:
+        if _is_shared(ctx):
+            own = []
+            if dy is not None:
+                x, params, features = ctx.saved_tensors
+                own = [Term(x, params, dy, None, features)]
+            return *_shared_gradients(ctx, own), None
+        dx, dparams, *_ = _differentiate_forward(ctx, dy)
+        if dx is not None and dparams is None and ctx.pair is None:
+            node = dx.grad_fn
+            if getattr(node, "_forward_cls", None) is _EagerBackward:
+                Pair.join(ctx, node)
+        return dx, dparams, None
 
 
 class _EagerBackward(Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
         _save_backward(ctx, inputs, None)
+        ctx.pair = None
         x, params, dy, v, features, key, *wanted = inputs
         return KERNELS[key].backward(x, params, dy, v, features, wanted)
 
-    backward = staticmethod(_differentiate_backward)
+    @staticmethod
+    def backward(ctx: Any, v: Tensor | None, *others: Tensor | None) -> Any:
+        if not _is_shared(ctx):
+            return _differentiate_backward(ctx, v, *others)
+        x, params, dy, _, features = ctx.saved_tensors
+        own = [] if v is None else [Term(x, params, dy, v, features)]
+        return *_shared_gradients(ctx, own), *[None] * 7
 
 
 class _TransformedForward(Function):

@@ -55,13 +55,20 @@ def vjp(
 
 
 def composed_backward(
-    stage: Stage, x: Tensor, params: Tensor, dy: Tensor, v: Tensor | None, wanted: Sequence[bool]
+    stage: Stage,
+    x: Tensor,
+    params: Tensor,
+    dy: Tensor,
+    v: Tensor | None,
+    wanted: Sequence[bool],
+    dy_first_order: Tensor | None = None,
 ) -> list[Tensor | None]:
     """What `Kernel.backward` computes."""
     if v is None:
         return [*vjp(lambda *args: [stage(*args)], (x, params), [dy], wanted), None]
 
-    def input_gradient(x: Tensor, params: Tensor, dy: Tensor) -> Tensors:
-        return composed_backward(stage, x, params, dy, None, (True, False, False))
+    def terms(x: Tensor, params: Tensor, dy: Tensor) -> Tensors:
+        dx = composed_backward(stage, x, params, dy, None, (True, False, False))[0]
+        return dx, None if dy_first_order is None else stage(x, params)
 
-    return vjp(input_gradient, (x, params, dy), [v], wanted)
+    return vjp(terms, (x, params, dy), [v, dy_first_order], wanted)

@@ -148,11 +148,14 @@ class NativeKernel(Kernel):
         v: Tensor | None,
         features: Tensor | None,
         wanted: Sequence[bool],
+        dy_first_order: Tensor | None = None,
     ) -> Gradients:
+        """With v, `dy_first_order` adds <dy_first_order, y> to what is differentiated."""
         self._check(x, params)
         x, params = _with_adjacent_columns(x), _with_adjacent_columns(params)
         dy = _with_adjacent_columns(dy)
         v = None if v is None else _with_adjacent_columns(v)
+        dy_first_order = None if dy_first_order is None else _with_adjacent_columns(dy_first_order)
         features = None if features is None else _with_adjacent_columns(features)
         dx, dparams, ddy = self.new_gradients(x, params, dy, wanted)
         self._model.backward(
@@ -161,6 +164,7 @@ class NativeKernel(Kernel):
             _matrix(features),
             _matrix(dy),
             _matrix(v),
+            _matrix(dy_first_order),
             _matrix(dx),
             _vector(dparams),
             _matrix(ddy),

@@ -146,12 +146,13 @@ void CpuNetwork::write_gradient(const Layer& layer, int output, float* sums,
 }
 
 void CpuNetwork::backward(const NetworkBackward& call, const Context& context) const {
-  check_call(call.n_rows, {call.x, call.dy, call.v, call.dx, call.ddy, call.dv});
+  check_call(call.n_rows,
+             {call.x, call.dy, call.v, call.dx, call.ddy, call.dv, call.dy_first_order});
   if (call.dparams) std::fill_n(call.dparams, spec_.n_params(), 0.f);
   if (call.n_rows == 0) return;
   require_present(call.x.data, "x");
   if (call.dx.data || call.dparams || call.dv.data) require_present(call.dy.data, "dy");
-  if (call.ddy.data || call.dv.data) require_present(call.v.data, "v");
+  if (call.ddy.data || call.dv.data || call.dy_first_order.data) require_present(call.v.data, "v");
 
   float* workspace = static_cast<float*>(context.workspace);
   const NetworkJob job = make_job(call.params, workspace);

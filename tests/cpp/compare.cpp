@@ -71,11 +71,8 @@ void compare_backward(const Function<Call>& f, int n_inputs, int n_outputs, cons
   call.dparams = wanted() ? dparams.data() : nullptr;
   call.ddy = ddy.matrix(second && wanted());
   call.dy = dy.matrix(kNetwork || call.dx.data || call.dparams);
-  if constexpr (kNetwork) {
-    call.dv = dv.matrix(second && wanted());
-  } else {
-    call.dy_first_order = first.matrix(!up.dy_first_order.empty());
-  }
+  call.dy_first_order = first.matrix(!up.dy_first_order.empty());
+  if constexpr (kNetwork) call.dv = dv.matrix(second && wanted());
   run_backward(f, call, batch.n_threads);
 
   const std::string order = second ? "second-order " : "";
@@ -121,7 +118,7 @@ void compare(const Spec& spec, int n_outputs, const Batch& batch, int n_kinds, M
 }  // namespace
 
 void compare(const NetworkSpec& spec, const Batch& batch) {
-  compare(spec, spec.n_outputs, batch, 2,
+  compare(spec, spec.n_outputs, batch, 3,
           [&](const Backend& backend) { return backend.network(spec, DType::float32); });
 }
 

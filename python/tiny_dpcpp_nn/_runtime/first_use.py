@@ -109,13 +109,13 @@ class CheckedKernel(NativeKernel):
         v: Tensor | None,
         features: Tensor | None,
         wanted: Sequence[bool],
+        dy_first_order: Tensor | None = None,
     ) -> Gradients:
-        x, dy = _with_adjacent_columns(x), _with_adjacent_columns(dy)
-        v = None if v is None else _with_adjacent_columns(v)
-        if self._is_trusted([x, dy] if v is None else [x, dy, v], wanted):
-            return super().backward(x, params, dy, v, features, wanted)
+        matrices = [_with_adjacent_columns(m) for m in (x, dy, v, dy_first_order) if m is not None]
+        if self._is_trusted(matrices, wanted):
+            return super().backward(x, params, dy, v, features, wanted, dy_first_order)
         with own_autograd():
-            found = composed_backward(self.reference, x, params, dy, v, wanted)
+            found = composed_backward(self.reference, x, params, dy, v, wanted, dy_first_order)
         dx, dparams, ddy = (None if t is None else t.contiguous() for t in found)
         return dx, dparams, ddy
 

@@ -60,13 +60,13 @@ class Layout(NamedTuple):
 class Pass(NamedTuple):
     """What decides, with the model, which kernels a call launches."""
 
-    layouts: tuple[Layout, ...]  # of x; for backward of dy too; for the second order of v too
+    layouts: tuple[Layout, ...]  # of as many of x, dy, v and dy_first_order as it takes
     wanted: tuple[bool, ...] = ()  # the gradients to x, params and dy
     n_repeats: int = 1  # of the N_ROWS rows
 
     @property
     def order(self) -> int:
-        return len(self.layouts) - 1
+        return min(len(self.layouts) - 1, 2)
 
     @property
     def name(self) -> str:
@@ -139,7 +139,7 @@ class Probe:
         return None
 
     def _draw(self, call: Pass) -> list[Tensor]:
-        """params, x, and dy and v if needed, which keep every layer's values near 1."""
+        """params and the call's matrices, which keep every layer's values near 1."""
         generator = torch.Generator().manual_seed(0)
 
         def uniform(*shape: int, low: float = -1) -> Tensor:
@@ -152,7 +152,8 @@ class Probe:
                 weight *= math.sqrt(_GAINS.get(spec.network.activation, 6) / weight.shape[1])
         x = uniform(N_ROWS, spec.n_inputs, low=0 if spec.encoding else -1)
         dy, v = uniform(N_ROWS, spec.n_outputs), uniform(N_ROWS, spec.n_inputs)
-        values = (x.to(self.kernel.input_dtype), dy.to(dtype), v.to(dtype))
+        first_order = uniform(N_ROWS, spec.n_outputs)
+        values = (x.to(self.kernel.input_dtype), dy.to(dtype), v.to(dtype), first_order.to(dtype))
         device = self.kernel.device
         matrices = [
             layout.fill(values[i].repeat(call.n_repeats, 1), device)
@@ -161,19 +162,26 @@ class Probe:
         return [params.to(dtype).float().to(device), *matrices]
 
     def _run_kernel(
-        self, call: Pass, params: Tensor, x: Tensor, dy: Any = None, v: Any = None
+        self, call: Pass, params: Tensor, x: Tensor, dy: Any = None, v: Any = None, *rest: Tensor
     ) -> dict[str, Tensor]:
         y, features = self.kernel.forward(x, params, call.order > 0)
         if call.order == 0:
             return {"y": y}
-        return self._named(*self.kernel.backward(x, params, dy, v, features, call.wanted))
+        return self._named(*self.kernel.backward(x, params, dy, v, features, call.wanted, *rest))
 
     def _run_reference(
-        self, stage: Stage, call: Pass, params: Tensor, x: Tensor, dy: Any = None, v: Any = None
+        self,
+        stage: Stage,
+        call: Pass,
+        params: Tensor,
+        x: Tensor,
+        dy: Any = None,
+        v: Any = None,
+        *rest: Tensor,
     ) -> dict[str, Tensor]:
         if call.order == 0:
             return {"y": stage(x, params)}
-        return self._named(*composed_backward(stage, x, params, dy, v, call.wanted))
+        return self._named(*composed_backward(stage, x, params, dy, v, call.wanted, *rest))
 
     def _named(self, dx: Tensor | None, dparams: Tensor | None, ddy: Tensor | None) -> dict:
         """The matrices' gradient is judged apart from the tables', which is far smaller."""

@@ -45,7 +45,7 @@ class Lookahead {
     int n_runs;
   };
 
-  Region regions_[6];  // as many as a backward call has matrices
+  Region regions_[7];  // as many as a backward call has matrices
   int n_regions_ = 0;
 };
 

@@ -3,9 +3,9 @@
 // A layer computes z = W a + bias and f(z). First order, with g the gradient of its output:
 //   g *= f'(z);  dW += g a^T;  dbias += g;  g = W^T g
 // Second order also carries a tangent t forward from v, as u = W t and f'(z) u. Then g is the
-// gradient of the tangent and h, which starts as 0, that of the value:
-//   h = h f'(z) + g u f''(z);  g *= f'(z);  dW += g t^T + h a^T;  dbias += h;  g = W^T g;  h = W^T
-//   h
+// gradient of the tangent and h, which starts as dy_first_order or 0, that of the value:
+//   h = h f'(z) + g u f''(z);  g *= f'(z);  dW += g t^T + h a^T;  dbias += h;
+//   g = W^T g;  h = W^T h
 #pragma once
 
 #include "cpu/simd/network_forward.h"
@@ -79,6 +79,10 @@ class BackwardTile {
     float* g = s_.gradients[last_ % 2];
     float* h = nullptr;  // while it is 0
     load_tile(call_.dy, row_, n_rows_, n_outputs(last_), g);
+    if (call_.dy_first_order.data) {
+      h = s_.curvature_gradients[last_ % 2];
+      load_tile(call_.dy_first_order, row_, n_rows_, n_outputs(last_), h);
+    }
     for (int i = last_; i >= 0; --i) {
       if (h && has_slopes(i)) scale(h, lines(s_.slopes, i), i);
       if (has_curvatures(i)) h = add_curvature(i, g, h);
@@ -180,6 +184,7 @@ inline void network_backward(const NetworkJob& job, const NetworkBackward& call,
     lookahead.add(call.dx, n_inputs, row, rows);
     lookahead.add(call.dv, n_inputs, row, rows);
     lookahead.add(call.ddy, n_outputs, row, rows);
+    lookahead.add(call.dy_first_order, n_outputs, row, rows);
     lookahead.add(call.dy, n_outputs, row, rows);
     BackwardTile(job, call, scratch, lookahead, row, n_rows).run();
   });

@@ -34,6 +34,7 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
       layout_.access(call.x, layout_.spec.n_inputs),
       layout_.access(call.dy, layout_.spec.n_outputs),
       layout_.access(call.v, layout_.spec.n_inputs),
+      second_order ? layout_.access(call.dy_first_order, layout_.spec.n_outputs) : 0,
       layout_.access(call.dx, layout_.spec.n_inputs),
       second_order ? layout_.access(call.dv, layout_.spec.n_inputs) : 0,
       second_order ? layout_.access(call.ddy, layout_.spec.n_outputs) : 0,
@@ -58,7 +59,7 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
                           !tiling.held_panels && plan.n_slabs > cached_slabs;
   if (plan.slabs_are_shared) plan.n_slabs = int(cached_slabs);
 
-  plan.packed = 2 * mlp::kMaxima * sizeof(float);
+  plan.packed = mlp::kScaledMatrices * mlp::kMaxima * sizeof(float);
   plan.stash =
       plan.packed + (tiling.resident ? 0 : divide_up(layout_.packed_bytes(true), 256) * 256);
   plan.slabs = plan.stash + plan.n_groups * stash_bytes;
@@ -92,7 +93,8 @@ mlp::Scaling BackwardPass::find_maxima(const NetworkBackward& call, float* maxim
       int(std::min<Index>(mlp::kMaxima, divide_up(n_values, 16 * mlp::kHelperThreads)));
   layout_.device->kernel({"mlp/scaling.h", "mlp::Maxima"}, {mlp::kHelperThreads, 256})
       .launch(n_groups,
-              mlp::MaximaArgs{call.n_rows, call.dy, call.v, spec.n_outputs, spec.n_inputs, maxima},
+              mlp::MaximaArgs{call.n_rows, call.dy, call.v, call.dy_first_order, spec.n_outputs,
+                              spec.n_inputs, maxima},
               stream);
   return {maxima, n_groups, 1};
 }
@@ -116,6 +118,7 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context) c
       {0, 0, call.params, workspace + plan.packed, call.x, layout_.spec.input_padding},
       call.dy,
       call.v,
+      call.dy_first_order,
       call.dx,
       call.dv,
       call.ddy,

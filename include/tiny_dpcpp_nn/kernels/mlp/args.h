@@ -14,7 +14,8 @@ namespace tdnn::kernels::mlp {
 
 constexpr int kBlockBytes = 16 * 16 * 2;  // of 16-bit weights or staged activations
 constexpr int kBlockFloats = 16 * 16;
-constexpr int kMaxima = 256;  // partial maxima of one matrix, at most
+constexpr int kMaxima = 256;        // partial maxima of one matrix, at most
+constexpr int kScaledMatrices = 3;  // dy, v and dy_first_order
 
 // The bits that say how a matrix is accessed. 0 means that it is absent.
 constexpr int kPresent = 1, kFloat32 = 2;
@@ -77,9 +78,9 @@ struct ForwardShape {
 struct BackwardShape {
   Layers layers;
   int activation, output_activation;
-  int x, dy, v, dx, dv, ddy;  // access bits
-  int dparams;                // whether they are wanted
-  int rescale;                // whether dy and v are scaled from their maxima
+  int x, dy, v, dy_first_order, dx, dv, ddy;  // access bits
+  int dparams;                                // whether they are wanted
+  int rescale;  // whether dy, v and dy_first_order are scaled from their maxima
 
   // A first-order ReLU's derivative shows in its value. Any other is stashed.
   TDNN_SHARED bool stashes_derivatives() const { return v || activation != int(Activation::relu); }
@@ -106,7 +107,7 @@ struct ForwardArgs {
 
 // The factors that keep gradients inside float16's range.
 struct Scaling {
-  const float* maxima;  // kMaxima of |dy|, then kMaxima of |v|; n_maxima of each are set
+  const float* maxima;  // kMaxima for each scaled matrix, of which n_maxima are set
   int n_maxima;
   float loss_scale;  // for a call that does not rescale
 };
@@ -114,7 +115,7 @@ struct Scaling {
 struct BackwardArgs {
   BackwardShape shape;
   Pass pass;
-  Matrix dy, v, dx, dv, ddy;
+  Matrix dy, v, dy_first_order, dx, dv, ddy;
   Scaling scaling;
   char* stash;
   float* slabs;
@@ -131,7 +132,7 @@ struct PackArgs {
 
 struct MaximaArgs {
   Index n_rows;
-  Matrix dy, v;
+  Matrix dy, v, dy_first_order;
   int dy_columns, v_columns;
   float* maxima;
 };

@@ -45,12 +45,8 @@ class Backward {
                        typename Gradients::Held& held)
       : args_(args),
         shape_(shape),
-        dy_scale_(shape.rescale ? scale_to<kLanes>(3, args.scaling.maxima, args.scaling.n_maxima)
-                                : args.scaling.loss_scale),
-        v_scale_(kOrder == 2 && shape.rescale
-                     ? scale_to<kLanes>(0, args.scaling.maxima + kMaxima, args.scaling.n_maxima)
-                     : 1),
-        unscale_(1 / dy_scale_ / v_scale_),
+        scales_(find_scales<kLanes, kOrder>(shape, args.scaling)),
+        unscale_(1 / scales_.dy / scales_.v),
         weights_(shape.layers, args.pass, local),
         deltas_{local + (C::kResident ? shape.layers.packed_bytes() : 0)},
         trace_(deltas_.data + Slot<C>::kBytes, args.stash, shape.layers.n_hidden,
@@ -156,7 +152,11 @@ class Backward {
     TDNN_UNROLL
     for (int m = 0; m < kSampleTiles; m++) {
       g[m + kOrder - 1] =
-          outputs(args_.dy, shape_.dy).load_scaled(row_ + m * kRows, tile, dy_scale_);
+          outputs(args_.dy, shape_.dy).load_scaled(row_ + m * kRows, tile, scales_.dy);
+    }
+    if (kOrder == 2 && shape_.dy_first_order) {
+      const Rows<C> first_order = outputs(args_.dy_first_order, shape_.dy_first_order);
+      g[0] = scaled(first_order.load_scaled(row_, tile, scales_.dy), scales_.v);
     }
     if (kOrder == 2 || shape_.output_activation != int(Activation::none)) {
       const int layer = shape_.layers.n_hidden;
@@ -167,7 +167,7 @@ class Backward {
       });
       Rule::backward(g, derivatives);
       if (kOrder == 2 && shape_.ddy) {
-        outputs(args_.ddy, shape_.ddy).store(row_, tile, scaled(z[kOrder - 1], 1 / v_scale_));
+        outputs(args_.ddy, shape_.ddy).store(row_, tile, scaled(z[kOrder - 1], 1 / scales_.v));
       }
     }
     TDNN_UNROLL
@@ -234,7 +234,7 @@ class Backward {
           inputs(args_.dx, shape_.dx).store(row_ + m * kRows, t, scaled(g[m], unscale_));
       }
       if (kOrder == 2 && shape_.dv) {
-        inputs(args_.dv, shape_.dv).store(row_, t, scaled(g[kOrder - 1], 1 / dy_scale_));
+        inputs(args_.dv, shape_.dv).store(row_, t, scaled(g[kOrder - 1], 1 / scales_.dy));
       }
     }
     sync();
@@ -242,7 +242,7 @@ class Backward {
 
   TDNN_DEVICE Tile input(int m, int tile) const {
     if (kOrder == 2 && m == 1) {
-      return pack_tile<C>(inputs(args_.v, shape_.v).load_scaled(row_, tile, v_scale_));
+      return pack_tile<C>(inputs(args_.v, shape_.v).load_scaled(row_, tile, scales_.v));
     }
     return inputs(args_.pass.x, shape_.x)
         .load_tile(row_ + m * kRows, tile, args_.pass.input_padding);
@@ -282,7 +282,8 @@ class Backward {
 
   const Args& args_;
   const BackwardShape shape_;
-  const float dy_scale_, v_scale_, unscale_;
+  const Scales scales_;
+  const float unscale_;
   const Weights<C, kSampleTiles> weights_;
   const Slot<C> deltas_;
   const Trace<C> trace_;

@@ -52,7 +52,7 @@ struct IntelBackwardPlan {
 template <class Unit, int kWidth, int kOrder>
 using IntelBackward =
     Backward<Config<Unit, kWidth, IntelBackwardPlan<Unit, kWidth, kOrder>,
-                    Specialized<kWidth, 0, kRelu, 0, kFloats, kShorts, kOrder == 2 ? kFloats : 0,
+                    Specialized<kWidth, 0, kRelu, 0, kFloats, kShorts, kOrder == 2 ? kFloats : 0, 0,
                                 kFloats, 0, 0, 1, kOrder == 2>>,
              kOrder>;
 

@@ -16,31 +16,67 @@ TDNN_DEVICE float sub_group_max(float value) {
   return value;
 }
 
-// The power of two that brings the largest of `maxima` to between 2^exponent and twice that.
+// The factors on dy and on v. dy_first_order, and the gradients to x and the parameters, have both.
+struct Scales {
+  float dy, v;
+};
+
 template <int kLanes>
-TDNN_DEVICE float scale_to(int exponent, const float* maxima, int n_maxima) {
+TDNN_DEVICE float largest_in(const Scaling& scaling, int matrix) {
   float largest = 0;
-  for (int i = arch::lane(); i < n_maxima; i += kLanes) largest = arch::max(largest, maxima[i]);
-  largest = sub_group_max<kLanes>(largest);
-  const int biased = 254 + exponent - (bit_cast<int>(largest) >> 23);
-  return largest == 0 ? 1 : bit_cast<float>((biased < 1 ? 1 : biased > 253 ? 253 : biased) << 23);
+  for (int i = arch::lane(); i < scaling.n_maxima; i += kLanes) {
+    largest = arch::max(largest, scaling.maxima[matrix * kMaxima + i]);
+  }
+  return sub_group_max<kLanes>(largest);
 }
 
-// Each work-group writes one partial maximum of dy and one of v.
+// How many doublings bring `largest` to between 2^exponent and twice that.
+TDNN_DEVICE int shift_to(int exponent, float largest) {
+  return largest == 0 ? 0 : 127 + exponent - (bit_cast<int>(largest) >> 23);
+}
+
+TDNN_DEVICE float power_of_two(int exponent) {
+  return bit_cast<float>((exponent < -126 ? 1 : exponent > 126 ? 253 : exponent + 127) << 23);
+}
+
+template <int kLanes, int kOrder>
+TDNN_DEVICE Scales find_scales(const BackwardShape& shape, const Scaling& scaling) {
+  if (!shape.rescale) return {scaling.loss_scale, 1};
+  const float dy = largest_in<kLanes>(scaling, 0);
+  if constexpr (kOrder == 1) return {power_of_two(shift_to(3, dy)), 1};
+  const float v = largest_in<kLanes>(scaling, 1);
+  const float first_order = shape.dy_first_order ? largest_in<kLanes>(scaling, 2) : 0;
+  int dy_shift = shift_to(3, dy), v_shift = shift_to(0, v);
+  if (first_order > 0) {  // the larger of the two terms sets the common scale
+    const int excess = dy_shift + v_shift - shift_to(3, first_order);
+    if (dy == 0) {
+      dy_shift -= excess;
+    } else if (v == 0 || excess > 0) {
+      v_shift -= excess;
+    }
+  }
+  return {power_of_two(dy_shift), power_of_two(v_shift)};
+}
+
+// Each work-group writes one partial maximum of each scaled matrix.
 struct Maxima {
   using Args = MaximaArgs;
   static constexpr int kThreads = kHelperThreads, kMinGroups = 1, kLanes = arch::kLanes;
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
     float* partial = reinterpret_cast<float*>(local);
-    const float dy = sub_group_max<kLanes>(scan(args.dy, args.n_rows, args.dy_columns));
-    const float v = sub_group_max<kLanes>(scan(args.v, args.n_rows, args.v_columns));
-    if (arch::lane() < 2) partial[2 * arch::sub_group() + arch::lane()] = arch::lane() ? v : dy;
+    const auto share = [&](int index, const Matrix& matrix, int n_columns) TDNN_INLINE {
+      const float largest = sub_group_max<kLanes>(scan(matrix, args.n_rows, n_columns));
+      if (arch::lane() == 0) partial[kScaledMatrices * arch::sub_group() + index] = largest;
+    };
+    share(0, args.dy, args.dy_columns);
+    share(1, args.v, args.v_columns);
+    share(2, args.dy_first_order, args.dy_columns);
     arch::sync_group();
-    if (arch::thread() >= 2) return;
+    if (arch::thread() >= kScaledMatrices) return;
     float largest = 0;
     for (int i = 0; i < kThreads / kLanes; i++) {
-      largest = arch::max(largest, partial[2 * i + arch::thread()]);
+      largest = arch::max(largest, partial[kScaledMatrices * i + arch::thread()]);
     }
     args.maxima[arch::thread() * kMaxima + arch::group()] = largest;
   }
