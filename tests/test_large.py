@@ -35,6 +35,10 @@ DEPTHS = {16: (4, 9, 24), 32: (3, 6, 12, 24), 64: (2, 4, 7, 11, 20), 128: (2, 4,
 LONG_CASES = {
     **{f"{w}x{d}": network(w, d, 1) for w, depths in DEPTHS.items() for d in depths},
     **{f"{w}x{d} second order": network(w, d, 2) for w in DEPTHS for d in (2, 6)},
+    **{
+        f"{w}x{d} Tanh": (network(w, d, 2)[0], 1)
+        for w, d in [(64, 11), (64, 20), (128, 2), (128, 5)]
+    },
     "local grid": (lambda: tnn.Encoding(2, grid(n_levels=8, per_level_scale=1.3)), 2),
     "local grid, network": (
         lambda: tnn.NetworkWithInputEncoding(3, 3, grid(n_levels=8), mlp(64, 2, "Tanh")),

@@ -4,8 +4,17 @@ import pytest
 import torch
 
 import tiny_dpcpp_nn as tnn
-from support import assert_matches_reference, draw_inputs, mlp, randomize
+from support import (
+    assert_close,
+    assert_matches_reference,
+    derivatives,
+    draw_inputs,
+    mlp,
+    randomize,
+    reference_of,
+)
 from tiny_dpcpp_nn._config.network import ACTIVATIONS
+from tiny_dpcpp_nn._reference.network import layers
 
 NAMES = [name for name in ACTIVATIONS if name != "Linear"]
 
@@ -51,6 +60,43 @@ def test_no_hidden_layer(check, n_inputs, n_outputs):
 @pytest.mark.sampled
 def test_deep(check, width, depth):
     check(8, 8, mlp(width, depth, "Sine"))
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize(
+    ("n_inputs", "n_outputs", "width", "depth"),
+    [
+        (64, 64, 64, 11),
+        (159, 3, 64, 8),
+        (20, 70, 64, 17),
+        (32, 16, 128, 1),
+        (128, 128, 128, 2),
+        (159, 130, 128, 3),
+        (128, 128, 128, 4),
+        (32, 3, 128, 5),
+    ],
+)
+@pytest.mark.sampled
+def test_deep_relu_on_whole_numbers(backend, n_inputs, n_outputs, width, depth, bias):
+    """Nothing rounds, so no ReLU flips. Only some of these networks' gradients fit in registers."""
+    network = tnn.Network(n_inputs, n_outputs, mlp(width, depth, bias=bias))
+    assert network.backend == backend.name
+    params = torch.zeros(network.params.shape)
+    for weight, biases in layers(network._spec.network, params):
+        n_units, n_columns = weight.shape
+        weight[range(n_units), torch.randperm(n_units) % n_columns] = 1
+        for sign in (1, -1):
+            weight[torch.randperm(n_units)[::4], torch.randint(n_columns, [n_units // 4])] += sign
+        if biases is not None:
+            biases.random_(-1, 2)
+    network.params.data.copy_(params)
+    n_rows = 301 if backend.device.type == "cpu" else 40_003
+    x = torch.randint(-2, 3, (n_rows, n_inputs)).float()
+    dy = torch.randint(-1, 2, (n_rows, n_outputs)) / 1024
+    expected = derivatives(reference_of(network), x, dy)
+    for name, got in derivatives(network, x.to(network.device), dy).items():
+        assert expected[name].any()
+        assert_close(got, expected[name], 1e-6, name)
 
 
 @pytest.mark.parametrize(

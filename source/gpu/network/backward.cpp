@@ -19,7 +19,7 @@ struct BackwardPass::Plan {
   int n_slabs;
   bool slabs_are_shared;
   // Offsets in the workspace, which begins with the maxima.
-  std::size_t packed, stash, slabs, end;
+  std::size_t unscale, packed, stash, slabs, end;
 };
 
 BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
@@ -56,10 +56,11 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
   plan.n_slabs = int(plan.n_groups * splits);
   const Index cached_slabs = std::max<Index>(1, info.cache_bytes / 32 / slab_bytes);
   plan.slabs_are_shared = layout_.has_tensor_cores() && !call.deterministic &&
-                          !tiling.held_panels && plan.n_slabs > cached_slabs;
+                          tiling.held_panels < layers.n_panels() && plan.n_slabs > cached_slabs;
   if (plan.slabs_are_shared) plan.n_slabs = int(cached_slabs);
 
-  plan.packed = mlp::kScaledMatrices * mlp::kMaxima * sizeof(float);
+  plan.unscale = mlp::kScaledMatrices * mlp::kMaxima * sizeof(float);
+  plan.packed = plan.unscale + 256;
   plan.stash =
       plan.packed + (tiling.resident ? 0 : divide_up(layout_.packed_bytes(true), 256) * 256);
   plan.slabs = plan.stash + plan.n_groups * stash_bytes;
@@ -125,6 +126,7 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context) c
       plan.shape.rescale ? find_maxima(call, reinterpret_cast<float*>(workspace), stream)
                          : mlp::Scaling{nullptr, 0, call.loss_scale},
       workspace + plan.stash,
+      reinterpret_cast<float*>(workspace + plan.unscale),
       slabs,
       std::max(plan.n_slabs, 1),
       plan.slabs_are_shared};
@@ -136,10 +138,12 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context) c
   }
 
   if (!call.dparams) return;
-  const bool by_lane = layout_.has_tensor_cores() && !layout_.info().vector_atomics;
+  const int lane_width = !layout_.has_tensor_cores() ? 0 : layout_.info().vector_atomics ? 4 : 1;
   device.kernel({"mlp/reduce.h", "mlp::Reduce"}, {mlp::kHelperThreads, mlp::kHelperThreads * 16})
       .launch(layout_.layers.slab_floats() / mlp::kReduceFloats,
-              mlp::ReduceArgs{layout_.layers, slabs, plan.n_slabs, by_lane, call.dparams}, stream);
+              mlp::ReduceArgs{layout_.layers, slabs, plan.n_slabs, lane_width, args.unscale,
+                              call.dparams},
+              stream);
 }
 
 }  // namespace tdnn::gpu

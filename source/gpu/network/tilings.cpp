@@ -2,12 +2,13 @@
 #include "gpu/network/tilings.h"
 
 #include <algorithm>
-#include <optional>
 
 namespace tdnn::gpu {
 namespace {
 
 constexpr int kReservedLocalBytes = 1024;  // by CUDA, for each work-group
+// A kernel that holds gradients has code for each block of weights, which takes time to compile.
+constexpr int kMaxUnrolledBlocks = 512;
 
 int groups_that_fit(const DeviceInfo& info, Index local_bytes, int most) {
   return int(
@@ -18,71 +19,87 @@ struct Candidate {
   int width, teams;
   int tiles, sub_groups, groups;
   int patch_out, patch_in;
-  int max_panels;  // whose gradients fit in the registers; 0 if they go to slabs as they are summed
   int resident, kept;
+  int panels;      // whose gradients fit in the registers
+  int partly = 0;  // it also takes networks with more panels than that
+  int carried = 0, staggered = 0;
 };
 
 // Backward takes the first of these that suits the network and fits on a core. Holding the
 // gradients gains most, then keeping the activations, then resident weights.
 // clang-format off
 constexpr Candidate kBackwardCandidates[] = {
-  // width teams tiles sub-groups groups patch panels resident kept
-  {  16,   0,    2,    4,         4,     1, 1,  7,    1,       1},
-  {  16,   0,    2,    4,         2,     1, 1, 20,    1,       1},
-  {  16,   0,    2,    4,         2,     1, 1,  0,    1,       1},
-  {  16,   0,    2,    4,         2,     1, 1,  0,    0,       0},
+  // width teams tiles sub-groups groups patch resident kept panels partly carried staggered
+  {  16,   0,    2,    4,         4,     1, 1, 1,       1,    7},
+  {  16,   0,    2,    4,         2,     1, 1, 1,       1,   20},
+  {  16,   0,    2,    4,         2,     1, 1, 1,       1,    0,    1},
+  {  16,   0,    2,    4,         2,     1, 1, 0,       0,    0,    1},
 
-  {  32,   0,    2,    4,         2,     2, 2,  5,    1,       1},
-  {  32,   0,    2,    4,         2,     2, 1,  9,    1,       1},
-  {  32,   0,    1,    4,         2,     1, 1, 20,    1,       1},
-  {  32,   0,    2,    4,         1,     1, 1, 16,    1,       1},
-  {  32,   0,    2,    4,         2,     1, 1,  0,    0,       0},
+  {  32,   0,    2,    4,         2,     2, 2, 1,       1,    5},
+  {  32,   0,    2,    4,         2,     2, 1, 1,       1,    9},
+  {  32,   0,    1,    4,         2,     1, 1, 1,       1,   20},
+  {  32,   0,    2,    4,         1,     1, 1, 1,       1,   16},
+  {  32,   0,    2,    4,         2,     1, 1, 0,       0,    0,    1},
 
-  {  64,   1,    1,    4,         3,     1, 4,  3,    1,       1},
-  {  64,   1,    1,    4,         2,     1, 4,  5,    1,       1},
-  {  64,   1,    2,    4,         2,     1, 4,  3,    1,       1},
-  {  64,   1,    1,    8,         1,     1, 2, 10,    1,       1},
-  {  64,   1,    2,    8,         1,     1, 2,  6,    1,       1},
-  {  64,   0,    2,    4,         2,     2, 2,  3,    1,       1},
-  {  64,   0,    1,    4,         2,     2, 2,  5,    1,       1},
-  {  64,   0,    2,    8,         1,     2, 1,  5,    1,       1},
-  {  64,   0,    1,    8,         1,     2, 1, 10,    1,       1},
-  {  64,   0,    1,    4,         1,     2, 2,  5,    1,       1},
-  {  64,   1,    1,    4,         1,     1, 4,  0,    1,       1},
-  {  64,   1,    2,    4,         1,     1, 4,  0,    1,       1},
-  {  64,   0,    1,    8,         1,     2, 1,  0,    0,       1},
-  {  64,   0,    2,    8,         1,     2, 1,  0,    1,       0},
-  {  64,   0,    2,    8,         1,     2, 1,  0,    0,       0},
+  {  64,   1,    1,    4,         3,     1, 4, 1,       1,    3},
+  {  64,   1,    1,    4,         2,     1, 4, 1,       1,    5},
+  {  64,   1,    2,    4,         2,     1, 4, 1,       1,    3},
+  {  64,   1,    1,    8,         1,     1, 2, 1,       1,   10},
+  {  64,   1,    2,    8,         1,     1, 2, 1,       1,    6},
+  {  64,   0,    2,    4,         2,     2, 2, 1,       1,    3},
+  {  64,   0,    1,    4,         2,     2, 2, 1,       1,    5},
+  {  64,   0,    2,    8,         1,     2, 1, 1,       1,    5},
+  {  64,   0,    1,    8,         1,     2, 1, 1,       1,   10},
+  {  64,   0,    1,    4,         1,     2, 2, 1,       1,    5},
+  {  64,   1,    1,    4,         1,     1, 4, 1,       1,    4,    1},
+  {  64,   1,    2,    4,         1,     1, 4, 1,       1,    0,    1},
+  {  64,   1,    1,    8,         1,     1, 2, 1,       0,    6,    1,     2},
+  {  64,   1,    1,    8,         1,     1, 2, 1,       0,    0,    1,     8},
+  {  64,   0,    1,    8,         1,     2, 1, 0,       1,    0,    1,     0,      1},
+  {  64,   0,    2,    8,         1,     2, 1, 1,       0,    0,    1,     0,      1},
+  {  64,   0,    2,    8,         1,     2, 1, 0,       0,    0,    1,     0,      1},
 
-  { 128,   1,    1,    8,         1,     1, 8,  0,    1,       1},
-  { 128,   1,    1,    8,         1,     1, 8,  0,    1,       0},
-  { 128,   0,    1,    8,         1,     4, 2,  0,    1,       1},
-  { 128,   0,    1,    8,         1,     4, 2,  0,    0,       1},
-  { 128,   0,    1,    8,         1,     4, 2,  0,    0,       0},
-  { 128,   0,    2,    4,         1,     4, 4,  0,    1,       1},
-  { 128,   0,    2,    4,         1,     4, 4,  0,    1,       0},
-  { 128,   0,    2,    4,         1,     4, 4,  0,    0,       0},
+  { 128,   1,    1,    8,         1,     1, 8, 1,       1,    2,    1},
+  { 128,   1,    1,    8,         1,     1, 8, 1,       0,    1,    1,     2,      1},
+  { 128,   1,    1,    8,         1,     1, 8, 1,       0,    0,    1,     4},
+  { 128,   0,    1,    8,         1,     4, 2, 1,       1,    1,    1,     0,      1},
+  { 128,   0,    1,    8,         1,     4, 2, 0,       1,    1,    1,     0,      1},
+  { 128,   0,    1,    8,         1,     4, 2, 0,       0,    0,    1},
+  { 128,   0,    2,    4,         1,     4, 4, 1,       1,    0,    1},
+  { 128,   0,    2,    4,         1,     4, 4, 1,       0,    0,    1},
+  { 128,   0,    2,    4,         1,     4, 4, 0,       0,    0,    1},
 };
 // clang-format on
 
-std::optional<mlp::Tiling> apply(const Candidate& c, const NetworkLayout& layout,
-                                 const mlp::BackwardShape& shape) {
-  const DeviceInfo& info = layout.info();
-  const mlp::Layers& layers = layout.layers;
-  const int n_panels = layers.chunks(layers.in_tiles(0)) + layers.n_hidden - 1 +
-                       layers.chunks(layers.out_tiles(layers.n_hidden));
-  const int held = c.max_panels && shape.dparams ? n_panels : 0;
-  if (c.width != layout.width || (c.teams && !info.warp_groups) || (shape.v && c.tiles != 2) ||
-      held > c.max_panels) {
-    return {};
-  }
-  for (const bool kept_input : {c.kept && shape.dparams, false}) {
-    const mlp::Tiling tiling{c.tiles,    c.sub_groups, c.groups,   c.resident, 1,      c.patch_out,
-                             c.patch_in, c.kept,       kept_input, held,       c.teams};
-    const Index bytes = backward_local_bytes(layout, tiling) + kReservedLocalBytes;
-    if (c.groups * bytes <= info.core_local_bytes) return tiling;
-  }
-  return {};
+bool suits(const Candidate& c, const NetworkLayout& layout, const mlp::BackwardShape& shape) {
+  if (c.width != layout.width || (c.teams && !layout.info().warp_groups)) return false;
+  if (shape.v && c.tiles != 2) return false;
+  // Panels and activations together leave no registers for derivatives.
+  if (c.panels && c.carried && (!shape.dparams || shape.stashes_derivatives())) return false;
+  return c.partly || !shape.dparams || layout.layers.n_panels() <= c.panels;
+}
+
+mlp::Tiling tiling_of(const Candidate& c, const mlp::BackwardShape& shape) {
+  const mlp::Layers& layers = shape.layers;
+  mlp::Tiling tiling{c.tiles, c.sub_groups, c.groups,   c.resident,
+                     1,       c.patch_out,  c.patch_in, c.kept};
+  tiling.teams = c.teams;
+  tiling.carried = std::min(c.carried, layers.n_hidden);
+  if (!shape.dparams) return tiling;
+  tiling.kept_input = c.kept;
+  tiling.staggered = c.staggered;
+  // At the greatest width, derivatives take the registers of one panel.
+  const int n_panels = c.panels - (c.width == 128 && shape.stashes_derivatives());
+  if (n_panels <= 0 || layers.n_blocks() > kMaxUnrolledBlocks) return tiling;
+  tiling.held_panels = std::min(n_panels, layers.n_panels());
+  // The hidden layers' panels come first, since the input's may be narrow.
+  tiling.first_held = std::min(layers.first_panel(1), layers.n_panels() - tiling.held_panels);
+  return tiling;
+}
+
+bool fits(const NetworkLayout& layout, const mlp::Tiling& tiling) {
+  const Index bytes = backward_local_bytes(layout, tiling) + kReservedLocalBytes;
+  return tiling.min_groups * bytes <= layout.info().core_local_bytes;
 }
 
 }  // namespace
@@ -134,7 +151,10 @@ mlp::Tiling backward_tiling(const NetworkLayout& layout, const mlp::BackwardShap
     return tiling;
   }
   for (const Candidate& candidate : kBackwardCandidates) {
-    if (const auto tiling = apply(candidate, layout, shape)) return *tiling;
+    if (!suits(candidate, layout, shape)) continue;
+    mlp::Tiling tiling = tiling_of(candidate, shape);
+    if (!fits(layout, tiling)) tiling.kept_input = false;
+    if (fits(layout, tiling)) return tiling;
   }
   throw std::runtime_error(layout.info().description + " has too little shared memory for width " +
                            std::to_string(layout.width));

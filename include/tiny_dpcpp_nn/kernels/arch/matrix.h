@@ -15,10 +15,10 @@
 //   stage(block, part, tile)
 //   load_deltas(block), load_inputs(block), ones()
 //   multiply_outer(gradient, deltas, inputs)
-//   write_gradient(block, first, values, adds)    four of a lane's values, to global memory
+//   write_gradient(block, gradient, adds)    to global memory
 //
-// That block is row-major, except on tensor cores without vector atomics: see
-// by_lane_to_row_major(). The tensor cores add atomically.
+// That block is row-major, except on tensor cores: see by_lane_to_row_major(). Those add
+// atomically.
 //
 // The tensor cores also have load_transposed(block) and unstage(block), both from local memory.
 // A unit whose kTeam is above 1 has the products of warp_groups.h.
@@ -40,9 +40,14 @@ struct Block {
   }
 };
 
-// The tensor cores' gradient, taken value by value and then lane by lane, as an index into a block.
-TDNN_DEVICE int by_lane_to_row_major(unsigned index) {
-  const unsigned lane = index % 32, value = index / 32;
+// Which of a lane's eight values the tensor cores keep in its i-th register.
+TDNN_DEVICE constexpr int value_in_register(int i) { return (i & 1) | (i & 2) << 1 | (i & 4) >> 1; }
+
+// They write a gradient in runs of `width` registers, lane after lane. This is where the float at
+// `index` belongs in a row-major block.
+TDNN_DEVICE int by_lane_to_row_major(unsigned index, unsigned width) {
+  const unsigned lane = index / width % 32;
+  const unsigned value = value_in_register(index / (32 * width) * width + index % width);
   return (lane / 8 * 4 + value / 4 * 2 + lane / 4 % 2) * 16 + lane % 4 * 4 + value % 4;
 }
 

@@ -109,18 +109,16 @@ struct TensorCores {
 #undef TDNN_MMA
   }
 
-  static TDNN_DEVICE void write_gradient(float* block, int first, const Vec<float, 4>& values,
-                                         bool adds) {
-    // Single floats make whole sectors only if the lanes' are adjacent.
+  // The values leave in the order of their registers, so that none is copied first.
+  static TDNN_DEVICE void write_gradient(float* block, const Gradient& gradient, bool adds) {
     constexpr int kWidth = TDNN_HOPPER ? 4 : 1;
-    float* to = block + (TDNN_HOPPER ? by_lane_to_row_major(first * kLanes + arch::lane())
-                                     : first * kLanes + arch::lane());
+    float* const to = block + kWidth * arch::lane();
     TDNN_UNROLL
-    for (int i = 0; i < 4; i += kWidth) {
-      Vec<float, kWidth> part;
+    for (int i = 0; i < 8; i += kWidth) {
+      Vec<float, kWidth> run;
       TDNN_UNROLL
-      for (int j = 0; j < kWidth; j++) part[j] = values[i + j];
-      adds ? arch::atomic_add(to + i * kLanes, part) : arch::store_vector(to + i * kLanes, part);
+      for (int j = 0; j < kWidth; j++) run[j] = gradient[value_in_register(i + j)];
+      adds ? arch::atomic_add(to + i * kLanes, run) : arch::store_vector(to + i * kLanes, run);
     }
   }
 

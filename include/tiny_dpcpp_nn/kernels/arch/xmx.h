@@ -90,15 +90,20 @@ struct IntelUnit {
     }
   }
 
-  static TDNN_DEVICE void write_gradient(float* block, int first, Vec<float, 4> values, bool adds) {
-    auto* to =
-        reinterpret_cast<Vec<float, 4>*>(block + 16 * gradient_row(first / kRun) + first % kRun);
-    if (adds) {
-      const Vec<float, 4> old = *to;
-      TDNN_UNROLL
-      for (int i = 0; i < 4; i++) values[i] += old[i];
+  static TDNN_DEVICE void write_gradient(float* block, const Gradient& gradient, bool adds) {
+    TDNN_UNROLL
+    for (int first = 0; first < kGradientRuns * kRun; first += 4) {
+      auto* to =
+          reinterpret_cast<Vec<float, 4>*>(block + 16 * gradient_row(first / kRun) + first % kRun);
+      Vec<float, 4> values{
+          {gradient[first], gradient[first + 1], gradient[first + 2], gradient[first + 3]}};
+      if (adds) {
+        const Vec<float, 4> old = *to;
+        TDNN_UNROLL
+        for (int i = 0; i < 4; i++) values[i] += old[i];
+      }
+      arch::store(to, values);
     }
-    arch::store(to, values);
   }
 
  private:

@@ -51,6 +51,11 @@ struct Layers {
   }
   // How many pieces of at most the kernel's width these tiles make.
   TDNN_SHARED int chunks(int tiles) const { return (tiles + hidden_tiles - 1) / hidden_tiles; }
+  // The panels are those pieces, of all layers in turn.
+  TDNN_SHARED int first_panel(int layer) const {
+    return layer ? chunks(in_tiles(0)) + layer - 1 : 0;
+  }
+  TDNN_SHARED int n_panels() const { return first_panel(n_hidden) + chunks(out_tiles(n_hidden)); }
   TDNN_SHARED int first_block(int layer) const {
     return layer == 0 ? 0 : (in_tiles(0) + (layer - 1) * hidden_tiles) * hidden_tiles;
   }
@@ -118,6 +123,7 @@ struct BackwardArgs {
   Matrix dy, v, dy_first_order, dx, dv, ddy;
   Scaling scaling;
   char* stash;
+  float* unscale;  // receives the factor that undoes the scaling of the slabs
   float* slabs;
   int n_slabs;        // fewer than there are writers only if they add atomically
   int slabs_are_set;  // if not, a writer's first sums overwrite its slab
@@ -141,7 +147,8 @@ struct ReduceArgs {
   Layers layers;
   const float* slabs;
   int n_slabs;
-  int by_lane;  // whether a block is in the order of by_lane_to_row_major()
+  int lane_width;  // for by_lane_to_row_major(), or 0 if a block is row-major
+  const float* unscale;
   float* dparams;
 };
 

@@ -27,8 +27,8 @@ class Backward {
   static constexpr int kSampleTiles = kTiles / kOrder;
   using Gradients = WeightGradients<C, kSampleTiles>;
   static constexpr bool kKeptInput = C::kTiling.kept_input;
-  // Gradients held in registers need a constant index, so the loops over panels unroll whole.
-  static constexpr int kPanelUnroll = C::kTiling.held_panels ? 64 : 1;
+  // What stays in registers needs a constant index, so the loops over panels then unroll whole.
+  static constexpr int kPanelUnroll = C::kTiling.held_panels || C::kTiling.carried ? 64 : 1;
 
  public:
   using Args = BackwardArgs;
@@ -37,24 +37,26 @@ class Backward {
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
     typename Gradients::Held held{};
-    Backward(args, C::Resolver::resolve(args.shape), local, held).run();
+    typename Trace<C>::Carried carried;
+    Backward(args, C::Resolver::resolve(args.shape), local, held, carried).run();
   }
 
  private:
   TDNN_DEVICE Backward(const Args& args, const BackwardShape& shape, char* local,
-                       typename Gradients::Held& held)
+                       typename Gradients::Held& held, typename Trace<C>::Carried& carried)
       : args_(args),
         shape_(shape),
         scales_(find_scales<kLanes, kOrder>(shape, args.scaling)),
         unscale_(1 / scales_.dy / scales_.v),
         weights_(shape.layers, args.pass, local),
         deltas_{local + (C::kResident ? shape.layers.packed_bytes() : 0)},
-        trace_(deltas_.data + Slot<C>::kBytes, args.stash, shape.layers.n_hidden,
+        trace_(carried, deltas_.data + Slot<C>::kBytes, args.stash, shape.layers.n_hidden,
                shape.stashes_derivatives()),
-        gradients_(held, shape.layers, args, unscale_) {}
+        gradients_(held, shape.layers, args) {}
 
   TDNN_DEVICE void run() {
     constexpr int kSamples = kSampleTiles * kRows;
+    if (shape_.dparams && arch::group() == 0 && arch::thread() == 0) *args_.unscale = unscale_;
     const Index step = Index(arch::n_groups()) * C::kSubGroups * kSamples;
     Index first = args_.pass.first_row + Index(arch::group()) * C::kSubGroups * kSamples;
     for (; first < args_.pass.end_row; first += step) {
@@ -84,7 +86,7 @@ class Backward {
           return values;
         },
         [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, 1, t); });
-    TDNN_UNROLL_BY(C::kLayerUnroll)
+    TDNN_UNROLL_BY(Trace<C>::kCarried ? kPanelUnroll : C::kLayerUnroll)
     for (int layer = 1; layer < shape_.layers.n_hidden; layer++) {
       weights_.later_layer(layer, 0, a,
                            [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, layer + 1, t); });
@@ -116,6 +118,7 @@ class Backward {
   TDNN_DEVICE void output_layer(Hidden& hidden_deltas) {
     const int layer = shape_.layers.n_hidden, n_tiles = tiles_of(shape_.layers.n_outputs);
     if (!Trace<C>::kKept && shape_.dparams) trace_.slot(layer).store(fetch(layer));
+    if constexpr (Trace<C>::kCarried) arch::sync_sub_group();
     HiddenSums g{};
     TDNN_UNROLL_BY(kPanelUnroll)
     for (int chunk = 0; chunk < shape_.layers.chunks(n_tiles); chunk++) {
@@ -187,7 +190,7 @@ class Backward {
     } else {
       TDNN_UNROLL
       for (int m = 0; m < kTiles; m++) {
-        deltas[m] = pack_where<C>(trace_.activations(layer, m, t), g[m]);
+        deltas[m] = pack_where<C>(staged(layer, m, t), g[m]);
       }
     }
   }
@@ -201,11 +204,18 @@ class Backward {
       deltas_.store(deltas);
       if constexpr (!Trace<C>::kKept) trace_.slot(layer).store(a);
       sync_staged();
-      gradients_.add(layer, 0, deltas_, trace_.slot(layer));
+      if (!adds_late(layer)) gradients_.add(layer, 0, deltas_, trace_.slot(layer));
     }
     weights_.transposed_layer(layer, deltas, [&](int t, Column& g) TDNN_INLINE {
       through_activation(deltas[t], g, layer, t);
     });
+    if (shape_.dparams && adds_late(layer)) gradients_.add(layer, 0, deltas_, trace_.slot(layer));
+  }
+
+  // Half of the sub-groups then multiply while the other half waits on memory.
+  TDNN_DEVICE bool adds_late(int layer) const {
+    return C::kTiling.staggered && !Gradients::is_held(shape_.layers.first_panel(layer)) &&
+           arch::sub_group() >= C::kSubGroups / 2;
   }
 
   TDNN_DEVICE void input_layer(const Hidden& deltas) {
@@ -246,6 +256,14 @@ class Backward {
     }
     return inputs(args_.pass.x, shape_.x)
         .load_tile(row_ + m * kRows, tile, args_.pass.input_padding);
+  }
+
+  // A layer's activations once they are in its slot. Reading them there frees their registers.
+  TDNN_DEVICE Tile staged(int layer, int m, int tile) const {
+    if constexpr (Trace<C>::kCarried) {
+      if (shape_.dparams) return trace_.slot(layer).load(m, tile);
+    }
+    return trace_.activations(layer, m, tile);
   }
 
   TDNN_DEVICE Hidden fetch(int layer) const {

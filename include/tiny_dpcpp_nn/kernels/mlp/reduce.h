@@ -32,13 +32,13 @@ struct Reduce {
     }
     const int block = (first + thread) / kBlockFloats;
     const int index = (first + thread) % kBlockFloats;
-    const int element = args.by_lane ? by_lane_to_row_major(index) : index;
+    const int element = args.lane_width ? by_lane_to_row_major(index, args.lane_width) : index;
     const int row = element / 16, column = element % 16;
     const bool is_bias = block >= layers.n_blocks();
     const Place place = is_bias ? bias_place(layers, 16 * (block - layers.n_blocks()) + row)
                                 : weight_place(layers, block, row, column);
     if (place.n_stored > 0 && !(is_bias && column)) {
-      args.dparams[place.first] = place.is_used ? total : 0;
+      args.dparams[place.first] = place.is_used ? total * *args.unscale : 0;
     }
   }
 };

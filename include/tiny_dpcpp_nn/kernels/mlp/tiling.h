@@ -16,12 +16,16 @@ struct Tiling {
   // sub-group sums the gradient of patch_out x patch_in blocks of each.
   int patch_out = 1;
   int patch_in = 1;
-  int kept = 0;        // every hidden layer has its own slot in local memory, so none is stashed
-  int kept_input = 0;  // and so has the input
-  int held_panels =
-      0;  // if not 0, the gradients of this many panels, all there are, stay in registers
+  int kept = 0;         // every hidden layer has its own slot in local memory, so none is stashed
+  int kept_input = 0;   // and so has the input
+  int held_panels = 0;  // the gradients of this many panels stay in registers
 
   int teams = 0;  // the matrix unit is Hopper's WarpGroups
+
+  // Backward only.
+  int first_held = 0;  // the first of the held panels
+  int carried = 0;     // unless kept, the activations of this many last layers wait in registers
+  int staggered = 0;   // half of the sub-groups write a layer's gradient after the others
 
   // Sub-groups beyond one for each patch split the samples among them, and have slabs of their own.
   TDNN_SHARED int splits(int hidden_tiles) const {

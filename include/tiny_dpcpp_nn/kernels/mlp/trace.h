@@ -1,7 +1,7 @@
 // What the recomputed forward pass leaves for the way back: each hidden layer's activations and,
-// unless they tell it, its derivatives. Activations are kept in local memory if they fit. The rest
-// goes to the stash, a piece of global memory that a sub-group reuses for every tile, so that it
-// stays cached.
+// unless they tell it, its derivatives. Activations are kept in local memory if they fit. If not,
+// the last layers' may be carried in registers. The rest goes to the stash, a piece of global
+// memory that a sub-group reuses for every tile, so that it stays cached.
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/mlp/staging.h"
@@ -16,9 +16,12 @@ class Trace {
 
  public:
   static constexpr bool kKept = C::kTiling.kept;
+  static constexpr int kCarried = C::kTiling.carried;
+  // The caller's own variable, for the same reason as WeightGradients::Held.
+  using Carried = typename C::Hidden[kCarried ? kCarried : 1];
 
-  TDNN_DEVICE Trace(char* slots, char* stash, int n_hidden, bool has_derivatives)
-      : slots_(slots), n_kinds_(!kKept + has_derivatives) {
+  TDNN_DEVICE Trace(Carried& carried, char* slots, char* stash, int n_hidden, bool has_derivatives)
+      : carried_(carried), slots_(slots), n_hidden_(n_hidden), n_kinds_(!kKept + has_derivatives) {
     const Index owner = Index(arch::group()) * C::kSubGroups + arch::sub_group();
     stash_ = reinterpret_cast<Tile*>(stash) +
              owner * (n_hidden * n_kinds_ * C::kHiddenTiles * C::kTiles * kLanes) + arch::lane();
@@ -32,6 +35,8 @@ class Trace {
   TDNN_DEVICE void set_activations(int layer, int m, int tile, const Tile& values) const {
     if constexpr (kKept) {
       slot(layer).store(m, tile, values);
+    } else if (is_carried(layer)) {
+      carried_[n_hidden_ - layer][tile][m] = values;
     } else {
       arch::store(&at(layer, 0, m, tile), values);
     }
@@ -39,6 +44,8 @@ class Trace {
   TDNN_DEVICE Tile activations(int layer, int m, int tile) const {
     if constexpr (kKept) {
       return slot(layer).load(m, tile);
+    } else if (is_carried(layer)) {
+      return carried_[n_hidden_ - layer][tile][m];
     } else {
       return at(layer, 0, m, tile);
     }
@@ -51,13 +58,16 @@ class Trace {
   }
 
  private:
+  TDNN_DEVICE bool is_carried(int layer) const { return kCarried && n_hidden_ - layer < kCarried; }
+
   TDNN_DEVICE Tile& at(int layer, int kind, int m, int tile) const {
     Tile* first = stash_ + ((layer - 1) * n_kinds_ + kind) * C::kHiddenTiles * C::kTiles * kLanes;
     return first[(tile * C::kTiles + m) * kLanes];
   }
 
+  Carried& carried_;
   char* const slots_;
-  const int n_kinds_;
+  const int n_hidden_, n_kinds_;
   Tile* stash_;
 };
 

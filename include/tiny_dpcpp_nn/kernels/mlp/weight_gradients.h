@@ -1,8 +1,8 @@
 // Sums deltas times inputs over a work-group's samples, one panel of a layer at a time.
 //
-// Each sub-group owns a patch of every panel. The sums stay in registers for the whole launch if
-// they fit, and are otherwise added to the work-group's slab in global memory after each set of
-// samples.
+// Each sub-group owns a patch of every panel. The sums of as many panels as fit stay in registers
+// for the whole launch. The others are added to the work-group's slab in global memory after each
+// set of samples.
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/mlp/staging.h"
@@ -18,9 +18,11 @@ class WeightGradients {
   static constexpr int kHidden = C::kHiddenTiles, kSteps = Slot<C>::kSteps;
   static constexpr int kOuts = C::kTiling.patch_out, kIns = C::kTiling.patch_in;
   static constexpr int kOutStride = kHidden / kOuts, kInStride = kHidden / kIns;
+  static constexpr int kInStep = C::kTeams ? 1 : kInStride;
   static constexpr int kPatches = kOutStride * kInStride;
   static constexpr int kSplits = C::kSubGroups / kPatches;
-  static constexpr int kHeld = C::kTiling.held_panels;
+  static constexpr int kHeld = C::kTiling.held_panels, kFirstHeld = C::kTiling.first_held;
+  static constexpr int kNarrow = 2;  // the fewest tiles of inputs that a team multiplies
   static_assert(kSplits > 0 && kSteps % kSplits == 0);
   using Patch = Gradient[kOuts][kIns];
 
@@ -30,12 +32,9 @@ class WeightGradients {
   // known.
   using Held = Patch[kHeld ? kHeld : 1];
 
-  // `factor` undoes the scaling of the deltas.
-  TDNN_DEVICE WeightGradients(Held& held, const Layers& layers, const BackwardArgs& args,
-                              float factor)
+  TDNN_DEVICE WeightGradients(Held& held, const Layers& layers, const BackwardArgs& args)
       : held_(held),
         layers_(layers),
-        factor_(factor),
         out_(C::kTeams ? patch_number() % kOutStride : patch_number() / kInStride),
         in_(C::kTeams ? patch_number() / kOutStride * kIns : patch_number() % kInStride),
         split_(kSplits > 1 ? arch::sub_group() / kPatches : 0),
@@ -53,15 +52,19 @@ class WeightGradients {
     }
   }
 
+  static TDNN_DEVICE bool is_held(int panel) {
+    return kHeld && panel >= kFirstHeld && panel < kFirstHeld + kHeld;
+  }
+
   // Only a layer with more inputs or outputs than the kernel's width has a chunk other than 0.
   TDNN_DEVICE void add(int layer, int chunk, Slot<C> deltas, Slot<C> inputs) {
     const Panel panel = panel_of(layer, chunk);
-    if constexpr (kHeld) {
-      multiply(held_[panel.index], panel, deltas, inputs);
+    if (is_held(panel.index)) {
+      multiply(held_[panel.index - kFirstHeld], panel, deltas, inputs);
     } else {
       Patch patch{};
       multiply(patch, panel, deltas, inputs);
-      wait_for(patch);
+      wait_for(patch, panel);
       write(patch, panel, slab_is_set_);
     }
     if (layers_.bias && panel.first_in == 0) add_biases(panel, deltas);
@@ -73,11 +76,12 @@ class WeightGradients {
   TDNN_DEVICE void finish(bool slabs_were_set) {
     if constexpr (kHeld) {
       TDNN_UNROLL
-      for (int index = 0; index < kHeld; index++) {
-        const int past_inputs = index - layers_.chunks(layers_.in_tiles(0)) + 1;
+      for (int i = 0; i < kHeld; i++) {
+        const int index = kFirstHeld + i, past_inputs = index - layers_.first_panel(1) + 1;
         const int layer = past_inputs < 0 ? 0 : min(past_inputs, layers_.n_hidden);
-        wait_for(held_[index]);
-        write(held_[index], panel_of(layer, layer ? past_inputs - layer : index), slabs_were_set);
+        const Panel panel = panel_of(layer, index - layers_.first_panel(layer));
+        wait_for(held_[i], panel);
+        write(held_[i], panel, slabs_were_set);
       }
     }
   }
@@ -92,7 +96,7 @@ class WeightGradients {
 
   TDNN_DEVICE Panel panel_of(int layer, int chunk) const {
     const int first_out = layer ? chunk * kHidden : 0, first_in = layer ? 0 : chunk * kHidden;
-    return {chunk + (layer ? layers_.chunks(layers_.in_tiles(0)) + layer - 1 : 0),
+    return {layers_.first_panel(layer) + chunk,
             layer,
             first_out,
             first_in,
@@ -103,36 +107,45 @@ class WeightGradients {
   static TDNN_DEVICE unsigned patch_number() { return unsigned(arch::sub_group()) % kPatches; }
   // Patches interleave, so that a narrow panel still spreads over many sub-groups. A team's cannot.
   TDNN_DEVICE int out_tile(int i) const { return out_ + i * kOutStride; }
-  TDNN_DEVICE int in_tile(int j) const { return in_ + j * (C::kTeams ? 1 : kInStride); }
+  TDNN_DEVICE int in_tile(int j) const { return in_ + j * kInStep; }
 
   TDNN_DEVICE void multiply(Patch& patch, const Panel& panel, Slot<C> deltas,
                             Slot<C> inputs) const {
     if constexpr (C::kTeams) {
-      multiply_in_team(patch, deltas, inputs);
+      is_narrow(panel) ? multiply_in_team<kNarrow>(patch, panel, deltas, inputs)
+                       : multiply_in_team<kIns>(patch, panel, deltas, inputs);
     } else {
       multiply_alone(patch, panel, deltas, inputs);
     }
   }
 
-  // What a team reads past a narrow panel's edge is never written.
-  TDNN_DEVICE void multiply_in_team(Patch& patch, Slot<C> deltas, Slot<C> inputs) const {
+  // Such a panel leaves the rest of its patch's registers free.
+  static TDNN_DEVICE bool is_narrow(const Panel& panel) { return panel.n_ins <= kNarrow; }
+
+  // What a team reads past a panel's edge is never written.
+  template <int kAcross>
+  TDNN_DEVICE void multiply_in_team(Patch& patch, const Panel& panel, Slot<C> deltas,
+                                    Slot<C> inputs) const {
     static_assert(!C::kTeams || kOuts == 1);
     Unit::begin();
     TDNN_UNROLL
     for (int k = 0; k < kSteps / kSplits; k++) {
       const int step = split_ + k * kSplits;
-      Unit::template start_outer<16 * kIns>([&](int j) -> Gradient& { return patch[0][j]; },
-                                            deltas.block(out_ - out_ % Unit::kTeam, step),
-                                            inputs.block(in_, step), kHeld || k > 0);
+      Unit::template start_outer<16 * kAcross>([&](int j) -> Gradient& { return patch[0][j]; },
+                                               deltas.block(out_ - out_ % Unit::kTeam, step),
+                                               inputs.block(in_, step),
+                                               is_held(panel.index) || k > 0);
     }
     Unit::commit();
   }
 
-  static TDNN_DEVICE void wait_for(Patch& patch) {
+  static TDNN_DEVICE void wait_for(Patch& patch, const Panel& panel) {
     if constexpr (C::kTeams) {
       Unit::wait();
       TDNN_UNROLL
-      for (int j = 0; j < kIns; j++) Unit::settle(patch[0][j]);
+      for (int j = 0; j < kIns; j++) {
+        if (j < kNarrow || !is_narrow(panel)) Unit::settle(patch[0][j]);
+      }
     }
   }
 
@@ -163,30 +176,31 @@ class WeightGradients {
     }
   }
 
+  // Offsets from one address are constants, so that no write waits for a register of the last.
   TDNN_DEVICE void write(const Patch& patch, const Panel& panel, bool adds) const {
-    TDNN_UNROLL
-    for (int i = 0; i < kOuts; i++) {
+    const int n_across = layers_.in_tiles(panel.layer);
+    float* const corner = block(layers_.first_block(panel.layer) +
+                                (panel.first_out + out_) * n_across + panel.first_in + in_);
+    const auto write_all = [&](bool adding) TDNN_INLINE {
       TDNN_UNROLL
-      for (int j = 0; j < kIns; j++) {
-        if (out_tile(i) >= panel.n_outs || in_tile(j) >= panel.n_ins) continue;
-        write(patch[i][j],
-              layers_.first_block(panel.layer) +
-                  (panel.first_out + out_tile(i)) * layers_.in_tiles(panel.layer) + panel.first_in +
-                  in_tile(j),
-              adds);
+      for (int i = 0; i < kOuts; i++) {
+        TDNN_UNROLL
+        for (int j = 0; j < kIns; j++) {
+          if (out_tile(i) >= panel.n_outs || in_tile(j) >= panel.n_ins) continue;
+          const int offset = i * kOutStride * n_across + j * kInStep;
+          Unit::write_gradient(corner + offset * kBlockFloats, patch[i][j], adding);
+        }
       }
+    };
+    if constexpr (C::kUnroll >
+                  1) {  // one branch for all, where the length of the code is no object
+      adds ? write_all(true) : write_all(false);
+    } else {
+      write_all(adds);
     }
   }
 
-  TDNN_DEVICE void write(const Gradient& gradient, int block, bool adds) const {
-    TDNN_UNROLL
-    for (int first = 0; first < Unit::kGradientRuns * Unit::kRun; first += 4) {
-      const Vec<float, 4> values = scaled<4>(
-          {{gradient[first], gradient[first + 1], gradient[first + 2], gradient[first + 3]}},
-          factor_);
-      Unit::write_gradient(slab_ + block * kBlockFloats, first, values, adds);
-    }
-  }
+  TDNN_DEVICE float* block(int index) const { return slab_ + index * kBlockFloats; }
 
   // A bias is a weight whose input is 1.
   TDNN_DEVICE void add_biases(const Panel& panel, Slot<C> deltas) const {
@@ -197,13 +211,14 @@ class WeightGradients {
       for (int step = split_; step < kSteps * kBiased / C::kTiles; step += kSplits) {
         Unit::multiply_outer(sums, Unit::load_deltas(deltas.block(out, step)), Unit::ones());
       }
-      write(sums, layers_.n_blocks() + panel.layer * kHidden + panel.first_out + out, slab_is_set_);
+      Unit::write_gradient(
+          block(layers_.n_blocks() + panel.layer * kHidden + panel.first_out + out), sums,
+          slab_is_set_);
     }
   }
 
   Held& held_;
   const Layers layers_;
-  const float factor_;
   const int out_, in_, split_;
   float* const slab_;
   bool slab_is_set_;
