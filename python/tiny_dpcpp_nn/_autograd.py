@@ -127,7 +127,7 @@ def _is_shared(ctx: Any) -> bool:
 
 def _shared_gradients(ctx: Any, own: list[Term]) -> Tensors:
     """The gradients to x and the parameters that fall to this node of a pair."""
-    terms = sorted(ctx.pair.share(own), key=lambda term: term.v is None)
+    terms: list[Term] = sorted(ctx.pair.share(own), key=lambda term: term.v is None)
     if not terms:
         return None, None
     kernel, wanted = KERNELS[ctx.key], (*_needed(ctx, 2), False)
