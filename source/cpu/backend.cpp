@@ -30,7 +30,7 @@ class CpuEncodedNetwork final : public EncodedNetwork {
     if (call.n_rows == 0) return;
     require_present(call.y.data, "y");
     float* workspace = static_cast<float*>(context.workspace);
-    const NetworkJob network = network_.make_job(call.params, workspace);
+    const NetworkJob network = network_.make_job(call.params, call.n_rows, false, workspace);
     const EncodingJob job = encoding_job(call, call.params + n_network_params_);
     encoding_.prepare(job, call.n_rows);
     const Blocks blocks = plan(job, call, context.n_threads);
@@ -43,7 +43,7 @@ class CpuEncodedNetwork final : public EncodedNetwork {
       const Rows rows = share_of({0, call.n_rows}, i, blocks.n_blocks);
       kernels_.encode(job, rows, sheet);
       const Sheet features{sheet.data + job.layout.y * sheet.pitch, sheet.pitch};
-      kernels_.network_forward_sheet(network, features, call.y, rows, scratch);
+      network_.kernels_for(network).forward_sheet(network, features, call.y, rows, scratch);
     });
   }
 

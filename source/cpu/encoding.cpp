@@ -8,8 +8,9 @@ namespace {
 // Tables up to this size stay in the cache, so a few tiles go through all levels at once.
 constexpr Index kCachedParams = 1 << 18;
 constexpr Index kCachedBlockTiles = 4;
-// Otherwise as many rows as fill sheets of this size go through one level before the next.
-constexpr Index kSlabFloats = 10 << 20;
+// Otherwise a slab of rows goes through one level before the next. For each thread its sheet is
+// half as large as the table, beyond which it would cost more trips to memory than it saves.
+constexpr Index kMinSlabFloats = 1 << 19, kMaxSlabFloats = 10 << 20;
 
 // An odd number of cache lines, so that a tile's lines spread over all sets of the cache.
 Index pitch_for(Index n_tiles) { return n_tiles * kTileRows + kMaxLanes; }
@@ -70,9 +71,11 @@ void CpuEncoding::prepare(const EncodingJob& job, Index n_rows) const {
   prefer_huge_pages(job.dx, n_rows, job.n_inputs);
 }
 
-Index CpuEncoding::slab_tiles(const EncodingJob& job, Index n_rows) const {
+Index CpuEncoding::slab_tiles(const EncodingJob& job, Index n_rows, int n_threads) const {
+  const Index n_floats =
+      std::min(kMaxSlabFloats, std::max(kMinSlabFloats, n_params_) * std::max(2, n_threads) / 2);
   const Index most =
-      std::max<Index>(1, kSlabFloats / (std::max<Index>(1, job.layout.n_lines) * kTileRows));
+      std::max<Index>(1, n_floats / (std::max<Index>(1, job.layout.n_lines) * kTileRows));
   const Index n_tiles = std::max<Index>(1, count_tiles(n_rows));
   return divide_up(n_tiles, divide_up(n_tiles, most));
 }
@@ -83,7 +86,7 @@ Blocks CpuEncoding::plan_blocks(const EncodingJob& job, Index n_rows, int n_thre
   const int n_workers = count_workers(n_tiles, tile_cost_ + extra_cost, n_threads);
   const bool reads_table = job.layout.y >= 0 || job.layout.dx >= 0;
   const Index block_tiles = reads_table && n_params_ > kCachedParams
-                                ? divide_up(slab_tiles(job, n_rows), n_workers)
+                                ? divide_up(slab_tiles(job, n_rows, n_threads), n_workers)
                                 : kCachedBlockTiles;
   const Index n_blocks = divide_up(divide_up(n_tiles, block_tiles), n_workers) * n_workers;
   return {n_workers, n_blocks, pitch_for(block_tiles), pitch_for(block_tiles) * job.layout.n_lines};
@@ -120,7 +123,7 @@ bool CpuEncoding::wants_table_gradient(const EncodingBackward& call) const {
 std::size_t CpuEncoding::workspace_bytes(const EncodingBackward& call, int n_threads) const {
   const EncodingJob job = make_job(call);
   if (wants_table_gradient(call)) {
-    return bytes_of(pitch_for(slab_tiles(job, call.n_rows)) * job.layout.n_lines +
+    return bytes_of(pitch_for(slab_tiles(job, call.n_rows, n_threads)) * job.layout.n_lines +
                     GridGradient(kernels_, job, call.n_rows, n_threads).buffer_floats());
   }
   const Blocks blocks = plan_blocks(job, call.n_rows, n_threads);
@@ -144,7 +147,7 @@ void CpuEncoding::backward(const EncodingBackward& call, const Context& context)
   // Threads first fill one sheet for a slab of rows, each some rows, and then sum the table's
   // gradient from that sheet, each some levels.
   require_present(context.workspace, "a workspace");
-  const Index n_tiles = slab_tiles(job, call.n_rows);
+  const Index n_tiles = slab_tiles(job, call.n_rows, context.n_threads);
   const Sheet sheet{static_cast<float*>(context.workspace), pitch_for(n_tiles)};
   float* buffers = sheet.data + sheet.pitch * job.layout.n_lines;
   prefer_huge_pages(sheet.data, buffers - sheet.data);

@@ -37,7 +37,7 @@ class CpuEncoding final : public Encoding {
   EncodingJob make_job(const EncodingBackward& call) const;
   EncodingJob make_job(const EncodingBackward& call, bool has_y) const;
   bool wants_table_gradient(const EncodingBackward& call) const;
-  Index slab_tiles(const EncodingJob& job, Index n_rows) const;
+  Index slab_tiles(const EncodingJob& job, Index n_rows, int n_threads) const;
   void encode(const EncodingJob& job, Index n_rows, const Context& context) const;
 
   const Kernels& kernels_;

@@ -35,7 +35,8 @@ std::vector<InstructionSet> vector_instruction_sets() {
   unsigned a, b, c, d;
   const bool avx = __get_cpuid(1, &a, &b, &c, &d) && has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA) &&
                    has_all(saved_registers(), kYmmState);
-  const bool avx2 = avx && __get_cpuid_count(7, 0, &a, &b, &c, &d) && has_all(b, bit_AVX2);
+  const bool avx2 =
+      avx && __get_cpuid_count(7, 0, &a, &b, &c, &d) && has_all(b, bit_AVX2 | bit_BMI);
   const bool avx512 = avx2 && has_all(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512VL) &&
                       has_all(saved_registers(), kZmmState);
   return {{"avx2", &avx2_kernels, avx2}, {"avx512", &avx512_kernels, avx512}};

@@ -14,6 +14,7 @@ namespace tdnn::cpu {
 // of the matrix, so that each SIMD lane has one sample.
 constexpr int kTileRows = 64;
 constexpr int kMaxLanes = 16;
+constexpr int kMaxWidth = 128;  // as NetworkSpec::validate() demands
 
 // Rows of a call's matrices, from `begin` up to `end`.
 struct Rows {
@@ -31,7 +32,9 @@ struct Layer {
   int first_line;  // the outputs of the layers before this one
   Index sums;      // offset in a thread's gradient sums, which have a row for each output
   int sums_stride;
-  int bias_column;  // where in such a row kMaxLanes terms of the bias gradient lie, or -1
+  int bias_column;   // where in such a row kMaxLanes terms of the bias gradient lie, or -1
+  Index transposed;  // offset in a job's transposed weights, or -1
+  int transposed_stride;
 };
 
 struct NetworkJob {
@@ -39,6 +42,8 @@ struct NetworkJob {
   int n_layers;
   const float* params;
   const float* first_biases;  // with the padded inputs folded in; null if there are none
+  const float* transposed;    // null unless the ReLU kernels run
+  int hidden_stride;          // between the rows of their tiles
 };
 
 // Tiles for the input, and for the outputs of even and odd layers.
@@ -110,13 +115,19 @@ struct LevelShare {
   float* gradient;  // of the whole level
 };
 
-struct Kernels {
-  void (*network_forward)(const NetworkJob&, const Forward&, Rows, const ForwardScratch&);
+struct NetworkKernels {
+  void (*forward)(const NetworkJob&, const Forward&, Rows, const ForwardScratch&);
   // The same from a sheet of inputs.
-  void (*network_forward_sheet)(const NetworkJob&, Sheet x, const Matrix& y, Rows,
-                                const ForwardScratch&);
+  void (*forward_sheet)(const NetworkJob&, Sheet x, const Matrix& y, Rows, const ForwardScratch&);
   // Adds the parameters' gradients to scratch.sums.
-  void (*network_backward)(const NetworkJob&, const NetworkBackward&, Rows, const BackwardScratch&);
+  void (*backward)(const NetworkJob&, const NetworkBackward&, Rows, const BackwardScratch&);
+};
+
+struct Kernels {
+  int n_lanes;
+  NetworkKernels any_network;
+  NetworkKernels relu_network;  // for a job with transposed weights, and up to the first order
+  void (*transpose_weights)(const Layer&, const float* params, float* transposed);
   // Fills the sheet, level by level, and writes the job's y and dx.
   void (*encode)(const EncodingJob&, Rows, Sheet);
   void (*add_level_gradient)(const EncodingJob&, const LevelShare&, Index n_rows, Sheet);

@@ -10,6 +10,17 @@ namespace {
 constexpr Index kRowsPerSum = 1024 * kTileRows;
 
 int pad_to_lanes(int n) { return int(divide_up(n, kMaxLanes)) * kMaxLanes; }
+// An odd number of cache lines, so that the rows spread over all sets of the cache.
+int stride_for(int n_columns) { return pad_to_lanes(n_columns) | kMaxLanes; }
+
+// The ReLU kernels transpose the weights first, which fewer rows than this do not pay for.
+constexpr Index kMinReluRows = 8;
+
+// A layer of one vector would need a load for each multiplication.
+bool suits_relu_kernels(const NetworkSpec& spec, int n_lanes) {
+  return spec.activation == Activation::relu && spec.n_hidden_layers > 0 &&
+         spec.width % kMaxLanes == 0 && spec.width >= 2 * n_lanes;
+}
 
 }  // namespace
 
@@ -39,8 +50,15 @@ CpuNetwork::CpuNetwork(const Kernels& kernels, const NetworkSpec& spec)
     layer.sums = n_sums_;
     layer.sums_stride = pad_to_lanes(layer.n_inputs) + (biased ? kMaxLanes : 0);
     layer.bias_column = biased ? pad_to_lanes(layer.n_inputs) : -1;
+    const bool is_plain =
+        layer.activation == Activation::none || layer.activation == Activation::relu;
+    const bool transposed =
+        suits_relu_kernels(spec, kernels.n_lanes) && is_plain && layer.n_outputs % kMaxLanes == 0;
+    layer.transposed = transposed ? n_transposed_ : -1;
+    layer.transposed_stride = stride_for(layer.n_outputs);
     layers_.push_back(layer);
 
+    if (transposed) n_transposed_ += Index(layer.n_inputs) * layer.transposed_stride;
     weights += Index(layer.n_outputs) * layer.weights_stride;
     n_sums_ += Index(layer.n_outputs) * layer.sums_stride;
     n_lines_ += layer.n_outputs;
@@ -49,9 +67,10 @@ CpuNetwork::CpuNetwork(const Kernels& kernels, const NetworkSpec& spec)
   }
 }
 
-Index CpuNetwork::job_floats() const { return pad_to_lanes(layers_[0].n_outputs); }
+Index CpuNetwork::job_floats() const { return pad_to_lanes(layers_[0].n_outputs) + n_transposed_; }
 
-NetworkJob CpuNetwork::make_job(const float* params, float* workspace) const {
+NetworkJob CpuNetwork::make_job(const float* params, Index n_rows, bool second_order,
+                                float* workspace) const {
   require_present(params, "params");
   require_present(workspace, "a workspace");
   const Layer& first = layers_[0];
@@ -61,11 +80,18 @@ NetworkJob CpuNetwork::make_job(const float* params, float* workspace) const {
     const float padded = std::accumulate(row + first.n_inputs, row + first.weights_stride, 0.f);
     workspace[i] = padded * spec_.input_padding + (spec_.bias ? params[first.biases + i] : 0);
   }
-  return {layers_.data(), int(layers_.size()), params, biased ? workspace : nullptr};
+  const bool is_relu = n_transposed_ && n_rows >= kMinReluRows && !second_order;
+  float* transposed = is_relu ? workspace + pad_to_lanes(first.n_outputs) : nullptr;
+  for (const Layer& layer : layers_) {
+    if (is_relu && layer.transposed >= 0) kernels_.transpose_weights(layer, params, transposed);
+  }
+  return {layers_.data(), int(layers_.size()),    params, biased ? workspace : nullptr,
+          transposed,     stride_for(spec_.width)};
 }
 
 ForwardScratch CpuNetwork::forward_scratch(Arena& arena) const {
-  return {arena.tile(spec_.n_inputs), {arena.tile(max_outputs_), arena.tile(max_outputs_)}};
+  const int n_lines = stride_for(max_outputs_);
+  return {arena.tile(spec_.n_inputs), {arena.tile(n_lines), arena.tile(n_lines)}};
 }
 
 Index CpuNetwork::forward_scratch_floats() const {
@@ -84,7 +110,7 @@ void CpuNetwork::forward(const Forward& call, const Context& context) const {
   if (call.n_rows == 0 || !call.y.data) return;
   require_present(call.x.data, "x");
   float* workspace = static_cast<float*>(context.workspace);
-  const NetworkJob job = make_job(call.params, workspace);
+  const NetworkJob job = make_job(call.params, call.n_rows, false, workspace);
   prefer_huge_pages(call.y, call.n_rows, spec_.n_outputs);
   const Index n_tiles = count_tiles(call.n_rows);
   const int n_workers = count_workers(n_tiles, tile_cost(), context.n_threads);
@@ -92,26 +118,25 @@ void CpuNetwork::forward(const Forward& call, const Context& context) const {
   const Index n_shares = n_workers == 1 ? 1 : std::min<Index>(n_tiles, 16 * n_workers);
   for_each_item(n_shares, n_workers, context.n_threads, [&](int worker, Index share) {
     Arena arena(workspace + job_floats() + worker * forward_scratch_floats());
-    kernels_.network_forward(job, call, share_of({0, call.n_rows}, share, n_shares),
+    kernels_for(job).forward(job, call, share_of({0, call.n_rows}, share, n_shares),
                              forward_scratch(arena));
   });
 }
 
 BackwardScratch CpuNetwork::backward_scratch(const NetworkBackward& call, Arena& arena) const {
   const int second_order = call.v.data != nullptr;
-  const int max_lines = std::max(max_inputs_, max_outputs_);
+  const int max_lines = std::max(max_inputs_, stride_for(max_outputs_));
   BackwardScratch scratch{};
   scratch.sums = arena.floats(call.dparams ? n_sums_ : 0);
   scratch.x = arena.tile(spec_.n_inputs);
   scratch.v = arena.tile(second_order * spec_.n_inputs);
-  scratch.values = arena.tile(n_lines_);
+  scratch.values = arena.tile(n_lines_ + spec_.n_hidden_layers * kMaxLanes);
   scratch.slopes = arena.tile(n_lines_);
   scratch.tangents = arena.tile(second_order * n_lines_);
   scratch.curvatures = arena.tile(second_order * n_lines_);
   for (float*& tile : scratch.gradients) tile = arena.tile(max_lines);
   for (float*& tile : scratch.curvature_gradients) tile = arena.tile(second_order * max_lines);
-  // An odd number of cache lines, so that the rows spread over all sets of the cache.
-  scratch.rows_stride = pad_to_lanes(max_inputs_) | kMaxLanes;
+  scratch.rows_stride = stride_for(max_inputs_);
   scratch.rows = arena.tile(scratch.rows_stride);
   return scratch;
 }
@@ -149,13 +174,13 @@ void CpuNetwork::backward(const NetworkBackward& call, const Context& context) c
   check_call(call.n_rows,
              {call.x, call.dy, call.v, call.dx, call.ddy, call.dv, call.dy_first_order});
   if (call.dparams) std::fill_n(call.dparams, spec_.n_params(), 0.f);
-  if (call.n_rows == 0) return;
+  if (call.n_rows == 0 || !(call.dx.data || call.dparams || call.ddy.data || call.dv.data)) return;
   require_present(call.x.data, "x");
   if (call.dx.data || call.dparams || call.dv.data) require_present(call.dy.data, "dy");
   if (call.ddy.data || call.dv.data || call.dy_first_order.data) require_present(call.v.data, "v");
 
   float* workspace = static_cast<float*>(context.workspace);
-  const NetworkJob job = make_job(call.params, workspace);
+  const NetworkJob job = make_job(call.params, call.n_rows, call.v.data, workspace);
   const BackwardPlan p = plan(call, context.n_threads);
   prefer_huge_pages(call.dx, call.n_rows, spec_.n_inputs);
   prefer_huge_pages(call.dv, call.n_rows, spec_.n_inputs);
@@ -169,7 +194,7 @@ void CpuNetwork::backward(const NetworkBackward& call, const Context& context) c
     const Rows share = share_of({0, call.n_rows}, worker, p.n_workers);
     for (Index row = share.begin; row < share.end; row += kRowsPerSum) {
       if (call.dparams) std::fill_n(scratch.sums, n_sums_, 0.f);
-      kernels_.network_backward(job, call, {row, std::min(row + kRowsPerSum, share.end)}, scratch);
+      kernels_for(job).backward(job, call, {row, std::min(row + kRowsPerSum, share.end)}, scratch);
       add_to(totals, scratch.sums, p.n_totals);
     }
     std::copy_n(totals, p.n_totals, scratch.sums);

@@ -20,7 +20,10 @@ class CpuNetwork final : public Network {
   Index tile_cost() const { return n_sums_ * kTileRows; }
   // A workspace starts with this many floats, which make_job() fills.
   Index job_floats() const;
-  NetworkJob make_job(const float* params, float* workspace) const;
+  NetworkJob make_job(const float* params, Index n_rows, bool second_order, float* workspace) const;
+  const NetworkKernels& kernels_for(const NetworkJob& job) const {
+    return job.transposed ? kernels_.relu_network : kernels_.any_network;
+  }
   ForwardScratch forward_scratch(Arena& arena) const;
   Index forward_scratch_floats() const;
 
@@ -39,6 +42,7 @@ class CpuNetwork final : public Network {
   int max_inputs_ = 0;
   int max_outputs_ = 0;
   Index n_sums_ = 0;
+  Index n_transposed_ = 0;  // 0 if the ReLU kernels do not take this network
 };
 
 }  // namespace tdnn::cpu

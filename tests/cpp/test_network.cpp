@@ -42,6 +42,47 @@ TEST(network_inputs_outputs_and_depths) {
   compare_network({300, 200, 8, 1}, 21, 1);
 }
 
+// These take the kernels that skip zeros, with every width of panel and of ragged end.
+TEST(relu_networks) {
+  for (int width = 16; width <= 128; width += 16) {
+    for (int depth : {1, 2}) {
+      compare_network(
+          {draw_from({1, 7, 19, 32, 70}), draw_from({1, 3, 16, 21, 48}), width, depth,
+           Activation::relu, draw_from({Activation::none, Activation::relu, Activation::sigmoid}),
+           draw_from({false, true})},
+          width > 64 ? draw_int(8, 11) : draw_int(60, 75), 1);
+    }
+  }
+  compare_network({64, 64, 64, 3, Activation::relu, Activation::none, true}, 1003, 3);
+}
+
+// One row at a time takes the kernels for any network.
+TEST(skipping_zeros_changes_no_output) {
+  for (int n_outputs : {3, 80}) {
+    const NetworkSpec spec{21, n_outputs, 96, 3, Activation::relu, Activation::none, true};
+    const int n_rows = 67;
+    const Floats params = draw_params(spec);
+    Floats x = draw_floats(n_rows * spec.n_inputs, -1, 1);
+    for (const auto& backend : backends()) {
+      current_case = backend->description();
+      const auto network = backend->network(spec, DType::float32);
+      const auto run = [&](int step) {
+        Floats y(n_rows * n_outputs);
+        for (int row = 0; row < n_rows; row += step) {
+          run_forward(*network,
+                      Forward{step,
+                              params.data(),
+                              {&x[row * spec.n_inputs], spec.n_inputs},
+                              {&y[row * n_outputs], n_outputs}},
+                      1);
+        }
+        return y;
+      };
+      CHECK(same_bits(run(n_rows), run(1)));
+    }
+  }
+}
+
 TEST(network_batch_sizes_and_threads) {
   const NetworkSpec spec{5, 3, 16, 2, Activation::silu, Activation::none, true};
   for (int n_rows : {0, 1, 2, 15, 16, 63, 64, 65, 127, 257}) compare_network(spec, n_rows, 2);
@@ -80,7 +121,7 @@ TEST(activations_are_accurate_in_their_tails) {
 TEST(network_keeps_a_nan_in_its_row) {
   const int n_rows = 70, bad_row = 33;
   for (int i = 0; i <= int(Activation::squareplus); ++i) {
-    const NetworkSpec spec{1, 1, 16, 2, Activation(i), Activation(i)};
+    const NetworkSpec spec{1, 1, 64, 2, Activation(i), Activation(i)};
     const Floats params = draw_params(spec), clean = draw_floats(n_rows, -1, 1);
     for (const auto& backend : backends()) {
       current_case = "activation " + std::to_string(i) + ", " + backend->description();

@@ -171,8 +171,9 @@ class BackwardTile {
   const int last_;
 };
 
-inline void network_backward(const NetworkJob& job, const NetworkBackward& call, Rows rows,
-                             const BackwardScratch& scratch) {
+template <class Tile>
+void network_backward(const NetworkJob& job, const NetworkBackward& call, Rows rows,
+                      const BackwardScratch& scratch) {
   // The padding of these rows goes into sums that nobody reads, but subnormals there would be slow.
   __builtin_memset(scratch.rows, 0,
                    sizeof(float) * rows_in_tile(rows.begin, rows.end) * scratch.rows_stride);
@@ -186,7 +187,7 @@ inline void network_backward(const NetworkJob& job, const NetworkBackward& call,
     lookahead.add(call.ddy, n_outputs, row, rows);
     lookahead.add(call.dy_first_order, n_outputs, row, rows);
     lookahead.add(call.dy, n_outputs, row, rows);
-    BackwardTile(job, call, scratch, lookahead, row, n_rows).run();
+    Tile(job, call, scratch, lookahead, row, n_rows).run();
   });
 }
 

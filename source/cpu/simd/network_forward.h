@@ -6,6 +6,11 @@
 
 namespace tdnn::cpu::TDNN_ISA {
 
+inline const float* biases_of(const NetworkJob& job, int i) {
+  const Index offset = job.layers[i].biases;
+  return i == 0 ? job.first_biases : offset >= 0 ? job.params + offset : nullptr;
+}
+
 // out = W in, for the weights W of layer i.
 inline Product layer_product(const NetworkJob& job, int i, const float* in, float* out, int n_rows,
                              Lookahead& lookahead) {
@@ -30,7 +35,7 @@ inline void apply_layer(const NetworkJob& job, int i, const float* in, const Act
   const Layer& layer = job.layers[i];
   Product p = layer_product(job, i, in, out.values, out.n_rows, lookahead);
   p.b_stride = in_pitch;
-  p.biases = i == 0 ? job.first_biases : layer.biases >= 0 ? job.params + layer.biases : nullptr;
+  p.row_biases = biases_of(job, i);
   if (layer.activation == Activation::relu && !out.slopes) p.finish = Finish::relu;
   multiply(p);
   if (p.finish != Finish::relu) activate(layer.activation, out);
@@ -59,14 +64,22 @@ inline void network_forward(const NetworkJob& job, const Forward& call, Rows row
   });
 }
 
-inline void network_forward_sheet(const NetworkJob& job, Sheet x, const Matrix& y, Rows rows,
-                                  const ForwardScratch& scratch) {
+// Calls visit(the tile, first row, number of rows, a lookahead to the next tile).
+template <class Visit>
+TDNN_INLINE void for_each_sheet_tile(const NetworkJob& job, Sheet x, Rows rows, Visit visit) {
   for_each_tile(rows, [&](Index row, int n_rows) {
     float* tile = x.data + (row - rows.begin);
     Lookahead lookahead;
     if (row + 2 * kTileRows <= rows.end) {
       lookahead.add(tile + kTileRows, x.pitch, job.layers[0].n_inputs, kTileRows);
     }
+    visit(tile, row, n_rows, lookahead);
+  });
+}
+
+inline void network_forward_sheet(const NetworkJob& job, Sheet x, const Matrix& y, Rows rows,
+                                  const ForwardScratch& scratch) {
+  for_each_sheet_tile(job, x, rows, [&](float* tile, Index row, int n_rows, Lookahead& lookahead) {
     forward_tile(job, {tile, x.pitch}, y, row, n_rows, scratch, lookahead);
   });
 }

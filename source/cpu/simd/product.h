@@ -1,7 +1,7 @@
-// The one matrix product behind forward, backward and the weights' gradients.
+// The matrix product behind forward, backward and the weights' gradients.
 //
-// The left factor is read one element at a time, with any strides. So weights are used where they
-// lie, transposed or not, and nothing is packed.
+// The left factor is read one element at a time, with any strides, so it is used where it lies,
+// transposed or not.
 #pragma once
 
 #include "cpu/simd/lookahead.h"
@@ -15,7 +15,7 @@ enum class Finish {
   add,   // to what c holds
 };
 
-// c[i][j] = finish(biases[i] + sum over k of a[i][k] * b[k][j])
+// c[i][j] = finish(row_biases[i] or column_biases[j] + sum over k of a[i][k] * b[k][j])
 struct Product {
   const float* a;
   Index a_row_stride;
@@ -28,7 +28,8 @@ struct Product {
   int n_terms;
   int n_columns;  // whole vectors
   Finish finish;
-  const float* biases;
+  const float* row_biases;
+  const float* column_biases;
   const float* gate;
   Lookahead* lookahead;
 };
@@ -48,6 +49,27 @@ TDNN_INLINE void store_block(const Product& p, int row, int column, Vec (&sums)[
   }
 }
 
+template <int Rows, int Vectors>
+TDNN_INLINE void finish_block(const Product& p, int row, int column, Vec (&sums)[Rows][Vectors]) {
+  switch (p.finish) {
+    case Finish::store:
+      store_block(p, row, column, sums, [](Vec sum, Index) { return sum; });
+      break;
+    case Finish::relu:
+      store_block(p, row, column, sums, [](Vec sum, Index) { return at_least(sum, 0); });
+      break;
+    case Finish::gate:
+      store_block(p, row, column, sums, [gate = p.gate](Vec sum, Index at) {
+        return load(gate + at) <= 0.f ? Vec{} : sum;
+      });
+      break;
+    case Finish::add:
+      store_block(p, row, column, sums,
+                  [c = p.c](Vec sum, Index at) { return load(c + at) + sum; });
+      break;
+  }
+}
+
 // Does as many blocks of Rows x Vectors as fit from `row` on, and returns the first row left.
 template <int Rows, int Vectors>
 __attribute__((noinline)) int multiply_blocks(const Product& p, int row, int column) {
@@ -56,9 +78,10 @@ __attribute__((noinline)) int multiply_blocks(const Product& p, int row, int col
     Vec sums[Rows][Vectors];
     TDNN_UNROLL
     for (int i = 0; i < Rows; ++i) {
-      const Vec bias = p.biases ? splat(p.biases[row + i]) : Vec{};
+      const Vec bias = p.row_biases ? splat(p.row_biases[row + i]) : Vec{};
       TDNN_UNROLL
-      for (int j = 0; j < Vectors; ++j) sums[i][j] = bias;
+      for (int j = 0; j < Vectors; ++j)
+        sums[i][j] = p.column_biases ? load(p.column_biases + column + j * kLanes) : bias;
     }
     const float* a = p.a + row * p.a_row_stride;
     const float* b = p.b + column;
@@ -77,23 +100,7 @@ __attribute__((noinline)) int multiply_blocks(const Product& p, int row, int col
       b += p.b_stride;
     } while (--n_left);
 
-    switch (p.finish) {
-      case Finish::store:
-        store_block(p, row, column, sums, [](Vec sum, Index) { return sum; });
-        break;
-      case Finish::relu:
-        store_block(p, row, column, sums, [](Vec sum, Index) { return at_least(sum, 0); });
-        break;
-      case Finish::gate:
-        store_block(p, row, column, sums, [gate = p.gate](Vec sum, Index at) {
-          return load(gate + at) <= 0.f ? Vec{} : sum;
-        });
-        break;
-      case Finish::add:
-        store_block(p, row, column, sums,
-                    [c = p.c](Vec sum, Index at) { return load(c + at) + sum; });
-        break;
-    }
+    finish_block(p, row, column, sums);
   }
   return row;
 }
@@ -105,6 +112,7 @@ void multiply(const Product& p, int column = 0) {
   for (; column + Vectors * kLanes <= p.n_columns; column += Vectors * kLanes) {
     int row = multiply_blocks<kRows, Vectors>(p, 0, column);
     if (p.n_rows - row >= 4) row = multiply_blocks<4, Vectors>(p, row, column);
+    if (p.n_rows - row == 3) row = multiply_blocks<3, Vectors>(p, row, column);
     if (p.n_rows - row >= 2) row = multiply_blocks<2, Vectors>(p, row, column);
     if (p.n_rows - row >= 1) multiply_blocks<1, Vectors>(p, row, column);
   }

@@ -51,6 +51,14 @@ TDNN_INLINE void store(T* to, V v) {
   *reinterpret_cast<Unaligned*>(to) = v;
 }
 
+// Keeps an address in one register. The compiler would redo its sum in each instruction that uses
+// it.
+template <class T>
+TDNN_INLINE T* opaque(T* address) {
+  __asm__("" : "+r"(address));
+  return address;
+}
+
 constexpr int kLineFloats = 16;
 
 // Into the second-level cache, which can have far more misses under way than the first.
@@ -93,6 +101,7 @@ TDNN_INLINE V shuffle(V a, V b) {
 }
 
 // fused_multiply_add rounds once. Elsewhere, a * b + c may round once or twice.
+// nonzero_bits has bit i set unless lane i is 0.
 #if defined(TDNN_ISA_AVX512)
 
 // The unmasked forms of these draw a false warning from GCC 12.
@@ -100,6 +109,7 @@ TDNN_INLINE Vec floor(Vec x) { return _mm512_maskz_roundscale_ps(0xffff, x, _MM_
 TDNN_INLINE Vec sqrt(Vec x) { return _mm512_maskz_sqrt_ps(0xffff, x); }
 TDNN_INLINE Vec fused_multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 TDNN_INLINE bool any(Ints mask) { return _mm512_movepi32_mask(__m512i(mask)); }
+TDNN_INLINE unsigned nonzero_bits(Vec x) { return _mm512_cmp_ps_mask(x, Vec{}, _CMP_NEQ_UQ); }
 
 #elif defined(TDNN_ISA_AVX2)
 
@@ -107,6 +117,7 @@ TDNN_INLINE Vec floor(Vec x) { return _mm256_floor_ps(x); }
 TDNN_INLINE Vec sqrt(Vec x) { return _mm256_sqrt_ps(x); }
 TDNN_INLINE Vec fused_multiply_add(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 TDNN_INLINE bool any(Ints mask) { return _mm256_movemask_ps(Vec(mask)); }
+TDNN_INLINE unsigned nonzero_bits(Vec x) { return _mm256_movemask_ps(Vec(x != 0.f)); }
 
 #elif defined(TDNN_ISA_NEON)
 
@@ -114,6 +125,7 @@ TDNN_INLINE Vec floor(Vec x) { return vrndmq_f32(x); }
 TDNN_INLINE Vec sqrt(Vec x) { return vsqrtq_f32(x); }
 TDNN_INLINE Vec fused_multiply_add(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 TDNN_INLINE bool any(Ints mask) { return vmaxvq_u32(uint32x4_t(mask)); }
+TDNN_INLINE unsigned nonzero_bits(Vec x) { return vaddvq_s32((x != 0.f) & Ints{1, 2, 4, 8}); }
 
 #else
 
@@ -137,6 +149,11 @@ TDNN_INLINE Vec fused_multiply_add(Vec a, Vec b, Vec c) {
 }
 
 TDNN_INLINE bool any(Ints mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
+
+TDNN_INLINE unsigned nonzero_bits(Vec x) {
+  const Ints bits = (x != 0.f) & Ints{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+}
 
 #endif
 

@@ -1,0 +1,94 @@
+// The forward pass of a ReLU network, with one neuron a lane. A sample's zeros can then be skipped,
+// and the caller's matrices need no transposing. The weights do, once a call.
+#pragma once
+
+#include "cpu/simd/network_forward.h"
+#include "cpu/simd/sparse_product.h"
+
+namespace tdnn::cpu::TDNN_ISA {
+
+// The left factor of a product.
+struct Factor {
+  const float* data;
+  Index row_stride;
+  Index column_stride = 1;
+};
+
+// c = a b, for a row-major b and c.
+inline Product product_of(Factor a, const float* b, Index b_stride, float* c, Index c_stride,
+                          Lookahead& lookahead) {
+  Product p{};
+  p.a = a.data;
+  p.a_row_stride = a.row_stride;
+  p.a_column_stride = a.column_stride;
+  p.b = b;
+  p.b_stride = b_stride;
+  p.c = c;
+  p.c_stride = c_stride;
+  p.lookahead = &lookahead;
+  return p;
+}
+
+inline void transpose_weights(const Layer& layer, const float* params, float* transposed) {
+  transpose(params + layer.weights, layer.weights_stride, transposed + layer.transposed,
+            layer.transposed_stride, layer.n_outputs, layer.n_inputs);
+}
+
+// Layer i, which has transposed weights.
+inline void apply_to_rows(const NetworkJob& job, int i, Factor in, float* out, Index out_stride,
+                          int n_rows, Lookahead& lookahead) {
+  const Layer& layer = job.layers[i];
+  Product p = product_of(in, job.transposed + layer.transposed, layer.transposed_stride, out,
+                         out_stride, lookahead);
+  p.n_rows = n_rows;
+  p.n_terms = layer.n_inputs;
+  p.n_columns = layer.n_outputs;
+  p.column_biases = biases_of(job, i);
+  if (layer.activation == Activation::relu) p.finish = Finish::relu;
+  i == 0 ? multiply(p) : multiply_sparse(p);
+}
+
+// The output layer with one sample a lane, which suits any width and activation.
+inline void apply_to_lines(const NetworkJob& job, float* hidden, float* spare,
+                           const ActivationTiles& out, Lookahead& lookahead) {
+  const int last = job.n_layers - 1;
+  load_tile({hidden, job.hidden_stride}, 0, out.n_rows, job.layers[last].n_inputs, spare);
+  apply_layer(job, last, spare, out, lookahead);
+}
+
+inline void relu_forward_tile(const NetworkJob& job, Factor in, const Matrix& y, Index row,
+                              int n_rows, const ForwardScratch& scratch, Lookahead& lookahead) {
+  const int last = job.n_layers - 1, n_outputs = job.layers[last].n_outputs;
+  lookahead.add(y, n_outputs, row, {row, row + n_rows});
+  float* hidden = nullptr;
+  for (int i = 0; i < last; ++i) {
+    hidden = scratch.outputs[i % 2];
+    apply_to_rows(job, i, in, hidden, job.hidden_stride, n_rows, lookahead);
+    in = {hidden, job.hidden_stride};
+  }
+  if (job.layers[last].transposed >= 0) {
+    return apply_to_rows(job, last, in, row_of(y, row), y.stride, n_rows, lookahead);
+  }
+  apply_to_lines(job, hidden, scratch.outputs[last % 2],
+                 {hidden, nullptr, nullptr, n_outputs, n_rows}, lookahead);
+  store_tile(hidden, n_rows, n_outputs, y, row);
+}
+
+inline void relu_forward(const NetworkJob& job, const Forward& call, Rows rows,
+                         const ForwardScratch& scratch) {
+  for_each_tile(rows, [&](Index row, int n_rows) {
+    Lookahead lookahead;
+    lookahead.add(call.x, job.layers[0].n_inputs, row + kTileRows, rows);
+    relu_forward_tile(job, {row_of(call.x, row), call.x.stride}, call.y, row, n_rows, scratch,
+                      lookahead);
+  });
+}
+
+inline void relu_forward_sheet(const NetworkJob& job, Sheet x, const Matrix& y, Rows rows,
+                               const ForwardScratch& scratch) {
+  for_each_sheet_tile(job, x, rows, [&](float* tile, Index row, int n_rows, Lookahead& lookahead) {
+    relu_forward_tile(job, {tile, 1, x.pitch}, y, row, n_rows, scratch, lookahead);
+  });
+}
+
+}  // namespace tdnn::cpu::TDNN_ISA

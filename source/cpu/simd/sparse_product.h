@@ -1,0 +1,117 @@
+// The product of product.h for a left factor that has been through a ReLU, and so is about half
+// zeros. It skips those and adds the other terms in the same order, so the sums are the same.
+#pragma once
+
+#include "cpu/simd/product.h"
+
+namespace tdnn::cpu::TDNN_ISA {
+
+// One bit for each of up to kMaskTerms terms of a row, set unless that element of `a` is 0.
+using Mask = unsigned long long;
+constexpr int kMaskTerms = 64;
+
+// Every multiplication loads its own operand, which a narrower result does not make up for.
+constexpr int kMinSparseVectors = 4;
+constexpr int kMaxSparseVectors = 8;
+
+// For a factor whose rows are contiguous. It has whole vectors of terms.
+inline void mask_along_rows(const Product& p, Mask* masks) {
+  for (int row = 0; row < p.n_rows; ++row) {
+    const float* a = p.a + row * p.a_row_stride;
+    Mask mask = 0;
+    TDNN_UNROLL
+    for (int k = 0; k < kMaskTerms; k += kLanes) {
+      if (k < p.n_terms) mask |= Mask(nonzero_bits(load(a + k))) << k;
+    }
+    masks[row] = mask;
+  }
+}
+
+// For a factor whose columns are contiguous. It has whole vectors of rows.
+inline void mask_along_columns(const Product& p, Mask* masks) {
+  for (int row = 0; row < p.n_rows; row += kLanes) {
+    Uints halves[2];
+    for (int half = 0; half < 2; ++half) {
+      Uints bits{}, bit = bits + 1;
+      for (int k = 32 * half; k < min(32 * half + 32, p.n_terms); ++k, bit += bit) {
+        bits = load(p.a + row + k * p.a_column_stride) != 0.f ? bits | bit : bits;
+      }
+      halves[half] = bits;
+    }
+    for (int i = 0; i < kLanes; ++i) masks[row + i] = Mask(halves[1][i]) << 32 | halves[0][i];
+  }
+}
+
+// Some columns of the result, whose part of b stays in the first-level cache. If `resumes`, c holds
+// the sums of earlier terms. Returns the first row left.
+template <int Rows, int Vectors, bool Contiguous>
+__attribute__((noinline)) int multiply_panel(const Product& p, const Mask* masks, int row,
+                                             int column, bool resumes) {
+  const char* const b = reinterpret_cast<const char*>(p.b + column);
+  const Index a_stride = Contiguous ? 1 : p.a_column_stride, b_bytes = p.b_stride * sizeof(float);
+  for (; row + Rows <= p.n_rows; row += Rows) {
+    if (row % 4 == 0 && !p.lookahead->done()) p.lookahead->step();
+    Vec sums[Rows][Vectors];
+    Mask left[Rows];
+    const float* a[Rows];
+    TDNN_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      const float* start = resumes ? p.c + (row + i) * p.c_stride : p.column_biases;
+      TDNN_UNROLL
+      for (int j = 0; j < Vectors; ++j)
+        sums[i][j] = start ? load(start + column + j * kLanes) : Vec{};
+      left[i] = masks[row + i];
+      a[i] = opaque(p.a + (row + i) * p.a_row_stride);
+    }
+    const auto add_term = [&](int i) __attribute__((always_inline)) {
+      const Index k = unsigned(__builtin_ctzll(left[i]));
+      left[i] &= left[i] - 1;
+      const Vec factor = splat(a[i][k * a_stride]);
+      const char* b_row = opaque(b + k * b_bytes);
+      TDNN_UNROLL
+      for (int j = 0; j < Vectors; ++j) sums[i][j] += factor * load(b_row + j * sizeof(Vec));
+    };
+    if constexpr (Rows == 2) {
+      while (left[0] && left[1]) add_term(0), add_term(1);
+      while (left[1]) add_term(1);
+    }
+    while (left[0]) add_term(0);
+    finish_block(p, row, column, sums);
+  }
+  return row;
+}
+
+template <bool Contiguous, int Vectors = kMaxSparseVectors>
+void multiply_masked(const Product& p, const Mask* masks, bool resumes, int column = 0) {
+  // A narrow panel needs two rows to hide the latency of its sums.
+  constexpr int kRows = 2 * Vectors <= kMaxSparseVectors ? 2 : 1;
+  for (; column + Vectors * kLanes <= p.n_columns; column += Vectors * kLanes) {
+    const int row = multiply_panel<kRows, Vectors, Contiguous>(p, masks, 0, column, resumes);
+    if (row < p.n_rows) multiply_panel<1, Vectors, Contiguous>(p, masks, row, column, resumes);
+  }
+  if constexpr (Vectors > 1) {
+    if (column < p.n_columns) multiply_masked<Contiguous, Vectors - 1>(p, masks, resumes, column);
+  }
+}
+
+// One of a's strides is 1. It has no row biases, and at most kMaskTerms terms if it adds to c.
+inline void multiply_sparse(const Product& p) {
+  if (p.n_columns < kMinSparseVectors * kLanes) return multiply(p);
+  Mask masks[kMaxWidth];
+  for (int first = 0; first < p.n_terms; first += kMaskTerms) {
+    Product part = p;
+    part.a += first * p.a_column_stride;
+    part.b += first * p.b_stride;
+    part.n_terms = min(kMaskTerms, p.n_terms - first);
+    if (first + kMaskTerms < p.n_terms) part.finish = Finish::store;
+    if (p.a_column_stride == 1) {
+      mask_along_rows(part, masks);
+      multiply_masked<true>(part, masks, first > 0);
+    } else {
+      mask_along_columns(part, masks);
+      multiply_masked<false>(part, masks, first > 0);
+    }
+  }
+}
+
+}  // namespace tdnn::cpu::TDNN_ISA
