@@ -21,6 +21,7 @@ from support import (
     reference_of,
 )
 from tiny_dpcpp_nn._kernel import NativeKernel
+from tiny_dpcpp_nn._reference.network import layers
 
 
 @pytest.fixture
@@ -84,6 +85,31 @@ def test_terms_of_any_size(backend, weights, shared_calls):
     module = make("both", backend, output_dtype=torch.float32)
     assert_same_gradients(weighted, module, draw_inputs(module, 67))
     assert shared_calls == [False, True]
+
+
+@pytest.mark.parametrize("weight", [1e-7, 1e4])
+@pytest.mark.sampled("1e-07")
+def test_weights_that_only_the_smaller_term_reaches(backend, weight):
+    def output_weights(module, x):
+        x = x.detach().requires_grad_()
+        y = module(x).double()
+        (normal,) = grad(y[:, 0].sum(), x, create_graph=True)
+        (found,) = grad(y[:, 1].sum() + weight * normal.sum(), module.params)
+        spec = module._spec
+        return layers(spec.network, found[: spec.n_network_params])[-1][0][:2]
+
+    module = make("both", backend, output_dtype=torch.float32)
+    assert_same_gradients(output_weights, module, draw_inputs(module, 67))
+
+
+@pytest.mark.parametrize("name", ["Frequency", "OneBlob", "SphericalHarmonics"])
+@pytest.mark.sampled
+def test_encodings_with_no_second_order_kernel(backend, name):
+    config = {"otype": name, "n_frequencies": 2} if name == "Frequency" else {"otype": name}
+    with_network = tnn.NetworkWithInputEncoding(3, 2, config, mlp(32, 2, "SiLU"))
+    for module in (randomize(with_network), tnn.Encoding(3, config)):
+        assert module.backend == backend.name
+        assert_same_gradients(usual, module, draw_inputs(module, 33))
 
 
 def forward_node_first(module, x):
@@ -153,6 +179,14 @@ def checkpointed(module, x):
     return grad(fit + smooth, (x, module.params))
 
 
+def under_compiled_autograd(module, x):
+    x, fit, smooth = terms(module, x)
+    loss = fit + smooth
+    with torch._dynamo.compiled_autograd._enable(lambda graph: graph):
+        loss.backward()
+    return x.grad, module.params.grad
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -165,6 +199,7 @@ def checkpointed(module, x):
         one_node_gets_no_gradient,
         batched,
         checkpointed,
+        under_compiled_autograd,
     ],
 )
 @pytest.mark.sampled

@@ -55,8 +55,9 @@ struct Backward {
 
 struct NetworkBackward : Backward {
   Matrix dv;  // second order: the gradient with respect to v, which is the first-order dx
-  // Second order: adds <dy_first_order, f(x, params)> to the function. In float16 it shares a scale
-  // with v, so one far larger than dy times v costs ddy precision.
+  // Second order: adds <dy_first_order, f(x, params)> to the function. In float16 the two terms
+  // share a scale, so results that only the smaller reaches lose precision beyond a ratio of about
+  // 10^5.
   Matrix dy_first_order{};
 };
 

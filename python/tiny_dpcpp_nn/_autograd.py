@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _has_storage, _len_torch_dispatch_stack
 from torch.autograd import Function, forward_ad
+from torch.autograd.function import BackwardCFunction
 
 from . import _ops
 from ._derivatives import Tensors, composed_backward, vjp
@@ -122,7 +123,10 @@ def _differentiate_backward(ctx: Any, *upstream: Tensor | None) -> Any:
 
 
 def _is_shared(ctx: Any) -> bool:
-    return ctx.pair is not None and not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+    if ctx.pair is None or torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return False
+    # Compiled autograd passes a stand-in, and expects each node to return its own gradients.
+    return isinstance(ctx, BackwardCFunction)
 
 
 def _shared_gradients(ctx: Any, own: list[Term]) -> Tensors:
@@ -158,7 +162,10 @@ class _EagerForward(Function):
         dx, dparams, *_ = _differentiate_forward(ctx, dy)
         if dx is not None and dparams is None and ctx.pair is None:
             node = dx.grad_fn
-            if getattr(node, "_forward_cls", None) is _EagerBackward:
+            if (
+                getattr(node, "_forward_cls", None) is _EagerBackward
+                and KERNELS[ctx.key].has_second_order
+            ):
                 Pair.join(ctx, node)
         return dx, dparams, None
 

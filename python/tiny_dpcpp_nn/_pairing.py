@@ -3,7 +3,7 @@
 A loss on both y and dy/dx, such as an SDF's, reaches x and the parameters through two nodes: that
 of the forward pass, and that of the backward pass which gave dy/dx. Each would scatter a whole
 gradient of the table, for autograd to add up. So whichever node runs first leaves its work to the
-other. Both have the same edges, so nothing further on can tell.
+other. Both have the same edges, so only a hook on one of the nodes themselves can tell.
 """
 
 from __future__ import annotations

@@ -51,8 +51,11 @@ TDNN_DEVICE Scales find_scales(const BackwardShape& shape, const Scaling& scalin
     const int excess = dy_shift + v_shift - shift_to(3, first_order);
     if (dy == 0) {
       dy_shift -= excess;
-    } else if (v == 0 || excess > 0) {
+    } else if (v == 0) {
       v_shift -= excess;
+    } else if (excess > 0) {  // each gives up half, since their products are float32
+      dy_shift -= excess / 2;
+      v_shift -= excess - excess / 2;
     }
   }
   return {power_of_two(dy_shift), power_of_two(v_shift)};
