@@ -16,8 +16,11 @@ int stride_for(int n_columns) { return pad_to_lanes(n_columns) | kMaxLanes; }
 // The ReLU kernels transpose the weights first, which fewer rows than this do not pay for.
 constexpr Index kMinReluRows = 8;
 
-// A layer of one vector would need a load for each multiplication.
+// A layer of one vector would need a load for each multiplication, and they gain nothing on a layer
+// with few inputs or outputs.
 bool suits_relu_kernels(const NetworkSpec& spec, int n_lanes) {
+  if (spec.n_hidden_layers == 1 && std::max(spec.n_inputs, spec.n_outputs) < kMaxLanes)
+    return false;
   return spec.activation == Activation::relu && spec.n_hidden_layers > 0 &&
          spec.width % kMaxLanes == 0 && spec.width >= 2 * n_lanes;
 }

@@ -56,6 +56,12 @@ TEST(relu_networks) {
   compare_network({64, 64, 64, 3, Activation::relu, Activation::none, true}, 1003, 3);
 }
 
+TEST(relu_network_with_few_zeros) {
+  const NetworkSpec spec{16, 16, 80, 2, Activation::relu};
+  current_case = "positive weights";
+  compare(spec, {19, 1, draw_floats(5 * 16, 0, 1), draw_floats(spec.n_params(), 0, 0.05f)});
+}
+
 // One row at a time takes the kernels for any network.
 TEST(skipping_zeros_changes_no_output) {
   for (int n_outputs : {3, 80}) {

@@ -80,8 +80,15 @@ __attribute__((noinline)) int multiply_blocks(const Product& p, int row, int col
     for (int i = 0; i < Rows; ++i) {
       const Vec bias = p.row_biases ? splat(p.row_biases[row + i]) : Vec{};
       TDNN_UNROLL
-      for (int j = 0; j < Vectors; ++j)
-        sums[i][j] = p.column_biases ? load(p.column_biases + column + j * kLanes) : bias;
+      for (int j = 0; j < Vectors; ++j) sums[i][j] = bias;
+    }
+    if (p.column_biases) {
+      TDNN_UNROLL
+      for (int j = 0; j < Vectors; ++j) {
+        const Vec bias = load(p.column_biases + column + j * kLanes);
+        TDNN_UNROLL
+        for (int i = 0; i < Rows; ++i) sums[i][j] = bias;
+      }
     }
     const float* a = p.a + row * p.a_row_stride;
     const float* b = p.b + column;

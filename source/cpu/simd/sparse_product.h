@@ -1,5 +1,6 @@
 // The product of product.h for a left factor that has been through a ReLU, and so is about half
-// zeros. It skips those and adds the other terms in the same order, so the sums are the same.
+// zeros. It skips those and adds the other terms in the same order, so the sums are the same
+// wherever b is finite.
 #pragma once
 
 #include "cpu/simd/product.h"
@@ -40,6 +41,12 @@ inline void mask_along_columns(const Product& p, Mask* masks) {
     }
     for (int i = 0; i < kLanes; ++i) masks[row + i] = Mask(halves[1][i]) << 32 | halves[0][i];
   }
+}
+
+inline bool is_mostly_set(const Product& p, const Mask* masks) {
+  int n_set = 0;
+  for (int row = 0; row < p.n_rows; ++row) n_set += __builtin_popcountll(masks[row]);
+  return 4 * n_set > 3 * p.n_rows * p.n_terms;
 }
 
 // Some columns of the result, whose part of b stays in the first-level cache. If `resumes`, c holds
@@ -104,13 +111,11 @@ inline void multiply_sparse(const Product& p) {
     part.b += first * p.b_stride;
     part.n_terms = min(kMaskTerms, p.n_terms - first);
     if (first + kMaskTerms < p.n_terms) part.finish = Finish::store;
-    if (p.a_column_stride == 1) {
-      mask_along_rows(part, masks);
-      multiply_masked<true>(part, masks, first > 0);
-    } else {
-      mask_along_columns(part, masks);
-      multiply_masked<false>(part, masks, first > 0);
-    }
+    const bool is_contiguous = p.a_column_stride == 1;
+    is_contiguous ? mask_along_rows(part, masks) : mask_along_columns(part, masks);
+    if (first == 0 && is_mostly_set(part, masks)) return multiply(p);
+    is_contiguous ? multiply_masked<true>(part, masks, first > 0)
+                  : multiply_masked<false>(part, masks, first > 0);
   }
 }
 
