@@ -176,24 +176,27 @@ class WeightGradients {
     }
   }
 
-  // Offsets from one address are constants, so that no write waits for a register of the last.
+  // With a fixed shape, the writes share one branch and one address, so that none waits for a
+  // register of the last. With sizes given at run time, that would spill.
   TDNN_DEVICE void write(const Patch& patch, const Panel& panel, bool adds) const {
-    const int n_across = layers_.in_tiles(panel.layer);
-    float* const corner = block(layers_.first_block(panel.layer) +
-                                (panel.first_out + out_) * n_across + panel.first_in + in_);
+    constexpr bool kIsFixed = C::kUnroll > 1;
+    const int n_across = layers_.in_tiles(panel.layer), first = layers_.first_block(panel.layer);
+    float* const corner = block(first + (panel.first_out + out_) * n_across + panel.first_in + in_);
     const auto write_all = [&](bool adding) TDNN_INLINE {
       TDNN_UNROLL
       for (int i = 0; i < kOuts; i++) {
         TDNN_UNROLL
         for (int j = 0; j < kIns; j++) {
           if (out_tile(i) >= panel.n_outs || in_tile(j) >= panel.n_ins) continue;
-          const int offset = i * kOutStride * n_across + j * kInStep;
-          Unit::write_gradient(corner + offset * kBlockFloats, patch[i][j], adding);
+          float* const to = kIsFixed
+                                ? corner + (i * kOutStride * n_across + j * kInStep) * kBlockFloats
+                                : block(first + (panel.first_out + out_tile(i)) * n_across +
+                                        panel.first_in + in_tile(j));
+          Unit::write_gradient(to, patch[i][j], adding);
         }
       }
     };
-    if constexpr (C::kUnroll >
-                  1) {  // one branch for all, where the length of the code is no object
+    if constexpr (kIsFixed) {
       adds ? write_all(true) : write_all(false);
     } else {
       write_all(adds);
