@@ -1,6 +1,8 @@
 """A loss on both y and dy/dx, whose two autograd nodes share one kernel call."""
 
+import contextlib
 import gc
+import uuid
 import weakref
 
 import pytest
@@ -22,6 +24,8 @@ from support import (
 )
 from tiny_dpcpp_nn._kernel import NativeKernel
 from tiny_dpcpp_nn._reference.network import layers
+from tiny_dpcpp_nn._runtime import first_use
+from tiny_dpcpp_nn._runtime.probe import Probe
 
 
 @pytest.fixture
@@ -110,6 +114,27 @@ def test_encodings_with_no_second_order_kernel(backend, name):
     for module in (randomize(with_network), tnn.Encoding(3, config)):
         assert module.backend == backend.name
         assert_same_gradients(usual, module, draw_inputs(module, 33))
+
+
+@pytest.mark.parametrize("backend", ["sycl"], indirect=True)
+@pytest.mark.parametrize("fault", [None, "it is wrong"])
+def test_the_shared_call_is_checked_on_first_use(backend, fault, monkeypatch, tmp_path):
+    checked, find_fault = [], Probe.find_fault
+
+    def check(probe, call):
+        if len(call.layouts) < 4:
+            return None
+        checked.append(find_fault(probe, call))
+        return fault
+
+    monkeypatch.setattr(Probe, "find_fault", check)
+    monkeypatch.setattr(first_use, "_build_digest", uuid.uuid4)
+    monkeypatch.setenv("TINY_DPCPP_NN_CHECK", "1")
+    monkeypatch.setenv("TINY_DPCPP_NN_TEST_SETTING", str(tmp_path))
+    module = make("both", backend)
+    with pytest.warns(RuntimeWarning, match=fault) if fault else contextlib.nullcontext():
+        assert_same_gradients(usual, module, draw_inputs(module, 67))
+    assert (checked, module.backend) == ([None], "reference" if fault else "sycl")
 
 
 def forward_node_first(module, x):
