@@ -124,6 +124,14 @@ TEST(activations_are_accurate_in_their_tails) {
   }
 }
 
+TEST(sigmoid_has_an_accurate_curvature_near_0) {
+  const NetworkSpec spec{1, 1, 16, 0, Activation::none, Activation::sigmoid, false, 0};
+  for (float size : {1e-5f, 0.01f, 0.3f}) {
+    current_case = "sigmoid within " + std::to_string(size);
+    compare(spec, {20, 1, draw_floats(20, -size, size), Floats(spec.n_params(), 1)});
+  }
+}
+
 TEST(network_keeps_a_nan_in_its_row) {
   const int n_rows = 70, bad_row = 33;
   for (int i = 0; i <= int(Activation::squareplus); ++i) {
