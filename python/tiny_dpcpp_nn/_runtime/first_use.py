@@ -111,8 +111,10 @@ class CheckedKernel(NativeKernel):
         wanted: Sequence[bool],
         dy_first_order: Tensor | None = None,
     ) -> Gradients:
-        matrices = [_with_adjacent_columns(m) for m in (x, dy, v, dy_first_order) if m is not None]
-        if self._is_trusted(matrices, wanted):
+        x, dy = _with_adjacent_columns(x), _with_adjacent_columns(dy)
+        v = None if v is None else _with_adjacent_columns(v)
+        dy_first_order = None if dy_first_order is None else _with_adjacent_columns(dy_first_order)
+        if self._is_trusted([m for m in (x, dy, v, dy_first_order) if m is not None], wanted):
             return super().backward(x, params, dy, v, features, wanted, dy_first_order)
         with own_autograd():
             found = composed_backward(self.reference, x, params, dy, v, wanted, dy_first_order)
