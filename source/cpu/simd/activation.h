@@ -20,7 +20,7 @@ TDNN_INLINE Activated sigmoid(Vec z, Vec e) {
   const Vec upper = 1.f / (1.f + e), lower = e * upper, slope = upper * lower;
   const Ints negative = z < 0.f;
   // This is -tanh(z / 2). Near 0 the difference cancels, so its series takes over.
-  const Vec square = z * z, series = z * (-0.5f + square * (1 / 24.f - square * (1 / 240.f)));
+  const Vec square = z * z, series = z * polynomial(square, -1.f / 2, 1.f / 24, -1.f / 240);
   const Vec lean = square < 0.0625f ? series : negative ? upper - lower : lower - upper;
   return {negative ? lower : upper, slope, slope * lean};
 }

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, which TDNN_ISA names.
 #include "cpu/simd/adam.h"
 #include "cpu/simd/encode.h"
+#include "cpu/simd/network_backward.h"
 #include "cpu/simd/relu_backward.h"
 
 #define TDNN_JOIN(a, b) a##b

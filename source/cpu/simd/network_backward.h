@@ -8,21 +8,14 @@
 //   g = W^T g;  h = W^T h
 #pragma once
 
+#include "cpu/simd/backward_tile.h"
 #include "cpu/simd/network_forward.h"
 
 namespace tdnn::cpu::TDNN_ISA {
 
-class BackwardTile {
+class BackwardTile : public TileOfCall {
  public:
-  BackwardTile(const NetworkJob& job, const NetworkBackward& call, const BackwardScratch& scratch,
-               Lookahead& lookahead, Index row, int n_rows)
-      : job_(job),
-        call_(call),
-        s_(scratch),
-        lookahead_(lookahead),
-        row_(row),
-        n_rows_(n_rows),
-        last_(job.n_layers - 1) {}
+  using TileOfCall::TileOfCall;
 
   void run() const {
     const int n_inputs = job_.layers[0].n_inputs;
@@ -53,11 +46,6 @@ class BackwardTile {
       p.gate = lines(s_.values, i);
     }
     multiply(p);
-  }
-
-  void scale(float* tile, const float* factors, int i) const {
-    for_each_vector(n_outputs(i), n_rows_,
-                    [&](Index at) { store(tile + at, load(tile + at) * load(factors + at)); });
   }
 
   // Leaves u f''(z) in the curvatures.
@@ -130,22 +118,8 @@ class BackwardTile {
 
   // The sum runs over the samples, so here the lanes hold the layer's inputs.
   void add_weight_gradient(int i, const float* gradient, const float* in) const {
-    const Layer& layer = job_.layers[i];
-    transpose(in, kTileRows, s_.rows, s_.rows_stride, layer.n_inputs, n_rows_);
-    Product p{};
-    p.a = gradient;
-    p.a_row_stride = kTileRows;
-    p.a_column_stride = 1;
-    p.b = s_.rows;
-    p.b_stride = s_.rows_stride;
-    p.c = s_.sums + layer.sums;
-    p.c_stride = layer.sums_stride;
-    p.n_rows = layer.n_outputs;
-    p.n_terms = n_rows_;
-    p.n_columns = whole_vectors(layer.n_inputs);
-    p.finish = Finish::add;
-    p.lookahead = &lookahead_;
-    multiply(p);
+    transpose(in, kTileRows, s_.rows, s_.rows_stride, job_.layers[i].n_inputs, n_rows_);
+    multiply(weight_gradient(i, {gradient, kTileRows}, s_.rows, s_.rows_stride));
   }
 
   void add_bias_gradient(int i, const float* gradient) const {
@@ -161,34 +135,6 @@ class BackwardTile {
       store(total, load(total) + sum);
     }
   }
-
-  const NetworkJob& job_;
-  const NetworkBackward& call_;
-  const BackwardScratch& s_;
-  Lookahead& lookahead_;
-  const Index row_;
-  const int n_rows_;
-  const int last_;
 };
-
-template <class Tile>
-void network_backward(const NetworkJob& job, const NetworkBackward& call, Rows rows,
-                      const BackwardScratch& scratch) {
-  // The padding of these rows goes into sums that nobody reads, but subnormals there would be slow.
-  __builtin_memset(scratch.rows, 0,
-                   sizeof(float) * rows_in_tile(rows.begin, rows.end) * scratch.rows_stride);
-  for_each_tile(rows, [&](Index row, int n_rows) {
-    const int n_inputs = job.layers[0].n_inputs, n_outputs = job.layers[job.n_layers - 1].n_outputs;
-    Lookahead lookahead;  // what is added last comes first
-    lookahead.add(call.x, n_inputs, row + kTileRows, rows);
-    lookahead.add(call.v, n_inputs, row + kTileRows, rows);
-    lookahead.add(call.dx, n_inputs, row, rows);
-    lookahead.add(call.dv, n_inputs, row, rows);
-    lookahead.add(call.ddy, n_outputs, row, rows);
-    lookahead.add(call.dy_first_order, n_outputs, row, rows);
-    lookahead.add(call.dy, n_outputs, row, rows);
-    Tile(job, call, scratch, lookahead, row, n_rows).run();
-  });
-}
 
 }  // namespace tdnn::cpu::TDNN_ISA

@@ -15,17 +15,11 @@ inline const float* biases_of(const NetworkJob& job, int i) {
 inline Product layer_product(const NetworkJob& job, int i, const float* in, float* out, int n_rows,
                              Lookahead& lookahead) {
   const Layer& layer = job.layers[i];
-  Product p{};
-  p.a = job.params + layer.weights;
-  p.a_row_stride = layer.weights_stride;
-  p.a_column_stride = 1;
-  p.b = in;
-  p.c = out;
-  p.b_stride = p.c_stride = kTileRows;
+  Product p = product_of({job.params + layer.weights, layer.weights_stride}, in, kTileRows, out,
+                         kTileRows, lookahead);
   p.n_rows = layer.n_outputs;
   p.n_terms = layer.n_inputs;
   p.n_columns = whole_vectors(n_rows);
-  p.lookahead = &lookahead;
   return p;
 }
 

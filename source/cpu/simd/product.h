@@ -34,6 +34,28 @@ struct Product {
   Lookahead* lookahead;
 };
 
+// The left factor of a product.
+struct Factor {
+  const float* data;
+  Index row_stride;
+  Index column_stride = 1;
+};
+
+// c = a b, for a row-major b and c.
+inline Product product_of(Factor a, const float* b, Index b_stride, float* c, Index c_stride,
+                          Lookahead& lookahead) {
+  Product p{};
+  p.a = a.data;
+  p.a_row_stride = a.row_stride;
+  p.a_column_stride = a.column_stride;
+  p.b = b;
+  p.b_stride = b_stride;
+  p.c = c;
+  p.c_stride = c_stride;
+  p.lookahead = &lookahead;
+  return p;
+}
+
 template <int Rows, int Vectors, class Value>
 TDNN_INLINE void store_block(const Product& p, int row, int column, Vec (&sums)[Rows][Vectors],
                              Value value) {

@@ -2,22 +2,14 @@
 // gradient has the zeros of its values, so both of its products skip them.
 #pragma once
 
-#include "cpu/simd/network_backward.h"
+#include "cpu/simd/backward_tile.h"
 #include "cpu/simd/relu_forward.h"
 
 namespace tdnn::cpu::TDNN_ISA {
 
-class ReluBackwardTile {
+class ReluBackwardTile : public TileOfCall {
  public:
-  ReluBackwardTile(const NetworkJob& job, const NetworkBackward& call,
-                   const BackwardScratch& scratch, Lookahead& lookahead, Index row, int n_rows)
-      : job_(job),
-        call_(call),
-        s_(scratch),
-        lookahead_(lookahead),
-        row_(row),
-        n_rows_(n_rows),
-        last_(job.n_layers - 1) {}
+  using TileOfCall::TileOfCall;
 
   void run() const {
     const Index stride = job_.hidden_stride;
@@ -81,8 +73,7 @@ class ReluBackwardTile {
     apply_to_lines(job_, values(last_ - 1), rows, {lines, s_.slopes, nullptr, n_outputs, n_rows_},
                    lookahead_);
     load_tile(call_.dy, row_, n_rows_, n_outputs, lines);
-    for_each_vector(n_outputs, n_rows_,
-                    [&](Index at) { store(lines + at, load(lines + at) * load(s_.slopes + at)); });
+    scale(lines, s_.slopes, last_);
     store_tile(lines, n_rows_, n_outputs, {rows, stride}, 0);
     return {rows, stride};
   }
@@ -107,14 +98,7 @@ class ReluBackwardTile {
   }
 
   void add_weight_gradient(int i, Factor g, Factor in) const {
-    const Layer& layer = job_.layers[i];
-    Product p = product_of({g.data, 1, g.row_stride}, in.data, in.row_stride, s_.sums + layer.sums,
-                           layer.sums_stride, lookahead_);
-    p.n_rows = layer.n_outputs;
-    p.n_terms = n_rows_;
-    p.n_columns = whole_vectors(layer.n_inputs);
-    p.finish = Finish::add;
-    multiply_gradient(i, p);
+    multiply_gradient(i, weight_gradient(i, {g.data, 1, g.row_stride}, in.data, in.row_stride));
   }
 
   void add_bias_gradient(int i, Factor g) const {
@@ -128,14 +112,6 @@ class ReluBackwardTile {
       }
     }
   }
-
-  const NetworkJob& job_;
-  const NetworkBackward& call_;
-  const BackwardScratch& s_;
-  Lookahead& lookahead_;
-  const Index row_;
-  const int n_rows_;
-  const int last_;
 };
 
 }  // namespace tdnn::cpu::TDNN_ISA

@@ -7,28 +7,6 @@
 
 namespace tdnn::cpu::TDNN_ISA {
 
-// The left factor of a product.
-struct Factor {
-  const float* data;
-  Index row_stride;
-  Index column_stride = 1;
-};
-
-// c = a b, for a row-major b and c.
-inline Product product_of(Factor a, const float* b, Index b_stride, float* c, Index c_stride,
-                          Lookahead& lookahead) {
-  Product p{};
-  p.a = a.data;
-  p.a_row_stride = a.row_stride;
-  p.a_column_stride = a.column_stride;
-  p.b = b;
-  p.b_stride = b_stride;
-  p.c = c;
-  p.c_stride = c_stride;
-  p.lookahead = &lookahead;
-  return p;
-}
-
 inline void transpose_weights(const Layer& layer, const float* params, float* transposed) {
   transpose(params + layer.weights, layer.weights_stride, transposed + layer.transposed,
             layer.transposed_stride, layer.n_outputs, layer.n_inputs);

@@ -14,7 +14,7 @@ namespace tdnn::kernels {
 template <class T>
 struct TensorCores {
   using Format = T;
-  static constexpr int kLanes = 32, kRows = 16, kRun = 4, kRuns = 2, kGradientRuns = 2;
+  static constexpr int kLanes = 32, kRows = 16, kRun = 4, kRuns = 2;
   static constexpr int kTeam = 1;
 
   using Sums = Vec<float, 8>;
