@@ -153,6 +153,13 @@ def derivatives(module, x, dy, v=None):
     return results
 
 
+def assert_same_gradients(function, module, x, n_tolerances=2):
+    """Checks each tensor that function(module, x) returns against the reference's."""
+    expected = function(reference_of(module), x.cpu())
+    for got, wanted in zip(function(module, x), expected, strict=True):
+        assert_close(got, wanted, n_tolerances * TOLERANCE[module.dtype])
+
+
 def assert_matches_reference(module, x, order=1, tolerance=None):
     """Checks outputs, with and without a graph, and derivatives up to `order` (0, 1 or 2)."""
     tolerance = tolerance or TOLERANCE[module.dtype]

@@ -10,13 +10,13 @@ from support import (
     TOLERANCE,
     assert_close,
     assert_matches_reference,
+    assert_same_gradients,
     derivatives,
     draw_inputs,
     grid,
     make,
     mlp,
     randomize,
-    reference_of,
 )
 from tiny_dpcpp_nn._config.network import ACTIVATIONS
 from tiny_dpcpp_nn._kernel import NativeKernel
@@ -113,10 +113,7 @@ def gradient_penalty(module, x):
 @pytest.mark.parametrize("function", [third_order, gradient_penalty])
 def test_derivatives_that_have_no_kernel(backend, kind, function):
     module = make(kind, backend)
-    x = draw_inputs(module, 33)
-    expected = function(reference_of(module), x.cpu())
-    for got, wanted in zip(function(module, x), expected, strict=True):
-        assert_close(got, wanted, 3 * TOLERANCE[module.dtype])
+    assert_same_gradients(function, module, draw_inputs(module, 33), n_tolerances=3)
 
 
 @pytest.fixture

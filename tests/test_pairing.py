@@ -13,14 +13,12 @@ from torch.utils.checkpoint import checkpoint
 import tiny_dpcpp_nn as tnn
 from support import (
     MODULES,
-    TOLERANCE,
-    assert_close,
+    assert_same_gradients,
     draw_inputs,
     grid,
     make,
     mlp,
     randomize,
-    reference_of,
 )
 from tiny_dpcpp_nn._kernel import NativeKernel
 from tiny_dpcpp_nn._reference.network import layers
@@ -52,12 +50,6 @@ def terms(module, x):
 def usual(module, x):
     x, fit, smooth = terms(module, x)
     return grad(fit + smooth, (x, module.params))
-
-
-def assert_same_gradients(function, module, x):
-    expected = function(reference_of(module), x.cpu())
-    for got, wanted in zip(function(module, x), expected, strict=True):
-        assert_close(got, wanted, 2 * TOLERANCE[module.dtype])
 
 
 @pytest.mark.parametrize("kind", MODULES)

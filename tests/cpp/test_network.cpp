@@ -134,11 +134,15 @@ TEST(sigmoid_has_an_accurate_curvature_near_0) {
 
 TEST(network_keeps_a_nan_in_its_row) {
   const int n_rows = 70, bad_row = 33;
+  std::vector<NetworkSpec> specs;
   for (int i = 0; i <= int(Activation::squareplus); ++i) {
-    const NetworkSpec spec{1, 1, 64, 2, Activation(i), Activation(i)};
+    for (int width : {16, 64}) specs.push_back({1, 1, width, 2, Activation(i), Activation(i)});
+  }
+  for (const NetworkSpec& spec : specs) {
     const Floats params = draw_params(spec), clean = draw_floats(n_rows, -1, 1);
     for (const auto& backend : backends()) {
-      current_case = "activation " + std::to_string(i) + ", " + backend->description();
+      current_case = "activation " + std::to_string(int(spec.activation)) + ", width " +
+                     std::to_string(spec.width) + ", " + backend->description();
       const auto network = backend->network(spec, DType::float32);
       // y, then dx.
       const auto run = [&](float value) {
