@@ -12,31 +12,9 @@ from torch import Tensor
 from . import _backends
 from ._spec import ModelSpec
 from ._stages import reference_stage
-
-_DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
+from ._tensors import DTYPE_CODES, has_own_memory, matrix_view, readable, vector_view
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
-
-
-def _with_adjacent_columns(tensor: Tensor) -> Tensor:
-    """The same values in a layout that kernels read. An expanded tensor stays one row."""
-    if tensor.data_ptr() % tensor.itemsize or tensor.is_neg():
-        return tensor.clone(memory_format=torch.contiguous_format)
-    if tensor.is_contiguous() or (tensor.dim() == 2 and tensor.stride(1) == 1):
-        return tensor
-    if tensor.dim() == 2 and tensor.stride(0) == 0:
-        return tensor[:1].contiguous().expand_as(tensor)
-    return tensor.contiguous()
-
-
-def _matrix(tensor: Tensor | None) -> tuple[int, ...] | None:
-    if tensor is None:
-        return None
-    return (tensor.data_ptr(), *tensor.shape, tensor.stride(0), _DTYPE_CODES[tensor.dtype])
-
-
-def _vector(tensor: Tensor | None) -> tuple[int, int] | None:
-    return None if tensor is None else (tensor.data_ptr(), tensor.numel())
 
 
 class Kernel(ABC):
@@ -101,7 +79,7 @@ class NativeKernel(Kernel):
         super().__init__(spec, dtype, output_dtype)
         self.device, self._stream, self._loss_scale = backend.device, backend.stream, loss_scale
         self._model: Any = _backends.native().Model(
-            backend.native, spec.encoding, spec.network, _DTYPE_CODES[dtype]
+            backend.native, spec.encoding, spec.network, DTYPE_CODES[dtype]
         )
         self._feature_stride = self._model.feature_stride()
         self.has_second_order = self._model.has_second_order()
@@ -109,31 +87,28 @@ class NativeKernel(Kernel):
     def new_workspace(self, n_bytes: int) -> Tensor:
         return torch.empty(n_bytes, dtype=torch.uint8, device=self.device)
 
-    def _check(self, x: Tensor, params: Tensor) -> None:
-        """The binding checks sizes, but sees no devices, no storages and no dtype of a vector."""
-        if x.device != self.device or params.device != self.device:
-            raise RuntimeError(
-                f"x and params must be on {self.device}, but are on {x.device} and {params.device}"
-            )
+    def _readable_params(self, params: Tensor) -> Tensor:
         if params.dtype != torch.float32:
             raise TypeError(f"params must reach the kernel as float32, but is {params.dtype}")
-        n_bytes = params.untyped_storage().nbytes()
-        if n_bytes < 4 * (params.storage_offset() + params.numel()) and params.is_contiguous():
-            raise ValueError(
-                f"params has {params.numel()} values, but a storage of {n_bytes} bytes"
-            )
+        return readable("params", params, self.device).contiguous()
+
+    def _readable_matrix(self, name: str, matrix: Tensor | None) -> Any:
+        if matrix is None:
+            return None
+        if matrix.dim() != 2:
+            raise ValueError(f"{name} must have 2 dimensions, but has {matrix.dim()}")
+        return readable(name, matrix, self.device)
 
     def forward(
         self, x: Tensor, params: Tensor, keep_features: bool
     ) -> tuple[Tensor, Tensor | None]:
-        self._check(x, params)
-        x, params = _with_adjacent_columns(x), _with_adjacent_columns(params)
+        x, params = self._readable_matrix("x", x), self._readable_params(params)
         y, features = self.new_outputs(x, keep_features)
         self._model.forward(
-            _vector(params),
-            _matrix(x),
-            _matrix(y),
-            _matrix(features),
+            vector_view(params),
+            matrix_view(x),
+            matrix_view(y),
+            matrix_view(features),
             self._stream(),
             torch.get_num_threads(),
             self.new_workspace,
@@ -151,23 +126,22 @@ class NativeKernel(Kernel):
         dy_first_order: Tensor | None = None,
     ) -> Gradients:
         """With v, `dy_first_order` adds <dy_first_order, y> to what is differentiated."""
-        self._check(x, params)
-        x, params = _with_adjacent_columns(x), _with_adjacent_columns(params)
-        dy = _with_adjacent_columns(dy)
-        v = None if v is None else _with_adjacent_columns(v)
-        dy_first_order = None if dy_first_order is None else _with_adjacent_columns(dy_first_order)
-        features = None if features is None else _with_adjacent_columns(features)
+        x, params = self._readable_matrix("x", x), self._readable_params(params)
+        dy = self._readable_matrix("dy", dy)
+        v = self._readable_matrix("v", v)
+        dy_first_order = self._readable_matrix("dy_first_order", dy_first_order)
+        features = self._readable_matrix("features", features)
         dx, dparams, ddy = self.new_gradients(x, params, dy, wanted)
         self._model.backward(
-            _vector(params),
-            _matrix(x),
-            _matrix(features),
-            _matrix(dy),
-            _matrix(v),
-            _matrix(dy_first_order),
-            _matrix(dx),
-            _vector(dparams),
-            _matrix(ddy),
+            vector_view(params),
+            matrix_view(x),
+            matrix_view(features),
+            matrix_view(dy),
+            matrix_view(v),
+            matrix_view(dy_first_order),
+            matrix_view(dx),
+            vector_view(dparams),
+            matrix_view(ddy),
             self._loss_scale,
             torch.are_deterministic_algorithms_enabled(),
             self._stream(),
@@ -197,14 +171,15 @@ def adam_step(
         return False
     tensors = (params, gradients, first_moments, second_moments, steps)
     for tensor, dtype in zip(tensors, [torch.float32] * 4 + [torch.int32], strict=True):
-        if tensor.dtype != dtype or tensor.device != backend.device or not tensor.is_contiguous():
+        is_plain = has_own_memory(tensor) and readable("state", tensor, backend.device) is tensor
+        if tensor.dtype != dtype or not is_plain:
             raise ValueError(
                 f"the Adam step needs a contiguous {dtype} tensor on {backend.device}, but got "
                 f"{tensor.dtype} on {tensor.device} with strides {tensor.stride()}"
             )
     settings = (n_dense, learning_rate, beta1, beta2, epsilon, l2_reg)
     backend.native.adam_step(
-        *map(_vector, tensors), *settings, backend.stream(), torch.get_num_threads()
+        *map(vector_view, tensors), *settings, backend.stream(), torch.get_num_threads()
     )
     torch.autograd.graph.increment_version(params)
     return True

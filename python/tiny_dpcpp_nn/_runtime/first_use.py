@@ -15,7 +15,7 @@ from torch import Tensor
 from .. import _native
 from .._backends import Backend
 from .._derivatives import composed_backward
-from .._kernel import Gradients, NativeKernel, _with_adjacent_columns
+from .._kernel import Gradients, NativeKernel
 from .._spec import ModelSpec
 from . import launchers
 from .probe import Layout, Pass, Probe, find_adam_fault, own_autograd, repeats_for
@@ -95,7 +95,7 @@ class CheckedKernel(NativeKernel):
     def forward(
         self, x: Tensor, params: Tensor, keep_features: bool
     ) -> tuple[Tensor, Tensor | None]:
-        x = _with_adjacent_columns(x)
+        x = self._readable_matrix("x", x)
         if self._is_trusted([x]):
             return super().forward(x, params, keep_features)
         y, features = self.new_outputs(x, keep_features)
@@ -111,9 +111,9 @@ class CheckedKernel(NativeKernel):
         wanted: Sequence[bool],
         dy_first_order: Tensor | None = None,
     ) -> Gradients:
-        x, dy = _with_adjacent_columns(x), _with_adjacent_columns(dy)
-        v = None if v is None else _with_adjacent_columns(v)
-        dy_first_order = None if dy_first_order is None else _with_adjacent_columns(dy_first_order)
+        x, dy = self._readable_matrix("dy", dy)(dy)
+        v = self._readable_matrix("v", v)
+        dy_first_order = self._readable_matrix("dy_first_order", dy_first_order)
         if self._is_trusted([m for m in (x, dy, v, dy_first_order) if m is not None], wanted):
             return super().backward(x, params, dy, v, features, wanted, dy_first_order)
         with own_autograd():
