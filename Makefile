@@ -3,7 +3,7 @@
 #   make demo       fit a photograph on the best device present
 #   make test       run the tests on every back end present
 #   make test-full  the same, with the slow sweeps in full
-#   make lint       ruff, clang-format and mypy
+#   make lint       ruff, clang-format, mypy and import-linter
 #   make format     rewrite the code as the linters want it
 #   make clean      remove the builds and .venv
 #
@@ -48,6 +48,7 @@ lint: $(VENV)/extra-lint
 	$(PY) -m ruff format --check .
 	@$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
 	$(PY) -m mypy
+	PYTHONPATH=python $(VENV)/bin/lint-imports --no-cache --no-logo
 
 format: $(VENV)/extra-lint
 	$(PY) -m ruff check --fix-only .

@@ -7,10 +7,10 @@ from collections.abc import Callable
 import torch
 
 import tiny_dpcpp_nn as tnn
-from tiny_dpcpp_nn._bench.libraries import OURS, build
-from tiny_dpcpp_nn._bench.timing import measure
-from tiny_dpcpp_nn._bench.workloads import WORKLOADS
 from tiny_dpcpp_nn._cli.arguments import add_device_argument, choose_device
+from tiny_dpcpp_nn._cli.bench.libraries import OURS, build
+from tiny_dpcpp_nn._cli.bench.timing import measure
+from tiny_dpcpp_nn._cli.bench.workloads import WORKLOADS
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     OURS: tnn.Adam,

@@ -12,9 +12,9 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from tiny_dpcpp_nn._bench.libraries import OURS
-from tiny_dpcpp_nn._bench.timing import speed_up
-from tiny_dpcpp_nn._bench.workloads import WORKLOADS
+from tiny_dpcpp_nn._cli.bench.libraries import OURS
+from tiny_dpcpp_nn._cli.bench.timing import speed_up
+from tiny_dpcpp_nn._cli.bench.workloads import WORKLOADS
 from tiny_dpcpp_nn._files.json_files import read_json_object
 
 # A peer is the faster of its modes.

@@ -1,4 +1,4 @@
-// Opens the GPU back ends. tiny_dpcpp_nn._runtime finds the libraries that these calls name.
+// Opens the GPU back ends. tiny_dpcpp_nn._backends finds the libraries that these calls name.
 
 #include <pybind11/functional.h>
 #include <pybind11/pybind11.h>

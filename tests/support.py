@@ -10,9 +10,10 @@ from pathlib import Path
 import torch
 
 import tiny_dpcpp_nn as tnn
-from tiny_dpcpp_nn._reference.network import activate, layers, pad_inputs
-from tiny_dpcpp_nn._spec import Activation
-from tiny_dpcpp_nn._stages import encoding_stage
+from tiny_dpcpp_nn._model.layout import layers
+from tiny_dpcpp_nn._model.spec import Activation
+from tiny_dpcpp_nn._reference.network import activate, pad_inputs
+from tiny_dpcpp_nn._reference.stages import encoding_stage
 
 # Bounds on the relative error, in the L2 norm, of outputs and of first derivatives. Second
 # derivatives get twice as much.

@@ -12,7 +12,7 @@ from tiny_dpcpp_nn import _backends
 
 @pytest.fixture
 def choose(monkeypatch):
-    _backends._warn_once.cache_clear()
+    _backends.choice._warn_once.cache_clear()
     return lambda name: monkeypatch.setenv(_backends.VARIABLE, name)
 
 

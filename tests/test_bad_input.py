@@ -8,7 +8,7 @@ import torch
 
 import tiny_dpcpp_nn as tnn
 from support import MODULES, derivatives, draw_inputs, make, mlp, randomize
-from tiny_dpcpp_nn import _ops
+from tiny_dpcpp_nn._autograd import operators as _ops
 
 
 @pytest.mark.parametrize(

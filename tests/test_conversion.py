@@ -7,7 +7,7 @@ from torch import nn
 
 import tiny_dpcpp_nn as tnn
 from support import MODULES, TOLERANCE, assert_close, draw_inputs, grid, make, mlp, randomize
-from tiny_dpcpp_nn._config.network import ACTIVATIONS
+from tiny_dpcpp_nn._model.config.network import ACTIVATIONS
 
 EVERY_ENCODING = {
     "otype": "Composite",

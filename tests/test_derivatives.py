@@ -18,8 +18,8 @@ from support import (
     mlp,
     randomize,
 )
-from tiny_dpcpp_nn._config.network import ACTIVATIONS
-from tiny_dpcpp_nn._kernel import NativeKernel
+from tiny_dpcpp_nn._backends.executor import NativeExecutor
+from tiny_dpcpp_nn._model.config.network import ACTIVATIONS
 
 
 def composite(reduction, *nested):
@@ -119,13 +119,13 @@ def test_derivatives_that_have_no_kernel(backend, kind, function):
 @pytest.fixture
 def backward_calls(monkeypatch):
     """(whether second order, wanted gradients) of each native backward call."""
-    calls, original = [], NativeKernel.backward
+    calls, original = [], NativeExecutor.backward
 
     def record(self, x, params, dy, v, features, wanted, *rest):
         calls.append((v is not None, *wanted))
         return original(self, x, params, dy, v, features, wanted, *rest)
 
-    monkeypatch.setattr(NativeKernel, "backward", record)
+    monkeypatch.setattr(NativeExecutor, "backward", record)
     return calls
 
 

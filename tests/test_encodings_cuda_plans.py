@@ -6,7 +6,7 @@ import torch
 import tiny_dpcpp_nn as tdnn
 from support import grid, mlp
 from tiny_dpcpp_nn import _backends, _native
-from tiny_dpcpp_nn._runtime.cuda import open_dry_run
+from tiny_dpcpp_nn._backends.cuda import open_dry_run
 
 NGP = grid(n_levels=16, log2_hashmap_size=19, base_resolution=16, per_level_scale=1.4472692)
 IMAGE = grid(n_levels=16, log2_hashmap_size=15, base_resolution=16, per_level_scale=1.5)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import tiny_dpcpp_nn as tnn
 from support import TOLERANCE, derivatives, draw_inputs, mlp, randomize, reference_of
-from tiny_dpcpp_nn._kernel import NativeKernel
+from tiny_dpcpp_nn._backends.executor import NativeExecutor
 
 SENTINEL = 0xFF  # as a float of any width, a NaN
 MARGIN = 0 if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") else 256
@@ -69,9 +69,9 @@ class Guard:
             return lambda *args: tuple(map(self.like, method(*args)))
 
         with mock.patch.multiple(
-            NativeKernel,
-            new_outputs=guarded(NativeKernel.new_outputs),
-            new_gradients=guarded(NativeKernel.new_gradients),
+            NativeExecutor,
+            new_outputs=guarded(NativeExecutor.new_outputs),
+            new_gradients=guarded(NativeExecutor.new_gradients),
             new_workspace=lambda _, n_bytes: self.new((n_bytes,), torch.uint8, offset=0),
         ):
             yield

@@ -13,8 +13,8 @@ from support import (
     randomize,
     reference_of,
 )
-from tiny_dpcpp_nn._config.network import ACTIVATIONS
-from tiny_dpcpp_nn._reference.network import layers
+from tiny_dpcpp_nn._model.config.network import ACTIVATIONS
+from tiny_dpcpp_nn._model.layout import layers
 
 NAMES = [name for name in ACTIVATIONS if name != "Linear"]
 

@@ -20,22 +20,22 @@ from support import (
     mlp,
     randomize,
 )
-from tiny_dpcpp_nn._kernel import NativeKernel
-from tiny_dpcpp_nn._reference.network import layers
-from tiny_dpcpp_nn._runtime import first_use
-from tiny_dpcpp_nn._runtime.probe import Probe
+from tiny_dpcpp_nn._backends import first_use
+from tiny_dpcpp_nn._backends.executor import NativeExecutor
+from tiny_dpcpp_nn._backends.probe import Probe
+from tiny_dpcpp_nn._model.layout import layers
 
 
 @pytest.fixture
 def shared_calls(monkeypatch):
     """For each native backward call, whether it had terms of both orders."""
-    calls, original = [], NativeKernel.backward
+    calls, original = [], NativeExecutor.backward
 
     def record(*arguments):
         calls.append(len(arguments) == 8 and arguments[-1] is not None)
         return original(*arguments)
 
-    monkeypatch.setattr(NativeKernel, "backward", record)
+    monkeypatch.setattr(NativeExecutor, "backward", record)
     return calls
 
 

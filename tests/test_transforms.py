@@ -18,7 +18,7 @@ from support import (
     randomize,
     reference_of,
 )
-from tiny_dpcpp_nn import _ops
+from tiny_dpcpp_nn._autograd import operators as _ops
 
 
 def gradients(function, module, x):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 
 from tiny_dpcpp_nn import Encoding, Network, _native
-from tiny_dpcpp_nn._runtime.dry_run import passes
-from tiny_dpcpp_nn._spec import ModelSpec
+from tiny_dpcpp_nn._backends.dry_run import passes
+from tiny_dpcpp_nn._model.spec import ModelSpec
 
 N_ROWS = 1 << 20
 

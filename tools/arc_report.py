@@ -20,7 +20,7 @@ from pathlib import Path
 from arc_assembly import Assembly, CompileError, compile_module, uses_float64
 from arc_plans import Launch, launches
 
-from tiny_dpcpp_nn._runtime.launchers import FOLDER
+from tiny_dpcpp_nn._backends.launchers import FOLDER
 
 LOCAL_BYTES = {"dg2-g10": 64 << 10, "pvc": 128 << 10}
 MAX_LOOP_INSTRUCTIONS = 12  # a dpas, in inference at width 64

@@ -1,6 +1,7 @@
 """Fully-fused MLPs and input encodings for PyTorch, on Intel Arc, NVIDIA and any CPU."""
 
-from ._drop_in import install_as_tinycudann
+from ._compat.drop_in import install_as_tinycudann
+from ._version import __version__ as __version__
 from .modules import (
     Encoding,
     Module,
@@ -11,8 +12,6 @@ from .modules import (
 )
 from .optim import Adam
 from .trainer import Trainer, create_from_config
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Adam",

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checkpoints, _plain
-from ._config import model
-from ._config.reader import plain_copy
-from ._module import Device, ModuleBase
-from ._reference.network import layers
-from ._spec import NetworkSpec
+from ._model.config import model
+from ._model.config.reader import plain_copy
+from ._model.layout import layers
+from ._model.spec import NetworkSpec
+from ._module import checkpoints, conversion
+from ._module.base import Device, ModuleBase
 
 __all__ = [
     "Encoding",
@@ -61,12 +61,12 @@ class Module(ModuleBase):
             return
         if not isinstance(params, Tensor):
             raise TypeError(f"params must be a torch.Tensor, but is a {type(params).__name__}")
-        values = _checkpoints.convert_argument(self._spec, params)
+        values = checkpoints.convert_argument(self._spec, params)
         self.params[: len(values)] = values
 
     def to_torch(self) -> torch.nn.Sequential:
         """An equal module of plain torch operations, with a copy of the parameters."""
-        return _plain.to_torch(self._spec, self._arguments, self.params).train(self.training)
+        return conversion.to_torch(self._spec, self._arguments, self.params).train(self.training)
 
 
 class Encoding(Module):
@@ -147,7 +147,7 @@ class Network(_NetworkModule):
         output_dtype: torch.dtype | None = None,
     ) -> Network:
         """The equal of a Sequential of Linears and activations, by default on its device."""
-        linears, config = _plain.read_sequential(sequential)
+        linears, config = conversion.read_sequential(sequential)
         weight = linears[0].weight
         network = cls(
             linears[0].in_features,
@@ -157,7 +157,7 @@ class Network(_NetworkModule):
             dtype=dtype or (torch.float64 if weight.dtype == torch.float64 else None),
             output_dtype=output_dtype,
         )
-        _plain.copy_linears(linears, network._network, network.params)
+        conversion.copy_linears(linears, network._network, network.params)
         return network
 
 

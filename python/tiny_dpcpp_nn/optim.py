@@ -1,6 +1,5 @@
 """An Adam for hash grids. Pickles name it by this file's path."""
 
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from . import _kernel
-from ._config.reader import as_number
-from ._module import live_modules
+from ._backends.adam import adam_step
+from ._model.config.reader import as_number
+from ._module.base import live_modules
+from ._reference.adam import reference_adam_step
 
 __all__ = ["Adam"]
 
@@ -77,8 +77,8 @@ class Adam(torch.optim.Optimizer):
             "l2_reg": group["l2_reg"],
         }
         tensors = (values, gradients, *arrays)
-        if values.dtype != torch.float32 or not _kernel.adam_step(*tensors, **settings):
-            _plain_step(*tensors, **settings)
+        if values.dtype != torch.float32 or not adam_step(*tensors, **settings):
+            reference_adam_step(*tensors, **settings)
         if values.data_ptr() != params.data_ptr():
             params.copy_(values.view(params.shape))
 
@@ -120,36 +120,3 @@ def _restored_state(params: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
             )
         state[name].copy_(saved[name])
     return {**state, "n_dense": saved["n_dense"]}
-
-
-def _plain_step(
-    params: Tensor,
-    gradients: Tensor,
-    first_moments: Tensor,
-    second_moments: Tensor,
-    steps: Tensor,
-    *,
-    n_dense: int,
-    learning_rate: float,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    l2_reg: float,
-) -> None:
-    """The kernels' step in torch operations, for float64 and for devices without a kernel."""
-    gradients = gradients.clone()
-    gradients[:n_dense].add_(params[:n_dense], alpha=l2_reg)
-    touched = gradients != 0
-    touched[:n_dense] = True
-    steps += touched
-    first_moments.copy_(first_moments.lerp(gradients, 1 - beta1).where(touched, first_moments))
-    second_moments.copy_(
-        second_moments.lerp(gradients**2, 1 - beta2).where(touched, second_moments)
-    )
-    count = steps.to(params.dtype)
-    rate = learning_rate * _one_minus_power(beta2, count).sqrt() / _one_minus_power(beta1, count)
-    params -= (rate * first_moments / (second_moments.sqrt() + epsilon)).where(touched, 0)
-
-
-def _one_minus_power(beta: float, count: Tensor) -> Tensor:
-    return -(count * math.log(beta)).expm1() if beta else torch.ones_like(count)

@@ -10,10 +10,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ._config.reader import Reader
 from ._files.access import blaming
 from ._files.json_files import read_json_object
-from ._module import Device
+from ._model.config.reader import Reader
+from ._module.base import Device
 from ._training.losses import parse_loss
 from ._training.optimizers import follow, parse_optimizer
 from .modules import NetworkWithInputEncoding

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from tiny_dpcpp_nn._cli import main
-from tiny_dpcpp_nn._nerf import still_life
+from tiny_dpcpp_nn._cli.nerf import still_life
 
 
 @pytest.fixture

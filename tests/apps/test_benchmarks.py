@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from tiny_dpcpp_nn._bench import timing
-from tiny_dpcpp_nn._bench.libraries import build
-from tiny_dpcpp_nn._bench.timing import speed_up
-from tiny_dpcpp_nn._bench.workloads import WORKLOADS
-from tiny_dpcpp_nn._runtime import launchers
-from tiny_dpcpp_nn._runtime.cuda import find_nvrtc
+from tiny_dpcpp_nn._backends import launchers
+from tiny_dpcpp_nn._backends.cuda import find_nvrtc
+from tiny_dpcpp_nn._cli.bench import timing
+from tiny_dpcpp_nn._cli.bench.libraries import build
+from tiny_dpcpp_nn._cli.bench.timing import speed_up
+from tiny_dpcpp_nn._cli.bench.workloads import WORKLOADS
 
 ROOT = Path(__file__).parents[2]
 

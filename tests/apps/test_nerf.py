@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 
 from support import grid, mlp
+from tiny_dpcpp_nn._cli.nerf.renderer import Renderer, pack_rays
+from tiny_dpcpp_nn._cli.nerf.still_life import render_views
 from tiny_dpcpp_nn._files.images import over, to_bytes
-from tiny_dpcpp_nn._nerf.renderer import Renderer, pack_rays
-from tiny_dpcpp_nn._nerf.still_life import render_views
 
 CONFIG = {
     "encoding": grid(log2_hashmap_size=12, base_resolution=8),

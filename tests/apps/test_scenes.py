@@ -4,10 +4,10 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
+from tiny_dpcpp_nn._cli.nerf.cameras import Cameras
+from tiny_dpcpp_nn._cli.nerf.scene import Views, place_scene
+from tiny_dpcpp_nn._cli.nerf.transforms import read_views
 from tiny_dpcpp_nn._files.access import FileError
-from tiny_dpcpp_nn._nerf.cameras import Cameras
-from tiny_dpcpp_nn._nerf.scene import Views, place_scene
-from tiny_dpcpp_nn._nerf.transforms import read_views
 
 EVERY_EIGHTH = [0, 8, 16]
 THE_REST = [i for i in range(24) if i % 8]

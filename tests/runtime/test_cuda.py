@@ -7,9 +7,9 @@ import torch
 
 import tiny_dpcpp_nn as tdnn
 from support import assert_close, grid, mlp, randomize
-from tiny_dpcpp_nn import _native, _runtime
-from tiny_dpcpp_nn._runtime.cuda import open_dry_run
-from tiny_dpcpp_nn._runtime.dry_run import passes
+from tiny_dpcpp_nn import _native
+from tiny_dpcpp_nn._backends.cuda import open_cuda, open_dry_run
+from tiny_dpcpp_nn._backends.dry_run import passes
 
 on_cuda = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 FORMULAS = {
@@ -72,12 +72,12 @@ def test_what_cannot_run_gives_the_reason_and_the_remedy(monkeypatch):
         _native.cuda_dry_run("no-such-nvrtc.so", 90, print)
     monkeypatch.setattr(torch.version, "hip", "6.4")
     with pytest.raises(_native.Unavailable, match=r"ROCm .* Set"):
-        _runtime.open_cuda(torch.device("cuda"))
+        open_cuda(torch.device("cuda"))
 
 
 @on_cuda
 def test_a_thread_with_no_context_gets_none_left_behind(backend):
-    native = _runtime.open_cuda(backend.device)
+    native = open_cuda(backend.device)
     arrays = [torch.ones(5, device=backend.device) for _ in range(4)]
     arrays.append(torch.zeros(5, dtype=torch.int32, device=backend.device))
     vectors = [(array.data_ptr(), 5) for array in arrays]

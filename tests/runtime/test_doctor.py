@@ -6,7 +6,7 @@ import torch
 from processes import on_sycl
 
 from tiny_dpcpp_nn._cli import main
-from tiny_dpcpp_nn._doctor.runner import run_child
+from tiny_dpcpp_nn._cli.doctor.runner import run_child
 
 # Python runs this at start-up in each of the doctor's children. It breaks the backward pass after
 # the kernels have loaded, as a driver might.
@@ -14,13 +14,13 @@ SABOTAGE = """
 import sys
 if "check" in sys.orig_argv:
     import os, time
-    from tiny_dpcpp_nn._kernel import NativeKernel
-    backward = NativeKernel.backward
+    from tiny_dpcpp_nn._backends.executor import NativeExecutor
+    backward = NativeExecutor.backward
     def broken(*args):
         dx, dparams, ddy = backward(*args)
         {statement}
         return dx, dparams, ddy
-    NativeKernel.backward = broken
+    NativeExecutor.backward = broken
 """
 
 

@@ -11,7 +11,7 @@ from processes import on_sycl
 import tiny_dpcpp_nn as tdnn
 from support import assert_matches_reference, derivatives, draw_inputs, grid, mlp, randomize
 from tiny_dpcpp_nn import _backends
-from tiny_dpcpp_nn._runtime import first_use, launchers, probe
+from tiny_dpcpp_nn._backends import first_use, launchers, probe
 
 pytestmark = on_sycl
 

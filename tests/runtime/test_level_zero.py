@@ -15,8 +15,9 @@ pytestmark = pytest.mark.skipif(not (LOADER and DRIVER), reason="runs in `make t
 
 TRAIN = f"""
 import ctypes
-from tiny_dpcpp_nn import _backends, _kernel, _native
-from tiny_dpcpp_nn._runtime.sycl import cpu_launcher
+from tiny_dpcpp_nn import _backends, _native
+from tiny_dpcpp_nn._backends.executor import NativeExecutor
+from tiny_dpcpp_nn._backends.sycl import cpu_launcher
 
 ctypes.CDLL({LOADER!r})
 launcher = str(cpu_launcher().path)
@@ -25,7 +26,7 @@ native = _native.SyclQueue(launcher, torchs.address).backend()
 print(native.description())
 spec = tdnn.Network(64, 64, support.mlp(64), device="meta")._spec
 backend = _backends.Backend("sycl", torch.device("cpu"), None, native, lambda: torchs.address)
-kernel = _kernel.NativeKernel(spec, torch.float16, torch.float16, backend, 1)
+kernel = NativeExecutor(spec, torch.float16, torch.float16, backend, 1)
 x, params = torch.empty(99, 64), torch.empty(spec.n_params)
 y, _ = kernel.forward(x, params, False)
 kernel.backward(x, params, y, None, None, (True, True, False))

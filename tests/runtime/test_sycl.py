@@ -8,9 +8,9 @@ from processes import on_sycl, run_python
 
 import tiny_dpcpp_nn as tdnn
 from support import assert_close, assert_matches_reference, draw_inputs, grid, mlp, randomize
-from tiny_dpcpp_nn import _backends, _native, _runtime
-from tiny_dpcpp_nn._kernel import NativeKernel
-from tiny_dpcpp_nn._runtime import launchers, sycl
+from tiny_dpcpp_nn import _backends, _native
+from tiny_dpcpp_nn._backends import launchers, sycl
+from tiny_dpcpp_nn._backends.executor import NativeExecutor
 
 XPU = torch.device("xpu", 0)
 
@@ -53,14 +53,14 @@ def test_another_runtime_gets_one_warning_with_both_versions(
 def test_a_build_without_kernels_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(launchers, "FOLDER", tmp_path)
     with pytest.raises(_native.Unavailable, match="built without its SYCL kernels"):
-        _runtime.open_sycl(torch.device("cpu"))
+        sycl.open_sycl(torch.device("cpu"))
 
 
 @on_sycl
 def test_an_unknown_variant_is_refused(backend, monkeypatch):
     monkeypatch.setenv("TINY_DPCPP_NN_SYCL_VARIANT", "xmx4")
     with pytest.raises(_native.Unavailable, match="xmx8, xmx16 or plain, got 'xmx4'"):
-        _runtime.open_sycl(backend.device)
+        sycl.open_sycl(backend.device)
 
 
 @on_sycl
@@ -73,7 +73,7 @@ def test_a_model_trains_on_each_variant(cpu_device, monkeypatch, variant):
     assert_matches_reference(module, draw_inputs(module, 67))
 
 
-class KeepsScratch(NativeKernel):
+class KeepsScratch(NativeExecutor):
     """torch's CPU allocator, unlike its xpu one, would reuse memory that queued work needs."""
 
     def new_workspace(self, n_bytes):
@@ -106,9 +106,11 @@ def test_the_xpu_glue_takes_a_queue_by_address(cpu_device, monkeypatch):
         monkeypatch.setattr(
             torch.xpu, "current_stream", lambda _: SimpleNamespace(sycl_queue=queues[0].address)
         )
-        native = _runtime.open_sycl(XPU)
+        native = sycl.open_sycl(XPU)
     del queues[0]  # the back end outlives the queue it was opened on, and follows the current one
-    for got, expected in run_model(native, _backends._stream_getter(XPU), queues[0].wait, 67):
+    for got, expected in run_model(
+        native, _backends.choice._stream_getter(XPU), queues[0].wait, 67
+    ):
         assert_close(got, expected, 1e-5)
     with pytest.raises(RuntimeError, match="the stream is null"):
         run_model(native, lambda: 0, None, 1)

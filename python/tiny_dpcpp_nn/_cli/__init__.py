@@ -1,19 +1,17 @@
 """The `tiny-dpcpp-nn` command."""
 
 import argparse
-import importlib
 import sys
 import warnings
 from collections.abc import Sequence
 
+from . import fit_image, run
+from .bench import command as bench
+from .doctor import command as doctor
+from .nerf import command as nerf
+
 # Each module has add_arguments(parser) and run(args) -> exit status or None.
-COMMANDS = {
-    "doctor": ".doctor",
-    "fit-image": ".fit_image",
-    "nerf": ".nerf",
-    "bench": ".bench",
-    "run": ".run",
-}
+COMMANDS = {"doctor": doctor, "fit-image": fit_image, "nerf": nerf, "bench": bench, "run": run}
 INTERRUPTED = 130
 
 
@@ -22,8 +20,7 @@ def build_parser() -> argparse.ArgumentParser:
         prog="tiny-dpcpp-nn", description="Fully-fused MLPs and input encodings for PyTorch."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module_name in COMMANDS.items():
-        module = importlib.import_module(module_name, __name__)
+    for name, module in COMMANDS.items():
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(name, help=summary, description=module.__doc__)
         module.add_arguments(command)

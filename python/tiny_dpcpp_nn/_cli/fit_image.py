@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 
-from .. import NetworkWithInputEncoding, Trainer
 from .._files.images import over, psnr, read_image, write_side_by_side
+from ..modules import NetworkWithInputEncoding
+from ..trainer import Trainer
 from .processes import Team
 from .training import Task, adam_with_decay, add_training_arguments, train
 

@@ -6,7 +6,7 @@ Nothing is installed: the name is served through PYTHONPATH, to that program and
 import argparse
 import os
 
-from .._drop_in import with_shim
+from .._compat.drop_in import with_shim
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from .. import Trainer
-from .._config.reader import Reader
 from .._files.access import FileError, blaming
 from .._files.images import psnr
 from .._files.json_files import read_json_object
+from .._model.config.reader import Reader
+from ..trainer import Trainer
 from .arguments import add_device_argument, at_least, choose_device
 from .checkpoint import Checkpoint
 from .processes import Team, deferred_interrupts, determinism, join_team, local_rank

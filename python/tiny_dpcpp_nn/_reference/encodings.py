@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from .._spec import Kind, Part
+from .._model.spec import Kind, Part
 from .grid import grid
 
 

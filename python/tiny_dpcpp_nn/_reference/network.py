@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._spec import Activation, NetworkSpec
+from .._model.layout import layers
+from .._model.spec import Activation, NetworkSpec
 
 LEAKY_SLOPE = 0.01
 SHARPNESS = 10  # of Softplus and Squareplus
@@ -34,17 +35,6 @@ def activate(activation: Activation, x: Tensor) -> Tensor:
         z = x.to(torch.promote_types(x.dtype, torch.float32)) * SHARPNESS
         return ((z + torch.sqrt(z * z + 4)) / (2 * SHARPNESS)).to(x.dtype)
     return x
-
-
-def layers(spec: NetworkSpec, params: Tensor) -> list[tuple[Tensor, Tensor | None]]:
-    """Views of each layer's stored matrix, and of its bias if there is one."""
-    shapes = spec.shapes
-    sizes = [rows * columns for rows, columns in shapes]
-    pieces = params.split(sizes + [rows for rows, _ in shapes if spec.bias])
-    return [
-        (pieces[i].view(shapes[i]), pieces[len(shapes) + i] if spec.bias else None)
-        for i in range(len(shapes))
-    ]
 
 
 def pad_inputs(spec: NetworkSpec, x: Tensor) -> Tensor:

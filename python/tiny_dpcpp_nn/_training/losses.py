@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import l1_loss, mse_loss
 
-from .._config.reader import Reader
+from .._model.config.reader import Reader
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 from torch.optim.swa_utils import AveragedModel
 
-from .._config.reader import Reader
+from .._model.config.reader import Reader
 from ..optim import Adam
 
 MAX_NESTING = 16

@@ -1,0 +1,1 @@
+"""Makes executors differentiable, and visible to tracing, vmap and torch.compile."""

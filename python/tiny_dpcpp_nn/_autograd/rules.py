@@ -1,0 +1,247 @@
+"""Makes an executor differentiable to any order.
+
+Eager calls on plain tensors go straight to it, since small batches are bound by the host.
+All others go through the operators. Both routes share the backward rules below.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _has_storage, _len_torch_dispatch_stack
+from torch.autograd import Function, forward_ad
+from torch.autograd.function import BackwardCFunction
+
+from .._backends.executor import NativeExecutor
+from .._reference.derivatives import Tensors, composed_backward, vjp
+from . import operators
+from .operators import EXECUTORS
+from .pairing import Pair, Term
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def _is_eager(*tensors: Tensor | None) -> bool:
+    """Whether these are ordinary tensors, and nothing records what is done with them."""
+    for tensor in tensors:
+        if tensor is not None and not (type(tensor) in _PLAIN_TYPES and _has_storage(tensor)):
+            return False
+    return not (
+        _are_functorch_transforms_active() or _len_torch_dispatch_stack() or torch._C._is_tracing()
+    )
+
+
+def _is_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def _is_reached(node: Any) -> bool:
+    try:
+        return bool(torch._C._will_engine_execute_node(node))  # type: ignore[attr-defined]
+    except RuntimeError:  # torch will not answer for a leaf that autograd.grad was asked about
+        return True
+
+
+def _needed(ctx: Any, n_inputs: int) -> list[bool]:
+    """Which of the first inputs this pass needs: grad(y, x) does not need the parameters'."""
+    needed = list(ctx.needs_input_grad[:n_inputs])
+    # One is always needed. It is most often x, which thus is spared the cost of an exception.
+    for i in reversed(range(n_inputs)):
+        if needed[i] and sum(needed) > 1:
+            needed[i] = _is_reached(ctx.next_functions[i][0])
+    return needed
+
+
+def _gradients(
+    key: str,
+    x: Tensor,
+    params: Tensor,
+    dy: Tensor,
+    v: Tensor | None,
+    features: Tensor | None,
+    wanted: Sequence[bool],
+) -> Tensors:
+    """`Executor.backward`, by a route that is itself differentiable where it has to be."""
+    executor = EXECUTORS[key]
+    if _is_forward_mode() or (v is not None and not executor.has_second_order):
+        return composed_backward(executor.reference, x, params, dy, v, wanted)
+    arguments = (x, params, dy, v, features)
+    if not _is_eager(x, params, dy, v):
+        call = (
+            _TransformedBackward.apply if _are_functorch_transforms_active() else operators.backward
+        )
+        results = call(*arguments, key, *wanted)
+        return [result if want else None for result, want in zip(results, wanted, strict=True)]
+    if torch.is_grad_enabled():
+        return _EagerBackward.apply(*arguments, key, *wanted)  # type: ignore[no-any-return]
+    return executor.backward(*arguments, wanted)
+
+
+def _save_forward(ctx: Any, inputs: Any, output: Any) -> None:
+    x, params, ctx.key, _ = inputs
+    features = output[1]
+    ctx.mark_non_differentiable(features)
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(x, params, features if features.dim() == 2 else None)
+
+
+def _differentiate_forward(ctx: Any, dy: Tensor | None, _: object = None) -> Any:
+    if dy is None:
+        return None, None, None, None
+    x, params, features = ctx.saved_tensors
+    dx, dparams, _ = _gradients(ctx.key, x, params, dy, None, features, (*_needed(ctx, 2), False))
+    return dx, dparams, None, None
+
+
+def _save_backward(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.key, *ctx.wanted = inputs[5:]
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*inputs[:5])
+
+
+def _differentiate_backward(ctx: Any, *upstream: Tensor | None) -> Any:
+    x, params, dy, v, features = ctx.saved_tensors
+    cotangents = [c if want else None for c, want in zip(upstream, ctx.wanted, strict=True)]
+    given = [cotangent is not None for cotangent in cotangents]
+    if v is None and given == [True, False, False]:
+        found = [
+            *_gradients(ctx.key, x, params, dy, cotangents[0], features, _needed(ctx, 3)),
+            None,
+        ]
+    else:
+        reference = EXECUTORS[ctx.key].reference
+        found = vjp(
+            lambda x, params, dy, v: composed_backward(reference, x, params, dy, v, given),
+            (x, params, dy, v),
+            cotangents,
+            _needed(ctx, 4),
+        )
+    return *found, None, None, None, None, None
+
+
+def _is_shared(ctx: Any) -> bool:
+    if ctx.pair is None or torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return False
+    # Compiled autograd passes a stand-in, and expects each node to return its own gradients.
+    return isinstance(ctx, BackwardCFunction)
+
+
+def _shared_gradients(ctx: Any, own: list[Term]) -> Tensors:
+    """The gradients to x and the parameters that fall to this node of a pair."""
+    terms: list[Term] = sorted(ctx.pair.share(own), key=lambda term: term.v is None)
+    if not terms:
+        return None, None
+    executor, wanted = EXECUTORS[ctx.key], (*_needed(ctx, 2), False)
+    is_plain = not _is_forward_mode() and all(_is_eager(*term) for term in terms)
+    if len(terms) == 2 and is_plain and isinstance(executor, NativeExecutor):
+        return executor.backward(*terms[0], wanted, terms[1].dy)[:2]
+    found: Any = [_gradients(ctx.key, *term, wanted) for term in terms]
+    return [reduce(add, [each[i] for each in found]) if wanted[i] else None for i in range(2)]
+
+
+class _EagerForward(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, params: Tensor, key: str) -> Tensor:
+        y, features = EXECUTORS[key].forward(x, params, True)
+        ctx.key, ctx.pair = key, None
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(x, params, features)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None) -> Any:
+        if _is_shared(ctx):
+            own = []
+            if dy is not None:
+                x, params, features = ctx.saved_tensors
+                own = [Term(x, params, dy, None, features)]
+            return *_shared_gradients(ctx, own), None
+        dx, dparams, *_ = _differentiate_forward(ctx, dy)
+        if dx is not None and dparams is None and ctx.pair is None:
+            node = dx.grad_fn
+            if (
+                getattr(node, "_forward_cls", None) is _EagerBackward
+                and EXECUTORS[ctx.key].has_second_order
+            ):
+                Pair.join(ctx, node)
+        return dx, dparams, None
+
+
+class _EagerBackward(Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        _save_backward(ctx, inputs, None)
+        ctx.pair = None
+        x, params, dy, v, features, key, *wanted = inputs
+        return EXECUTORS[key].backward(x, params, dy, v, features, wanted)
+
+    @staticmethod
+    def backward(ctx: Any, v: Tensor | None, *others: Tensor | None) -> Any:
+        if not _is_shared(ctx):
+            return _differentiate_backward(ctx, v, *others)
+        x, params, dy, _, features = ctx.saved_tensors
+        own = [] if v is None else [Term(x, params, dy, v, features)]
+        return *_shared_gradients(ctx, own), *[None] * 7
+
+
+class _TransformedForward(Function):
+    """torch.func takes only a Function of this form, and not an operator's own autograd rule."""
+
+    generate_vmap_rule = True
+    forward = staticmethod(lambda *inputs: operators.forward(*inputs))
+    setup_context = staticmethod(_save_forward)
+    backward = staticmethod(_differentiate_forward)  # type: ignore[assignment]
+
+
+class _TransformedBackward(Function):
+    generate_vmap_rule = True
+    forward = staticmethod(lambda *inputs: operators.backward(*inputs))
+    setup_context = staticmethod(_save_backward)
+    backward = staticmethod(_differentiate_backward)
+
+
+torch.library.register_autograd(
+    operators.forward, _differentiate_forward, setup_context=_save_forward, lib=operators.library
+)
+torch.library.register_autograd(
+    operators.backward, _differentiate_backward, setup_context=_save_backward, lib=operators.library
+)
+
+
+class ExecutorStage:
+    """The registered executor `key`, as a stage."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.executor = executor = EXECUTORS[key]
+        self.input_dtype, self.output_dtype = executor.input_dtype, executor.output_dtype
+        self.reference = executor.reference
+
+    def __call__(self, x: Tensor, params: Tensor) -> Any:
+        if x.dtype != torch.float32 and x.dtype != self.input_dtype:
+            x = x.float()
+        if params.dtype != torch.float32:
+            params = params.float()
+        is_training = torch.is_grad_enabled() and (params.requires_grad or x.requires_grad)
+        is_compiling = torch.compiler.is_compiling()
+        if _is_forward_mode() or (is_compiling and _are_functorch_transforms_active()):
+            return self.reference(x, params).to(self.output_dtype)
+        if is_compiling:
+            return operators.forward(x, params, self.key, is_training)[0]
+        if not _is_eager(x, params):
+            # A tensor under vmap hides requires_grad, and a trace must serve both grad modes.
+            keep_features = torch.is_grad_enabled() or torch.jit.is_tracing()
+            call = (
+                _TransformedForward.apply
+                if _are_functorch_transforms_active()
+                else operators.forward
+            )
+            return call(x, params, self.key, keep_features)[0]
+        if is_training:
+            return _EagerForward.apply(x, params, self.key)
+        return self.executor.forward(x, params, False)[0]

@@ -1,0 +1,132 @@
+"""Checks each kernel against the reference before its first use on an Intel GPU.
+
+The check waits for the device, so its verdict is kept on disk, for that driver and this build.
+"""
+
+import functools
+import hashlib
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from .._model.spec import ModelSpec
+from .._reference.derivatives import composed_backward
+from . import launchers
+from .choice import Backend
+from .executor import Gradients, NativeExecutor
+from .extension import native
+from .probe import Layout, Pass, Probe, find_adam_fault, own_autograd, repeats_for
+
+
+def is_capturing() -> bool:
+    """Builds of torch that have no xpu graphs have no such function."""
+    ask = getattr(torch.xpu, "is_current_stream_capturing", None)
+    return bool(ask and torch.xpu.is_initialized() and ask())
+
+
+@functools.cache
+def _build_digest() -> str:
+    digest = hashlib.sha256()
+    for path in [*sorted(launchers.FOLDER.glob("*.spv")), Path(native.__file__)]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _passes(backend: Backend, what: str, subject: object, check: Callable[[], str | None]) -> bool:
+    """Runs `check` unless its verdict is on disk, and warns if that is bad."""
+    device = backend.native.description()
+    key = repr(("verdict", device, _build_digest(), subject))
+    fault = native.read_cache(key)
+    if fault is None:
+        try:
+            fault = check() or ""
+            native.write_cache(key, fault)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:  # not remembered, since the cause may pass
+            fault = str(error).rstrip(".")
+    if fault:
+        warnings.warn(
+            f"tiny_dpcpp_nn uses its slow reference, because {what} failed its check on {device}: "
+            f"{fault}. Update the GPU driver, or report the output of `tiny-dpcpp-nn doctor`.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return not fault
+
+
+class CheckedExecutor(NativeExecutor):
+    """A kernel that gives way to the reference, for good, once any of its passes is wrong."""
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        dtype: torch.dtype,
+        output_dtype: torch.dtype,
+        backend: Backend,
+        loss_scale: float,
+    ) -> None:
+        super().__init__(spec, dtype, output_dtype, backend, loss_scale)
+        self._backend, self._arguments = backend, (spec, dtype, output_dtype)
+        self._checked: set[tuple] = set()
+        self.is_rejected = False
+
+    def _is_trusted(self, matrices: Sequence[Tensor], wanted: Sequence[bool] = ()) -> bool:
+        layouts = tuple(map(Layout.of, matrices))
+        for n_repeats in repeats_for(len(matrices[0])):
+            self._check_once(Pass(layouts, tuple(wanted), n_repeats))
+        return not self.is_rejected
+
+    def _check_once(self, call: Pass) -> None:
+        signature = (call, bool(call.wanted) and torch.are_deterministic_algorithms_enabled())
+        # A capture cannot wait. The check is left to the next call outside one.
+        if not (signature in self._checked or self.is_rejected or is_capturing()):
+            self.is_rejected |= not _passes(
+                self._backend,
+                f"this model's {call.name} kernel",
+                (self._arguments, signature),
+                lambda: Probe(self._backend, *self._arguments).find_fault(call),
+            )
+            self._checked.add(signature)
+
+    def forward(
+        self, x: Tensor, params: Tensor, keep_features: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        x = self._readable_matrix("x", x)
+        if self._is_trusted([x]):
+            return super().forward(x, params, keep_features)
+        y, features = self.new_outputs(x, keep_features)
+        return y.copy_(self.reference(x.detach(), params.detach())), features
+
+    def backward(
+        self,
+        x: Tensor,
+        params: Tensor,
+        dy: Tensor,
+        v: Tensor | None,
+        features: Tensor | None,
+        wanted: Sequence[bool],
+        dy_first_order: Tensor | None = None,
+    ) -> Gradients:
+        x, dy = self._readable_matrix("dy", dy)(dy)
+        v = self._readable_matrix("v", v)
+        dy_first_order = self._readable_matrix("dy_first_order", dy_first_order)
+        if self._is_trusted([m for m in (x, dy, v, dy_first_order) if m is not None], wanted):
+            return super().backward(x, params, dy, v, features, wanted, dy_first_order)
+        with own_autograd():
+            found = composed_backward(self.reference, x, params, dy, v, wanted, dy_first_order)
+        dx, dparams, ddy = (None if t is None else t.contiguous() for t in found)
+        return dx, dparams, ddy
+
+
+_adam_verdicts: dict[Backend, bool] = {}
+
+
+def trusts_adam(backend: Backend) -> bool:
+    if backend not in _adam_verdicts and not is_capturing():
+        check = functools.partial(find_adam_fault, backend)
+        _adam_verdicts[backend] = _passes(backend, "the Adam kernel", "adam", check)
+    return _adam_verdicts.get(backend, True)

@@ -1,0 +1,222 @@
+"""Runs one pass of a model's kernels on a small batch, and compares it with the reference.
+
+Rounding error depends on the depth and the activation, so the bound is not fixed: it grows with
+the error that the reference itself makes in the same precision. Only the kernel runs on the device.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._model.layout import layers
+from .._model.spec import Activation, ModelSpec, Part
+from .._reference.adam import reference_adam_step
+from .._reference.derivatives import composed_backward
+from .._reference.stages import Stage, TorchNetwork, chain, encoding_stage, reference_stage
+from .choice import Backend
+from .executor import NativeExecutor
+
+N_ROWS = 301  # several tiles and a ragged end
+MAX_LEVEL_ENTRIES = 1024
+_LONG_BATCH = 1024  # from here on a grid may go to local memory, and a work-group may loop
+_MAX_REPEATS = 1024
+_ALIGNMENT = 8  # elements
+
+# Relative errors in the L2 norm. One ReLU that rounding flips moves a gradient by a few percent.
+_OUTPUT_BOUND = {torch.float32: 1e-3, torch.float16: 0.01, torch.bfloat16: 0.03}
+_GRADIENT_BOUND = {torch.float32: 0.01, torch.float16: 0.06, torch.bfloat16: 0.1}
+_ROUNDING_MARGIN = 3
+_NEGLIGIBLE = 1e-5  # for each value, where those that matter are near 1
+_GAINS = {Activation.EXPONENTIAL: 0.4, Activation.SINE: 3, Activation.NONE: 3, Activation.TANH: 3}
+
+
+class Layout(NamedTuple):
+    """How a matrix lies in memory, as far as it decides which loads a kernel uses."""
+
+    dtype: torch.dtype
+    gap: int | None  # between rows, in elements; None if one row is repeated
+    offset: int  # from an aligned address, in elements
+
+    @staticmethod
+    def of(matrix: Tensor) -> "Layout":
+        stride, size = matrix.stride(0), matrix.itemsize
+        gap = (stride - matrix.shape[1]) % _ALIGNMENT if stride else None
+        return Layout(matrix.dtype, gap, matrix.data_ptr() // size % _ALIGNMENT)
+
+    def fill(self, values: Tensor, device: torch.device) -> Tensor:
+        """`values` on `device`, laid out in this way."""
+        n_rows, n_columns = values.shape
+        stride = n_columns + (self.gap or 0)
+        memory = torch.zeros(self.offset + n_rows * stride, dtype=self.dtype)
+        memory.as_strided(values.shape, (stride, 1), self.offset).copy_(values)
+        strides = (0 if self.gap is None else stride, 1)
+        return memory.to(device).as_strided(values.shape, strides, self.offset)
+
+
+class Pass(NamedTuple):
+    """What decides, with the model, which kernels a call launches."""
+
+    layouts: tuple[Layout, ...]  # of as many of x, dy, v and dy_first_order as it takes
+    wanted: tuple[bool, ...] = ()  # the gradients to x, params and dy
+    n_repeats: int = 1  # of the N_ROWS rows
+
+    @property
+    def order(self) -> int:
+        return min(len(self.layouts) - 1, 2)
+
+    @property
+    def name(self) -> str:
+        return ("forward", "backward", "second-order backward")[self.order]
+
+
+def repeats_for(n_rows: int) -> tuple[int, ...]:
+    """The probes that together reach the kernels and loops of such a batch."""
+    if n_rows < _LONG_BATCH:
+        return (1,)
+    return 1, min(1 << ((n_rows - 1) // N_ROWS).bit_length(), _MAX_REPEATS)
+
+
+@contextmanager
+def own_autograd() -> Iterator[None]:
+    """Lets the reference take gradients, even inside an operator or in inference mode."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+def with_small_tables(spec: ModelSpec) -> ModelSpec:
+    """A model that uses the same kernels, whose grids' levels wrap around sooner."""
+    if not spec.encoding:
+        return spec
+    parts = []
+    for part in spec.encoding.parts:
+        assert isinstance(part, Part)
+        levels, first = [], 0
+        for level in part.levels:
+            n_entries = min(level.n_entries, MAX_LEVEL_ENTRIES)
+            levels.append(dataclasses.replace(level, first_entry=first, n_entries=n_entries))
+            first += n_entries
+        parts.append(dataclasses.replace(part, levels=tuple(levels)))
+    encoding = dataclasses.replace(spec.encoding, parts=tuple(parts))
+    return dataclasses.replace(spec, encoding=encoding)
+
+
+class Probe:
+    def __init__(
+        self,
+        backend: Backend,
+        spec: ModelSpec,
+        dtype: torch.dtype,
+        output_dtype: torch.dtype,
+    ) -> None:
+        self.spec = spec = with_small_tables(spec)
+        self.executor = NativeExecutor(spec, dtype, output_dtype, backend, loss_scale=1.0)
+        self.exact = reference_stage(spec, torch.float64)
+        self.rounded = chain(
+            spec,
+            encoding_stage(spec.encoding, torch.float32) if spec.encoding else None,
+            TorchNetwork(spec.network, dtype) if spec.network else None,
+        )
+
+    def find_fault(self, call: Pass) -> str | None:
+        """Which result is wrong and by how much, or None. This waits for the device."""
+        with own_autograd(), torch.device("cpu"):
+            inputs = self._draw(call)
+            got = self._run_kernel(call, *inputs)
+            inputs = [inputs[0].cpu(), *(matrix[:N_ROWS].cpu() for matrix in inputs[1:])]
+            exact = self._run_reference(self.exact, call, *inputs)
+            rounded = self._run_reference(self.rounded, call, *inputs)
+            bound = (_GRADIENT_BOUND if call.order else _OUTPUT_BOUND)[self.executor.dtype]
+            for name, expected in exact.items():
+                error = _relative_error(_one_repeat(got[name], call.n_repeats), expected)
+                limit = bound + _ROUNDING_MARGIN * _relative_error(rounded[name], expected)
+                # If the reference overflows in this precision too, nothing can be concluded.
+                if math.isfinite(limit) and not error <= limit:
+                    return f"{name} has relative error {error:.2g}, above {limit:.2g}"
+        return None
+
+    def _draw(self, call: Pass) -> list[Tensor]:
+        """params and the call's matrices, which keep every layer's values near 1."""
+        generator = torch.Generator().manual_seed(0)
+
+        def uniform(*shape: int, low: float = -1) -> Tensor:
+            return torch.empty(shape, dtype=torch.float32).uniform_(low, 1, generator=generator)
+
+        spec, dtype = self.spec, self.executor.dtype
+        params = uniform(spec.n_params)
+        if spec.network:
+            for weight, _ in layers(spec.network, params[: spec.n_network_params]):
+                weight *= math.sqrt(_GAINS.get(spec.network.activation, 6) / weight.shape[1])
+        x = uniform(N_ROWS, spec.n_inputs, low=0 if spec.encoding else -1)
+        dy, v = uniform(N_ROWS, spec.n_outputs), uniform(N_ROWS, spec.n_inputs)
+        first_order = uniform(N_ROWS, spec.n_outputs)
+        values = (x.to(self.executor.input_dtype), dy.to(dtype), v.to(dtype), first_order.to(dtype))
+        device = self.executor.device
+        matrices = [
+            layout.fill(values[i].repeat(call.n_repeats, 1), device)
+            for i, layout in enumerate(call.layouts)
+        ]
+        return [params.to(dtype).float().to(device), *matrices]
+
+    def _run_kernel(
+        self, call: Pass, params: Tensor, x: Tensor, dy: Any = None, v: Any = None, *rest: Tensor
+    ) -> dict[str, Tensor]:
+        y, features = self.executor.forward(x, params, call.order > 0)
+        if call.order == 0:
+            return {"y": y}
+        return self._named(*self.executor.backward(x, params, dy, v, features, call.wanted, *rest))
+
+    def _run_reference(
+        self,
+        stage: Stage,
+        call: Pass,
+        params: Tensor,
+        x: Tensor,
+        dy: Any = None,
+        v: Any = None,
+        *rest: Tensor,
+    ) -> dict[str, Tensor]:
+        if call.order == 0:
+            return {"y": stage(x, params)}
+        return self._named(*composed_backward(stage, x, params, dy, v, call.wanted, *rest))
+
+    def _named(self, dx: Tensor | None, dparams: Tensor | None, ddy: Tensor | None) -> dict:
+        """The matrices' gradient is judged apart from the tables', which is far smaller."""
+        results = {"the gradient of x": dx, "the gradient of dy": ddy}
+        if dparams is not None:
+            results["the weights' gradient"] = dparams[: self.spec.n_network_params]
+            results["the tables' gradient"] = dparams[self.spec.n_network_params :]
+        return {name: t for name, t in results.items() if t is not None and t.numel()}
+
+
+def find_adam_fault(backend: Backend) -> str | None:
+    """As `Probe.find_fault`, for one step of the optimizer."""
+    generator = torch.Generator().manual_seed(0)
+    settings: dict[str, Any] = {"n_dense": 100, "learning_rate": 1.0, "beta1": 0.9, "beta2": 0.99}
+    settings |= {"epsilon": 1e-8, "l2_reg": 0.1}
+    with own_autograd(), torch.device("cpu"):
+        expected = [*torch.rand(4, 4 * N_ROWS, generator=generator, dtype=torch.float32)]
+        expected.append(torch.arange(4 * N_ROWS, dtype=torch.int32))
+        expected[1][::3] = 0
+        got = [tensor.to(backend.device, copy=True) for tensor in expected]
+        arrays = [(tensor.data_ptr(), tensor.numel()) for tensor in got]
+        backend.native.adam_step(*arrays, *settings.values(), backend.stream(), 1)
+        reference_adam_step(*expected, **settings)
+        errors = [_relative_error(*pair) for pair in zip(got, expected, strict=True)]
+    if all(error <= _OUTPUT_BOUND[torch.float32] for error in errors):
+        return None
+    return f"the parameters and moments have relative errors {[f'{e:.2g}' for e in errors]}"
+
+
+def _one_repeat(result: Tensor, n_repeats: int) -> Tensor:
+    """A matrix's last rows, or the share of a parameter gradient that they gave."""
+    return result[-N_ROWS:] if result.dim() == 2 else result.cpu() / n_repeats
+
+
+def _relative_error(got: Tensor, expected: Tensor) -> float:
+    got, expected = got.cpu().double(), expected.double()
+    return float((got - expected).norm() / (expected.norm() + _NEGLIGIBLE * got.numel() ** 0.5))

@@ -1,0 +1,117 @@
+"""Time this package beside torch, and beside tinycudann if it is installed.
+
+Every library gets the same float32 inputs through its public modules. A cell is the wall time of a
+call in milliseconds and, on a GPU, after a slash, the time in which any kernel or copy ran. "infer"
+runs under no_grad. "train" is forward and backward. "step" adds an L2 loss and torch's fused Adam.
+"eikonal" back-propagates through the input gradient.
+"""
+
+import argparse
+import json
+import platform
+import statistics
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..._files.access import write_atomically
+from ..._version import __version__
+from ..arguments import add_device_argument, at_least, choose_device
+from .libraries import LIBRARIES, OURS, build, default_libraries
+from .timing import measure, speed_up
+from .workloads import WORKLOADS, Workload, make_call
+
+FORMAT_VERSION = 1
+
+
+def _some_of(names: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        chosen = [name.strip() for name in text.split(",")]
+        if unknown := [name for name in chosen if name not in names]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(names)}")
+        return list(dict.fromkeys(chosen))
+
+    return parse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, names = parser.add_argument, [workload.name for workload in WORKLOADS]
+    add_device_argument(parser)
+    add("--only", type=_some_of(names), default=names, metavar="NAME,...", help=", ".join(names))
+    add("--libraries", type=_some_of(LIBRARIES), metavar="NAME,...", help=", ".join(LIBRARIES))
+    add("--rows", type=at_least(1), metavar="N", help="the batch size (default: by workload)")
+    add("--json", type=Path, metavar="FILE", help="write the results there too")
+
+
+def run(args: argparse.Namespace) -> int:
+    device = choose_device(args.device)
+    if device.type not in ("cpu", "cuda", "xpu"):
+        raise ValueError(f"bench can time cpu, cuda and xpu devices, but not {device.type}")
+    libraries = args.libraries or default_libraries(device)
+    results: dict[str, dict[str, Any]] = {}
+    report = {
+        "format_version": FORMAT_VERSION,
+        "device": _device_name(device),
+        "torch": torch.__version__,
+        OURS: __version__,
+        "results": results,
+    }
+    print(f"{report['device']}, torch {torch.__version__}, {OURS} {__version__}\n")
+    _print_row("Workload", "Rows", "Back end", libraries, "Speed-up")
+    _print_row("---", "---:", "---", ["---:"] * len(libraries), "---:")
+    speed_ups = []
+    for workload in (workload for workload in WORKLOADS if workload.name in args.only):
+        n_rows = args.rows or workload.n_rows(device)
+        inputs = [workload.inputs(n_rows, device) for _ in range(3)]
+        for mode in workload.modes:
+            name = f"{workload.name} {mode}"
+            row = results[name] = {lib: _time(lib, workload, mode, inputs) for lib in libraries}
+            ours = row.get(OURS, {})
+            ratio = speed_up(ours, [row[lib] for lib in row if lib != OURS], workload.host_bound)
+            speed_ups += [ratio] if ratio and not workload.host_bound else []
+            cells = [_show(cell) for cell in row.values()]
+            _print_row(
+                name, n_rows, ours.get("backend", ""), cells, f"{ratio:.2f}" if ratio else ""
+            )
+            if args.json:
+                with write_atomically(args.json) as file:
+                    file.write(json.dumps(report, indent=1).encode() + b"\n")
+        del inputs
+    if speed_ups:
+        mean = statistics.geometric_mean(speed_ups)
+        print(f"\nGeometric mean over the fastest peer, small-batch aside: {mean:.2f}")
+    for name, row in results.items():
+        for library in (library for library in row if "error" in row[library]):
+            print(f"{name} failed with {library}: {row[library]['error']}")
+    return any("error" in row.get(OURS, {}) for row in results.values())
+
+
+def _time(
+    library: str, workload: Workload, mode: str, inputs: list[torch.Tensor]
+) -> dict[str, Any]:
+    try:
+        model = build(library, workload).to(inputs[0].device)
+        cell = {"rows": len(inputs[0]), **measure(make_call(model, mode, inputs[0]), inputs)}
+    except Exception as error:  # One library's failure should not cost the rest of the table.
+        return {"error": f"{type(error).__name__}: {error}"}
+    return {**cell, "backend": model.backend} if library == OURS else cell
+
+
+def _device_name(device: torch.device) -> str:
+    if device.type != "cpu":
+        return getattr(torch, device.type).get_device_name(device)
+    facts = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    name = facts.get("cpu_name") or platform.machine()
+    capability = torch.backends.cpu.get_cpu_capability()
+    return f"{name} ({capability}, threads: {torch.get_num_threads()})"
+
+
+def _show(cell: dict[str, Any]) -> str:
+    return " / ".join(f"{cell[key]:.4g}" for key in ("ms", "device_ms") if key in cell) or "failed"
+
+
+def _print_row(name: str, n_rows: object, backend: str, cells: list[str], ratio: str) -> None:
+    columns = (f"{name:28}", f"{n_rows:>7}", f"{backend:9}", *(f"{cell:>15}" for cell in cells))
+    print("|", " | ".join(columns), f"| {ratio:>8} |", flush=True)

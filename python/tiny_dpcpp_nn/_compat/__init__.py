@@ -1,0 +1,1 @@
+"""Stands in for the packages that users' programs import."""

@@ -1,0 +1,32 @@
+"""Initial values of the flat parameter vector."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from .layout import layers
+from .spec import Activation, ModelSpec
+
+_GRID_BOUND = 1e-4
+_FIRST_SINE_FREQUENCY = 30
+
+
+def initial_params(spec: ModelSpec, seed: int) -> Tensor:
+    """Drawn on the CPU, so that a seed gives the same values on every device."""
+    generator = torch.Generator().manual_seed(seed)
+    params = torch.empty(spec.n_params, dtype=torch.float32, device="cpu")
+    network, tables = params[: spec.n_network_params], params[spec.n_network_params :]
+    if spec.network:
+        network.zero_()
+        for i, (weight, _) in enumerate(layers(spec.network, network)):
+            n_out, n_in = weight.shape
+            if spec.network.activation != Activation.SINE:
+                bound = math.sqrt(6 / (n_in + n_out))
+            else:
+                bound = math.sqrt(6 / n_in) if i else _FIRST_SINE_FREQUENCY / n_in
+            weight.uniform_(-bound, bound, generator=generator)
+    tables.uniform_(-_GRID_BOUND, _GRID_BOUND, generator=generator)
+    return params

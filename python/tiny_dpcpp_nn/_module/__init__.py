@@ -1,0 +1,1 @@
+"""What the public modules are made of: their life, their plans and their conversions."""

@@ -1,0 +1,127 @@
+"""Decides what runs each part of a model on one device."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+
+import torch
+
+from .. import _backends
+from .._autograd.operators import EXECUTORS
+from .._autograd.rules import ExecutorStage
+from .._backends.executor import Executor, NativeExecutor
+from .._backends.first_use import CheckedExecutor
+from .._backends.matmul import MatmulExecutor
+from .._model.spec import EncodingSpec, ModelSpec
+from .._reference.stages import (
+    Stage,
+    TorchNetwork,
+    chain,
+    encoding_stage,
+    has_kernel,
+    reference_stage,
+)
+
+DEFAULT_LOSS_SCALE = 128.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    stage: Stage
+    name: str
+    executors: list[Executor]
+    device: torch.device
+    params_dtype: torch.dtype
+    dtype: torch.dtype
+    output_dtype: torch.dtype
+    loss_scale: float
+
+    @property
+    def backend(self) -> str:
+        """`name`, unless the check on first use has since handed an executor to the reference."""
+        rejected = [executor.is_rejected for executor in self.executors]
+        if not any(rejected) or "reference" in self.name:
+            return self.name
+        native, plus, rest = self.name.partition("+")
+        return ("reference" if all(rejected) else f"{native}+reference") + plus + rest
+
+
+def default_dtype(spec: ModelSpec, backend: _backends.Backend | None) -> torch.dtype:
+    name = backend.name if backend else None
+    is_half = name == "cuda" or (name == "sycl" and spec.network is not None)
+    return torch.float16 if is_half else torch.float32
+
+
+class _Builder:
+    """Makes the stages of one model on a native back end."""
+
+    def __init__(self, backend: _backends.Backend, dtype: torch.dtype, loss_scale: float) -> None:
+        self.backend, self.loss_scale = backend, loss_scale
+        self.dtype = torch.float32 if backend.name == "cpu" else dtype
+        self.executors: list[Executor] = []
+
+    def executor_stage(self, spec: ModelSpec, output_dtype: torch.dtype) -> Stage:
+        """Equal models share an executor, under one key in every process, for compiler caches."""
+        backend, dtype = self.backend, self.dtype
+        arguments = (spec, dtype, dtype if output_dtype == dtype else torch.float32)
+        identity = (backend.name, backend.device, backend.settings, arguments, self.loss_scale)
+        key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+        if key not in EXECUTORS:
+            if spec.network and not spec.network.is_fusable:
+                EXECUTORS[key] = MatmulExecutor(*arguments)
+            else:
+                kind = CheckedExecutor if backend.is_checked else NativeExecutor
+                EXECUTORS[key] = kind(*arguments, backend, self.loss_scale)
+        self.executors.append(EXECUTORS[key])
+        return ExecutorStage(key)
+
+    def parts_stage(self, parts: EncodingSpec) -> Stage:
+        return self.executor_stage(ModelSpec(parts, None), torch.float32)
+
+    def model_stage(self, spec: ModelSpec, output_dtype: torch.dtype) -> tuple[Stage, str]:
+        """The stage, and the name that tells users which parts of it are not fused."""
+        encoding, network, names = spec.encoding, spec.network, [self.backend.name]
+        has_dtype = self.backend.name == "cpu" or self.dtype != torch.float32
+        is_fused = not network or (network.is_fusable and has_dtype)
+        if is_fused and (not encoding or (encoding.parts and all(map(has_kernel, encoding.parts)))):
+            return self.executor_stage(spec, output_dtype), self.backend.name
+
+        first = encoding_stage(encoding, torch.float32, self.parts_stage) if encoding else None
+        second: Stage | None = None
+        if network and (is_fused or self.dtype == torch.float16):
+            second = self.executor_stage(ModelSpec(None, network), output_dtype)
+        elif network:
+            second = TorchNetwork(network, self.dtype)
+        if encoding and not all(map(has_kernel, encoding.leaves())):
+            is_partly_native = any(
+                isinstance(executor, NativeExecutor) for executor in self.executors
+            )
+            names = [*names, "reference"] if is_partly_native else ["reference"]
+        return chain(spec, first, second), "+".join(names if is_fused else [*names, "matmul"])
+
+
+def make_plan(
+    spec: ModelSpec,
+    choice: str,
+    device: torch.device,
+    params_dtype: torch.dtype,
+    dtype: torch.dtype | None,
+    output_dtype: torch.dtype | None,
+    loss_scale: float | None,
+) -> Plan:
+    """None, for any of the last three, means what suits the device and the parameters."""
+    if params_dtype == torch.float64 or (dtype is None and params_dtype != torch.float32):
+        dtype = params_dtype
+    backend = None if dtype == torch.float64 else _backends.select(choice, device)
+    dtype = dtype or default_dtype(spec, backend)
+    output_dtype = output_dtype or dtype
+    loss_scale = loss_scale or (DEFAULT_LOSS_SCALE if dtype == torch.float16 else 1.0)
+    if backend:
+        builder = _Builder(backend, dtype, loss_scale)
+        stage, name = builder.model_stage(spec, output_dtype)
+        executors = builder.executors
+    else:
+        stage, name = reference_stage(spec, torch.promote_types(dtype, torch.float32)), "reference"
+        executors = []
+    return Plan(stage, name, executors, device, params_dtype, dtype, output_dtype, loss_scale)
