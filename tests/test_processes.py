@@ -28,7 +28,7 @@ def test_threads_share_a_module(backend):
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)
 def test_kernels_release_the_gil(backend):
     module, x = tnn.Network(64, 64, mlp(128, 8)), torch.rand(2**14, 64)
-    kernel, waiting, ran = module._plan.stage.kernel, threading.Event(), []
+    kernel, waiting, ran = module._plan.stage.executor, threading.Event(), []
     y = torch.empty_like(x)
     views = [(tensor.data_ptr(), *tensor.shape, 64, 0) for tensor in (x, y)]
     params = (module.params.data_ptr(), module.params.numel())

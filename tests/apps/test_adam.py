@@ -53,7 +53,9 @@ def assert_follows_the_formula(params, n_dense, tolerance=2e-6):
 
 def test_step_follows_the_formula(any_backend, monkeypatch):
     if any_backend.name != "reference":
-        monkeypatch.setattr(optim, "reference_adam_step", lambda *_, **__: pytest.fail("no kernel ran"))
+        monkeypatch.setattr(
+            optim, "reference_adam_step", lambda *_, **__: pytest.fail("no kernel ran")
+        )
     model = small_model()
     assert model.backend == any_backend.name
     assert_follows_the_formula(model.params, N_WEIGHTS)
