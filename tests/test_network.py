@@ -5,6 +5,7 @@ import torch
 
 import tiny_dpcpp_nn as tnn
 from support import (
+    TOLERANCE,
     assert_close,
     assert_matches_reference,
     derivatives,
@@ -52,6 +53,20 @@ def test_widths_between_the_fused_ones(check, width):
 @pytest.mark.sampled("3-1")
 def test_no_hidden_layer(check, n_inputs, n_outputs):
     check(n_inputs, n_outputs, mlp(32, 0, output_activation="Sigmoid", bias=n_inputs == 3))
+
+
+@pytest.mark.parametrize(("n_outputs", "n_params"), [(256, 4096), (3, 256)])
+@pytest.mark.sampled("3-256")
+def test_a_linear_layer_needs_no_neurons(any_backend, n_outputs, n_params):
+    config = {"otype": "CutlassMLP", "n_neurons": 0, "n_hidden_layers": 0}
+    network = tnn.Network(2, n_outputs, config)
+    assert network.backend.split("+")[0] == any_backend.name
+    assert network.params.shape == (n_params,)
+    x = draw_inputs(randomize(network), 67)
+    (weight,) = network.weights()
+    expected = x @ weight[:n_outputs, :2].T + weight[:n_outputs, 2:].sum(1)
+    assert_close(network(x), expected, TOLERANCE[network.dtype])
+    assert_matches_reference(network, x)
 
 
 @pytest.mark.parametrize(

@@ -29,11 +29,12 @@ ACTIVATIONS = {
 def parse_network(config: Any, n_inputs: int, n_outputs: int, input_padding: float) -> NetworkSpec:
     reader = Reader("network_config", config)
     reader.choice("otype", "MLP", OTYPES)
+    depth = reader.count("n_hidden_layers", 5, 0, limits.MAX_HIDDEN_LAYERS)
     spec = NetworkSpec(
         n_inputs=n_inputs,
         n_outputs=n_outputs,
-        width=reader.count("n_neurons", 128, 1, limits.MAX_WIDTH),
-        n_hidden_layers=reader.count("n_hidden_layers", 5, 0, limits.MAX_HIDDEN_LAYERS),
+        width=reader.count("n_neurons", 128, 1 if depth else 0, limits.MAX_WIDTH),
+        n_hidden_layers=depth,
         activation=reader.choice("activation", "ReLU", ACTIVATIONS),
         output_activation=reader.choice("output_activation", "None", ACTIVATIONS),
         bias=reader.flag("bias", False),
