@@ -9,8 +9,6 @@ namespace {
 
 constexpr int kMaxColumns = 1 << 16;
 
-int pad16(int n) { return (n + 15) / 16 * 16; }
-
 void require_range(const char* name, Index value, Index low, Index high) {
   if (value >= low && value <= high) return;
   throw std::invalid_argument(std::string(name) + " must be from " + std::to_string(low) + " to " +
@@ -39,17 +37,14 @@ void validate_grid(const EncodingPart& grid) {
 
 }  // namespace
 
-int NetworkSpec::padded_inputs() const { return pad16(n_inputs); }
-int NetworkSpec::padded_outputs() const { return pad16(n_outputs); }
-
-Index NetworkSpec::n_weights() const {
-  if (n_hidden_layers == 0) return Index(padded_inputs()) * padded_outputs();
-  return width * (padded_inputs() + Index(n_hidden_layers - 1) * width + padded_outputs());
+LayerTable NetworkSpec::layers() const {
+  return {n_inputs, n_outputs, width, n_hidden_layers, 0, bias};
 }
 
-Index NetworkSpec::n_params() const {
-  return n_weights() + (bias ? Index(n_hidden_layers) * width + padded_outputs() : 0);
-}
+int NetworkSpec::padded_inputs() const { return LayerTable::padded(n_inputs); }
+int NetworkSpec::padded_outputs() const { return LayerTable::padded(n_outputs); }
+Index NetworkSpec::n_weights() const { return layers().n_weights(); }
+Index NetworkSpec::n_params() const { return layers().n_params(); }
 
 void NetworkSpec::validate() const {
   require_range("n_inputs", n_inputs, 1, kMaxColumns);

@@ -3,12 +3,11 @@
 
 #include <vector>
 
-#include "tiny_dpcpp_nn/types.h"
+#include "tiny_dpcpp_nn/layer_table.h"
 
 namespace tdnn {
 
-// The parameters are row-major [out, in] matrices, first to last, then the biases of each layer if
-// there are any. The first matrix has padded_inputs() columns and the last padded_outputs() rows.
+// A multi-layer perceptron. layers() says where its parameters lie.
 struct NetworkSpec {
   int n_inputs = 0;
   int n_outputs = 0;
@@ -19,6 +18,7 @@ struct NetworkSpec {
   bool bias = false;
   float input_padding = 1;  // the value of the inputs from n_inputs to padded_inputs()
 
+  LayerTable layers() const;
   int padded_inputs() const;
   int padded_outputs() const;
   Index n_weights() const;

@@ -38,16 +38,16 @@ struct CpuNetwork::BackwardPlan {
 CpuNetwork::CpuNetwork(const Kernels& kernels, const NetworkSpec& spec)
     : kernels_(kernels), spec_(spec) {
   spec.validate();
-  Index weights = 0;
+  const LayerTable table = spec.layers();
   for (int i = 0; i <= spec.n_hidden_layers; ++i) {
     const bool first = i == 0, last = i == spec.n_hidden_layers;
     Layer layer{};
     layer.n_inputs = first ? spec.n_inputs : spec.width;
-    layer.n_outputs = last ? spec.n_outputs : spec.width;
+    layer.n_outputs = table.used_rows(i);
     layer.activation = last ? spec.output_activation : spec.activation;
-    layer.weights = weights;
-    layer.weights_stride = first ? spec.padded_inputs() : spec.width;
-    layer.biases = spec.bias ? spec.n_weights() + n_lines_ : -1;
+    layer.weights = table.first_weight(i);
+    layer.weights_stride = table.columns(i);
+    layer.biases = spec.bias ? table.first_bias(i) : -1;
     layer.first_line = n_lines_;
     const bool biased = spec.bias || layer.weights_stride > layer.n_inputs;
     layer.sums = n_sums_;
@@ -62,7 +62,6 @@ CpuNetwork::CpuNetwork(const Kernels& kernels, const NetworkSpec& spec)
     layers_.push_back(layer);
 
     if (transposed) n_transposed_ += Index(layer.n_inputs) * layer.transposed_stride;
-    weights += Index(layer.n_outputs) * layer.weights_stride;
     n_sums_ += Index(layer.n_outputs) * layer.sums_stride;
     n_lines_ += layer.n_outputs;
     max_inputs_ = std::max(max_inputs_, layer.n_inputs);
