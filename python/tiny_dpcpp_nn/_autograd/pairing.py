@@ -11,8 +11,9 @@ from __future__ import annotations
 import weakref
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
+
+from .._torch_internals import engine_run, will_run
 
 
 class Term(NamedTuple):
@@ -39,7 +40,7 @@ class Pair:
 
     def share(self, terms: list[Term]) -> list[Term]:
         """Takes a node's own terms, and returns those that it must compute."""
-        run = torch._C._current_graph_task_id()
+        run = engine_run()
         if run < 0 or not all(self._will_run(node()) for node in self._nodes):
             return terms
         # One step, since a node that has no gradient may run on another thread.
@@ -49,4 +50,4 @@ class Pair:
 
     @staticmethod
     def _will_run(node: Any) -> bool:
-        return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+        return node is not None and bool(will_run(node))

@@ -13,12 +13,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _has_storage, _len_torch_dispatch_stack
-from torch.autograd import Function, forward_ad
+from torch.autograd import Function
 from torch.autograd.function import BackwardCFunction
 
 from .._backends.executor import NativeExecutor
 from .._reference.derivatives import Tensors, composed_backward, vjp
+from .._torch_internals import (
+    has_storage,
+    is_forward_mode,
+    is_transforming,
+    n_dispatch_modes,
+    will_run,
+)
 from . import operators
 from .operators import EXECUTORS
 from .pairing import Pair, Term
@@ -29,22 +35,9 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 def _is_eager(*tensors: Tensor | None) -> bool:
     """Whether these are ordinary tensors, and nothing records what is done with them."""
     for tensor in tensors:
-        if tensor is not None and not (type(tensor) in _PLAIN_TYPES and _has_storage(tensor)):
+        if tensor is not None and not (type(tensor) in _PLAIN_TYPES and has_storage(tensor)):
             return False
-    return not (
-        _are_functorch_transforms_active() or _len_torch_dispatch_stack() or torch._C._is_tracing()
-    )
-
-
-def _is_forward_mode() -> bool:
-    return forward_ad._current_level >= 0
-
-
-def _is_reached(node: Any) -> bool:
-    try:
-        return bool(torch._C._will_engine_execute_node(node))  # type: ignore[attr-defined]
-    except RuntimeError:  # torch will not answer for a leaf that autograd.grad was asked about
-        return True
+    return not (is_transforming() or n_dispatch_modes() or torch.jit.is_tracing())
 
 
 def _needed(ctx: Any, n_inputs: int) -> list[bool]:
@@ -53,7 +46,7 @@ def _needed(ctx: Any, n_inputs: int) -> list[bool]:
     # One is always needed. It is most often x, which thus is spared the cost of an exception.
     for i in reversed(range(n_inputs)):
         if needed[i] and sum(needed) > 1:
-            needed[i] = _is_reached(ctx.next_functions[i][0])
+            needed[i] = will_run(ctx.next_functions[i][0]) is not False
     return needed
 
 
@@ -68,13 +61,11 @@ def _gradients(
 ) -> Tensors:
     """`Executor.backward`, by a route that is itself differentiable where it has to be."""
     executor = EXECUTORS[key]
-    if _is_forward_mode() or (v is not None and not executor.has_second_order):
+    if is_forward_mode() or (v is not None and not executor.has_second_order):
         return composed_backward(executor.reference, x, params, dy, v, wanted)
     arguments = (x, params, dy, v, features)
     if not _is_eager(x, params, dy, v):
-        call = (
-            _TransformedBackward.apply if _are_functorch_transforms_active() else operators.backward
-        )
+        call = _TransformedBackward.apply if is_transforming() else operators.backward
         results = call(*arguments, key, *wanted)
         return [result if want else None for result, want in zip(results, wanted, strict=True)]
     if torch.is_grad_enabled():
@@ -137,7 +128,7 @@ def _shared_gradients(ctx: Any, own: list[Term]) -> Tensors:
     if not terms:
         return None, None
     executor, wanted = EXECUTORS[ctx.key], (*_needed(ctx, 2), False)
-    is_plain = not _is_forward_mode() and all(_is_eager(*term) for term in terms)
+    is_plain = not is_forward_mode() and all(_is_eager(*term) for term in terms)
     if len(terms) == 2 and is_plain and isinstance(executor, NativeExecutor):
         return executor.backward(*terms[0], wanted, terms[1].dy)[:2]
     found: Any = [_gradients(ctx.key, *term, wanted) for term in terms]
@@ -164,10 +155,7 @@ class _EagerForward(Function):
         dx, dparams, *_ = _differentiate_forward(ctx, dy)
         if dx is not None and dparams is None and ctx.pair is None:
             node = dx.grad_fn
-            if (
-                getattr(node, "_forward_cls", None) is _EagerBackward
-                and EXECUTORS[ctx.key].has_second_order
-            ):
+            if hasattr(node, "pair") and EXECUTORS[ctx.key].has_second_order:
                 Pair.join(ctx, node)
         return dx, dparams, None
 
@@ -229,18 +217,14 @@ class ExecutorStage:
             params = params.float()
         is_training = torch.is_grad_enabled() and (params.requires_grad or x.requires_grad)
         is_compiling = torch.compiler.is_compiling()
-        if _is_forward_mode() or (is_compiling and _are_functorch_transforms_active()):
+        if is_forward_mode() or (is_compiling and is_transforming()):
             return self.reference(x, params).to(self.output_dtype)
         if is_compiling:
             return operators.forward(x, params, self.key, is_training)[0]
         if not _is_eager(x, params):
             # A tensor under vmap hides requires_grad, and a trace must serve both grad modes.
             keep_features = torch.is_grad_enabled() or torch.jit.is_tracing()
-            call = (
-                _TransformedForward.apply
-                if _are_functorch_transforms_active()
-                else operators.forward
-            )
+            call = _TransformedForward.apply if is_transforming() else operators.forward
             return call(x, params, self.key, keep_features)[0]
         if is_training:
             return _EagerForward.apply(x, params, self.key)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from .._model.config.reader import as_choice
+from .._torch_internals import stream_getter
 from .cuda import open_cuda
 from .extension import native, require_native
 from .sycl import open_sycl
@@ -49,14 +50,6 @@ def default_device(choice: str) -> torch.device:
     return device
 
 
-def _stream_getter(device: torch.device) -> Callable[[], int]:
-    if device.type == "cuda":
-        return functools.partial(torch._C._cuda_getCurrentRawStream, device.index)
-    if device.type == "xpu":
-        return lambda: torch.xpu.current_stream(device).sycl_queue
-    return lambda: 0
-
-
 def _open_native(name: str, device: torch.device) -> Any:
     if device.type not in _DEVICE_TYPES[name]:
         wanted = _DEVICE_TYPES[name][0]
@@ -85,7 +78,7 @@ def _open(name: str, device: torch.device, settings: object) -> Backend | str:
     try:
         opened = _open_native(name, device)
         return Backend(
-            name, device, settings, opened, _stream_getter(device), _is_checked(name, device)
+            name, device, settings, opened, stream_getter(device), _is_checked(name, device)
         )
     except (RuntimeError, ImportError) as error:
         return str(error).rstrip(".")

@@ -111,7 +111,7 @@ class CheckedExecutor(NativeExecutor):
         wanted: Sequence[bool],
         dy_first_order: Tensor | None = None,
     ) -> Gradients:
-        x, dy = self._readable_matrix("dy", dy)(dy)
+        x, dy = self._readable_matrix("x", x), self._readable_matrix("dy", dy)
         v = self._readable_matrix("v", v)
         dy_first_order = self._readable_matrix("dy_first_order", dy_first_order)
         if self._is_trusted([m for m in (x, dy, v, dy_first_order) if m is not None], wanted):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._torch_internals import is_transforming
 from .stages import Stage
 
 Tensors = Sequence[Tensor | None]
@@ -35,7 +36,7 @@ def vjp(
 
     variables: list[Any] = [inputs[i] for i in chosen]
     # torch.func refuses saved-tensor hooks, and plain autograd refuses to run inside torch.func.
-    if torch._C._are_functorch_transforms_active():
+    if is_transforming():
         found = torch.func.vjp(restricted, *variables)[1](given)
     else:
         create_graph = torch.is_grad_enabled()

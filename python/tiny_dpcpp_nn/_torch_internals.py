@@ -1,0 +1,96 @@
+"""Every private name of torch that the package uses, each with a public route to stand in for it.
+
+The private names answer in nanoseconds, or have no public equal. If a torch lacks one, results stay
+the same, calls take longer, and a warning says so.
+"""
+
+import functools
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+
+def _private(path: str, public: Callable[..., Any]) -> Any:
+    try:
+        return operator.attrgetter(path)(torch)
+    except AttributeError:
+        warnings.warn(
+            f"torch {torch.__version__} has no torch.{path}, so tiny_dpcpp_nn takes a slower "
+            "route. Upgrade tiny_dpcpp_nn",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return public
+
+
+def _raises(function: Callable[..., object], *arguments: object) -> bool:
+    try:
+        function(*arguments)
+    except RuntimeError:
+        return True
+    return False
+
+
+class _Untransformable(torch.autograd.Function):
+    """torch.func refuses a Function that has no `setup_context`."""
+
+    forward = staticmethod(lambda ctx: None)
+
+
+is_transforming: Callable[[], bool] = _private(
+    "_C._are_functorch_transforms_active", lambda: _raises(_Untransformable.apply)
+)
+has_storage: Callable[[Tensor], bool] = _private(
+    "_C._has_storage", lambda tensor: not _raises(tensor.untyped_storage)
+)
+# To assume a mode sends every call through the dispatcher, where any mode sees it.
+n_dispatch_modes: Callable[[], int] = _private("_C._len_torch_dispatch_stack", lambda: 1)
+# Negative outside a run of the autograd engine.
+engine_run: Callable[[], int] = _private("_C._current_graph_task_id", lambda: -1)
+_will_execute = _private("_C._will_engine_execute_node", lambda node: None)
+_transforms = _private("_C._functorch.get_interpreter_stack", lambda: None)
+
+
+def will_run(node: object) -> bool | None:
+    """Whether this run of the autograd engine reaches `node`, or None if torch does not say."""
+    try:
+        return _will_execute(node)  # type: ignore[no-any-return]
+    except RuntimeError:  # a leaf that autograd.grad was asked about
+        return None
+
+
+def is_functionalizing() -> bool:
+    """Whether `torch.func.functionalize` may be active. It takes no autograd Function."""
+    if not is_transforming():
+        return False
+    stack = _transforms()
+    return not stack or any(transform.key().name == "Functionalize" for transform in stack)
+
+
+def _has_dual_level() -> bool:
+    return not _raises(forward_ad.make_dual, torch.zeros(()), torch.zeros(()))
+
+
+_has_level = _private("autograd.forward_ad._current_level", _has_dual_level) is not _has_dual_level
+
+
+def is_forward_mode() -> bool:
+    return forward_ad._current_level >= 0 if _has_level else _has_dual_level()
+
+
+def stream_getter(device: torch.device) -> Callable[[], int]:
+    """Gives torch's current CUstream or sycl::queue, without building a `Stream` each time."""
+    if device.type == "cpu":
+        return int
+    handle = "cuda_stream" if device.type == "cuda" else "sycl_queue"
+    gpu = torch.get_device_module(device)
+    getter = _private(
+        f"_C._{device.type}_getCurrentRawStream",
+        lambda index: getattr(gpu.current_stream(index), handle),
+    )
+    return functools.partial(getter, device.index)
