@@ -42,8 +42,10 @@ int closest_architecture(const runtime::Library& nvrtc, int architecture) {
 }
 
 std::string entry_point_source(const gpu::KernelName& name, int n_threads) {
-  return "#include \"tiny_dpcpp_nn/kernels/" + name.header + "\"\n" +
-         "namespace tdnn::kernels { using Kernel = " + name.type + "; }\n" +
+  std::string constants;
+  for (const int value : name.constants) constants += std::to_string(value) + ",";
+  return "#define TDNN_CONSTANTS " + constants + "\n" + "#include \"tiny_dpcpp_nn/kernels/" +
+         name.header + "\"\n" + "namespace tdnn::kernels { using Kernel = " + name.type + "; }\n" +
          "using tdnn::kernels::Kernel;\n" +
          "static_assert(Kernel::kThreads == " + std::to_string(n_threads) + ");\n" +
          "extern \"C\" __global__ void __launch_bounds__(Kernel::kThreads, Kernel::kMinGroups)\n" +
@@ -60,14 +62,20 @@ std::string entry_point(const gpu::KernelName& name) {
   return "tdnn_" + type.substr(type.rfind(':') + 1);
 }
 
-bool wants_portable() {
-  const std::string value = runtime::environment("TINY_DPCPP_NN_PORTABLE");
-  return !value.empty() && value != "0";
+Settings Settings::from_environment() {
+  const std::string policy = runtime::environment("TINY_DPCPP_NN_POLICY");
+  if (policy == "intel") return {true, gpu::Policy::intel};
+  if (!policy.empty() && policy != "nvidia") {
+    throw Unavailable("TINY_DPCPP_NN_POLICY must be nvidia or intel, got '" + policy + "'.");
+  }
+  const std::string portable = runtime::environment("TINY_DPCPP_NN_PORTABLE");
+  return {!portable.empty() && portable != "0", gpu::Policy::nvidia};
 }
 
-Compiler::Compiler(const std::string& library, int architecture, bool portable)
-    : vector_atomics_(architecture >= kHopper && !portable),
-      warp_groups_(architecture == kHopper && !portable) {
+Compiler::Compiler(const std::string& library, int architecture, const Settings& settings)
+    : policy_(settings.policy),
+      vector_atomics_(architecture >= kHopper && !settings.portable),
+      warp_groups_(architecture == kHopper && !settings.portable) {
   if (architecture < kOldestArchitecture) {
     throw Unavailable("the CUDA kernels need sm_80 (Ampere) or later, and this GPU is sm_" +
                       std::to_string(architecture) + ". Set TINY_DPCPP_NN_BACKEND=reference.");
@@ -96,10 +104,11 @@ Compiler::Compiler(const std::string& library, int architecture, bool portable)
   nvrtc.bind(log_.size, "nvrtcGetProgramLogSize");
   nvrtc.bind(log_.bytes, "nvrtcGetProgramLog");
 
-  description_ = target + (portable ? " portable, " : ", ") + version;
+  description_ = target + (settings.portable ? " portable, " : ", ") + version +
+                 (policy_ == gpu::Policy::intel ? ", Intel's policy" : "");
   options_ = {"--gpu-architecture=" + target, "--std=c++17", "--device-as-default-execution-space",
               "--ptxas-options=-v"};
-  if (portable) options_.push_back("-DTDNN_PORTABLE");
+  if (settings.portable) options_.push_back("-DTDNN_PORTABLE");
   // NVRTC 12.9 and later have a cache of their own, whose hits come with no log.
   if (major > 12 || minor >= 9) options_.push_back("--no-cache");
 }
@@ -108,7 +117,7 @@ gpu::DeviceInfo Compiler::device_info(const std::string& device_name) const {
   gpu::DeviceInfo info;
   info.description = device_name + ", " + description_;
   info.matrix_unit = gpu::MatrixUnit::tensor_cores;
-  info.compiles_on_demand = true;
+  info.policy = policy_;
   info.vector_atomics = vector_atomics_;
   info.warp_groups = warp_groups_;
   return info;

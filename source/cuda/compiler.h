@@ -16,10 +16,19 @@ struct Compiled {
   std::string log;
 };
 
+// What the environment asks of a CUDA device.
+struct Settings {
+  bool portable = false;  // TINY_DPCPP_NN_PORTABLE turns off the instructions that need sm_90
+  gpu::Policy policy = gpu::Policy::nvidia;  // TINY_DPCPP_NN_POLICY; Intel's is also portable
+
+  // Throws Unavailable if the policy is unknown.
+  static Settings from_environment();
+};
+
 class Compiler {
  public:
   // `library` is as in CudaOptions, and `architecture` is 90 for sm_90. Throws Unavailable.
-  Compiler(const std::string& library, int architecture, bool portable);
+  Compiler(const std::string& library, int architecture, const Settings& settings);
 
   // Looks in the disk cache first.
   Compiled compile(const gpu::KernelName& name, int n_threads) const;
@@ -44,11 +53,9 @@ class Compiler {
   Output log_;
   std::string description_;
   std::vector<std::string> options_;
+  gpu::Policy policy_;
   bool vector_atomics_;
   bool warp_groups_;
 };
-
-// Whether TINY_DPCPP_NN_PORTABLE turns off the paths that need sm_90.
-bool wants_portable();
 
 }  // namespace tdnn::cuda

@@ -51,11 +51,11 @@ class Kernel final : public gpu::Kernel {
 
 class Device final : public runtime::LoadingDevice {
  public:
-  Device(const CudaOptions& options, bool portable)
+  Device(const CudaOptions& options, const Settings& settings)
       : card_(options.device),
         compiler_(options.nvrtc,
                   card_.attribute(capability_major) * 10 + card_.attribute(capability_minor),
-                  portable) {
+                  settings) {
     char name[256] = "";
     check(driver().device_name(name, sizeof(name), card_.device), "query the device");
     info_ = compiler_.device_info(name);
@@ -76,7 +76,7 @@ class Device final : public runtime::LoadingDevice {
                                     const gpu::KernelShape& shape) override {
     const CurrentContext context(card_);
     const RelaxedCapture capture;
-    Handle& function = functions_[name.type];
+    Handle& function = functions_[{name.type, name.constants}];
     if (!function) function = load_function(name, compiler_.compile(name, shape.n_threads).image);
     return std::make_unique<Kernel>(card_, function, shape);
   }
@@ -96,18 +96,18 @@ class Device final : public runtime::LoadingDevice {
 
   Card card_;
   Compiler compiler_;
-  std::map<std::string, Handle> functions_;
+  std::map<std::pair<std::string, std::vector<int>>, Handle> functions_;
 };
 
 }  // namespace
 
 std::shared_ptr<gpu::Device> open_device(const CudaOptions& options) {
   static std::mutex mutex;
-  static std::map<std::tuple<int, std::string, bool>, std::shared_ptr<Device>> devices;
-  const bool portable = wants_portable();
+  static std::map<std::tuple<int, std::string, bool, gpu::Policy>, std::shared_ptr<Device>> devices;
+  const Settings settings = Settings::from_environment();
   const std::lock_guard lock(mutex);
-  auto& device = devices[{options.device, options.nvrtc, portable}];
-  if (!device) device = std::make_shared<Device>(options, portable);
+  auto& device = devices[{options.device, options.nvrtc, settings.portable, settings.policy}];
+  if (!device) device = std::make_shared<Device>(options, settings);
   return device;
 }
 

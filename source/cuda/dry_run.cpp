@@ -43,7 +43,7 @@ class Device final : public runtime::LoadingDevice {
  public:
   Device(const std::string& nvrtc, int architecture,
          std::function<void(const KernelReport&)> report)
-      : compiler_(nvrtc, architecture, wants_portable()),
+      : compiler_(nvrtc, architecture, Settings::from_environment()),
         model_(find_model(architecture)),
         report_(std::move(report)) {
     info_ = compiler_.device_info("dry run");

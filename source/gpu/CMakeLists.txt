@@ -3,4 +3,5 @@ target_sources(tiny_dpcpp_nn PRIVATE adam.cpp encoding/encoded_network.cpp encod
                                      encoding/grid_kernels.cpp encoding/grid_plan.cpp
                                      encoding/grid_scatter.cpp)
 target_sources(tiny_dpcpp_nn PRIVATE backend.cpp network/backward.cpp network/forward.cpp
-                                     network/layout.cpp network/network.cpp network/tilings.cpp)
+                                     network/layout.cpp network/network.cpp network/planner.cpp
+                                     network/intel_planner.cpp network/nvidia_planner.cpp)

@@ -15,18 +15,28 @@ inline Index divide_up(Index n, Index divisor) { return (n + divisor - 1) / divi
 // The matrix step: the struct of that name in kernels/arch.
 enum class MatrixUnit { tensor_cores, xmx8, xmx16, plain };
 
+// How launches are planned. A device has one policy for life.
+enum class Policy {
+  // Each kernel is compiled for one model, so every size is a constant and the tiling suits it.
+  nvidia,
+  // Only the kernels that source/sycl/kernels lists are used, and they take sizes as arguments. Any
+  // device can run this one: TINY_DPCPP_NN_POLICY=intel chooses it on CUDA.
+  intel,
+};
+
 struct DeviceInfo {
   std::string description;
   MatrixUnit matrix_unit = MatrixUnit::plain;
-  // True if any instantiation can be compiled on demand (NVRTC). Otherwise only those listed in
-  // source/sycl/kernels exist.
-  bool compiles_on_demand = false;
+  Policy policy = Policy::intel;
   bool vector_atomics = false;  // whether arch::atomic_add adds 2 or 4 floats in one instruction
   bool warp_groups = false;     // whether kernels/arch/warp_groups.h can be used
   int n_cores = 1;              // multiprocessors or Xe cores
-  int max_local_bytes = 0;      // of one work-group
-  int core_local_bytes = 0;     // of one core
-  Index cache_bytes = 0;        // the last level
+  // That a core runs at once, or half as many with KernelShape::large_registers. On CUDA, those of
+  // 64 registers a lane.
+  int sub_groups_per_core = 32;
+  int max_local_bytes = 0;   // of one work-group
+  int core_local_bytes = 0;  // of one core
+  Index cache_bytes = 0;     // the last level
   // A launch is split to stay under this many multiply-adds' worth of time, which keeps it far from
   // the driver's watchdog. 0 means no limit.
   double max_launch_work = 0;
@@ -44,7 +54,8 @@ struct DeviceInfo {
 struct KernelName {
   std::string header;  // under tiny_dpcpp_nn/kernels, such as "mlp/forward.h"
   std::string type;    // as written inside tdnn::kernels, with no spaces: "Example<Half,64>"
-  std::vector<int> constants = {};  // SPIR-V specialisation constants, by id
+  std::vector<int> constants = {};  // of arch/constants.h, by id
+  std::string plan = {};            // how it divides its work, for people to read
 };
 
 struct KernelShape {

@@ -27,9 +27,11 @@ class LoadingDevice : public gpu::Device {
                              shape.large_registers}];
     if (kernel) return *kernel;
     // Before the driver sees the kernel, in case it crashes.
-    if (environment("TINY_DPCPP_NN_TRACE") == "1") {
+    const std::string trace = environment("TINY_DPCPP_NN_TRACE");
+    if (trace == "1" || trace == "2") {
       std::fprintf(stderr, "tiny_dpcpp_nn: loading %s\n", name.type.c_str());
     }
+    if (trace == "2" && !name.plan.empty()) std::fprintf(stderr, "  %s\n", name.plan.c_str());
     kernel = load(name, shape);
     return *kernel;
   }

@@ -51,6 +51,7 @@ gpu::DeviceInfo device_info(const launcher::DeviceFacts& facts, const std::strin
                      (is_emulated ? " emulated" : "");
   info.matrix_unit = variant.unit;
   info.n_cores = facts.n_cores;
+  info.sub_groups_per_core = facts.threads_per_core;
   // The CPU device plans as the GPU that it stands in for does.
   info.max_local_bytes = facts.is_gpu
                              ? std::min<std::size_t>(facts.local_bytes, variant.local_bytes)

@@ -17,6 +17,7 @@ class Device final : public runtime::LoadingDevice {
     facts.has_xmx = variant != "plain";
     facts.min_lanes = variant == "xmx16" ? 16 : 8;
     facts.n_cores = variant == "xmx8" ? 32 : facts.has_xmx ? 20 : 8;
+    facts.threads_per_core = variant == "xmx16" ? 64 : 128;
     facts.local_bytes = variant == "xmx16" ? 128 << 10 : 64 << 10;
     facts.cache_bytes = facts.has_xmx ? 16 << 20 : 4 << 20;
     info_ = device_info(facts, variant);

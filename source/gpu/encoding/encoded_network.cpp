@@ -5,7 +5,7 @@
 #include "gpu/encoding/grid.h"
 #include "gpu/functions.h"
 #include "gpu/network/forward.h"
-#include "gpu/network/tilings.h"
+#include "gpu/network/nvidia_planner.h"
 
 namespace tdnn::gpu {
 namespace {
@@ -77,12 +77,16 @@ class GridNetwork final : public EncodedNetwork {
   }
 
   mlp::Tiling tiling(Route route) const {
-    mlp::Tiling tiling = forward_tiling(layout_);
+    mlp::Tiling tiling = layout_.planner->forward_tiling(layout_);
     tiling.prefetch = false;  // it would take x for a matrix of features
     if (route == Route::words) return tiling;
     // The look-ups wait on memory, so a core gets as many sub-groups as its registers allow.
     const bool is_lean = layout_.width <= 64 && plan_.n_dims() <= 3 && plan_.n_features() <= 2;
-    return spread(layout_, {1, 8, is_lean ? 3 : 2, tiling.resident, 0});
+    mlp::Tiling gathering;
+    gathering.sub_groups = 8;
+    gathering.min_groups = is_lean ? 3 : 2;
+    gathering.resident = tiling.resident;
+    return spread(layout_, gathering);
   }
 
   const ForwardPass& network(Route route, const kernels::GridShape& shape,
@@ -152,7 +156,7 @@ std::unique_ptr<EncodedNetwork> make_encoded_network(std::shared_ptr<Device> dev
                                                      const EncodingSpec& encoding,
                                                      const NetworkSpec& network, DType dtype) {
   encoding.validate();
-  if (!device->info().compiles_on_demand || !is_padded_grid(encoding)) return nullptr;
+  if (device->info().policy == Policy::intel || !is_padded_grid(encoding)) return nullptr;
   return std::make_unique<GridNetwork>(NetworkLayout(std::move(device), network, dtype), encoding);
 }
 

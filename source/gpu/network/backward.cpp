@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "gpu/network/tilings.h"
-
 namespace tdnn::gpu {
 namespace {
 
@@ -40,7 +38,7 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
       second_order ? layout_.access(call.ddy, layout_.spec.n_outputs) : 0,
       call.dparams != nullptr,
       layout_.dtype == DType::float16 && (second_order || call.dy.dtype == DType::float32)};
-  const mlp::Tiling& tiling = plan.tiling = backward_tiling(layout_, plan.shape);
+  const mlp::Tiling& tiling = plan.tiling = layout_.planner->backward_tiling(layout_, plan.shape);
 
   const Index staged_rows = tiling.sub_groups * tiling.tiles * layout_.tile_rows;
   const Index stash_bytes = (!tiling.kept + plan.shape.stashes_derivatives()) * staged_rows *
@@ -55,7 +53,7 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
   // Slabs that are written again and again should stay in the cache, which sharing them allows.
   plan.n_slabs = int(plan.n_groups * splits);
   const Index cached_slabs = std::max<Index>(1, info.cache_bytes / 32 / slab_bytes);
-  plan.slabs_are_shared = layout_.has_tensor_cores() && !call.deterministic &&
+  plan.slabs_are_shared = layout_.planner->shares_slabs() && !call.deterministic &&
                           tiling.held_panels < layers.n_panels() && plan.n_slabs > cached_slabs;
   if (plan.slabs_are_shared) plan.n_slabs = int(cached_slabs);
 
@@ -74,15 +72,7 @@ std::size_t BackwardPass::workspace_bytes(const NetworkBackward& call) const {
 
 const Kernel& BackwardPass::kernel_for(const Plan& plan) const {
   return kernels_.get(plan.shape, [&]() -> const Kernel& {
-    const int order = plan.shape.v ? 2 : 1;
-    KernelName name = layout_.intel_kernel("mlp::IntelBackward", order, plan.shape);
-    if (layout_.info().compiles_on_demand) {
-      name = {"mlp/backward.h", "mlp::Backward<" + layout_.fixed_config(plan.tiling, plan.shape) +
-                                    "," + std::to_string(order) + ">"};
-    }
-    return layout_.device->kernel(
-        name,
-        layout_.kernel_shape(plan.tiling, int(backward_local_bytes(layout_, plan.tiling)), true));
+    return layout_.planner->backward_kernel(layout_, plan.tiling, plan.shape);
   });
 }
 

@@ -10,7 +10,7 @@ namespace tdnn::gpu {
 class ForwardPass {
  public:
   // `source` names the kernel's Source, with a header that includes mlp/forward.h. Any but the
-  // default needs DeviceInfo::compiles_on_demand.
+  // default needs Policy::nvidia.
   explicit ForwardPass(const NetworkLayout& layout,
                        KernelName source = {"mlp/forward.h", "mlp::RowSource"});
   ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling);

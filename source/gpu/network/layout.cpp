@@ -16,18 +16,23 @@ std::string unit_name(MatrixUnit unit, DType dtype, bool teams = false) {
 }  // namespace
 
 NetworkLayout::NetworkLayout(std::shared_ptr<Device> owner, const NetworkSpec& network, DType type)
-    : device(std::move(owner)), spec(network), dtype(type) {
+    : device(std::move(owner)),
+      planner(&NetworkPlanner::of(info().policy)),
+      spec(network),
+      dtype(type) {
   spec.validate();
   if (dtype != DType::float16 && dtype != DType::bfloat16) {
     throw std::invalid_argument("a fused network on a GPU must be float16 or bfloat16");
   }
   // One matrix runs as a linear hidden layer, then an identity.
   const bool single = spec.n_hidden_layers == 0;
-  const int stored_width = single ? spec.padded_outputs() : spec.width;
-  for (width = 16; width < stored_width;) width *= 2;
-  layers = {
-      spec.n_inputs, spec.n_outputs, stored_width, width / 16, std::max(spec.n_hidden_layers, 1),
-      single,        spec.bias};
+  LayerTable table = spec.layers();
+  if (single) {
+    table.width = table.rows(0);
+    table.n_hidden = 1;
+  }
+  for (width = 16; width < table.width;) width *= 2;
+  layers = {table, width / 16, single};
   activation = int(single ? Activation::none : spec.activation);
 
   const MatrixUnit unit = info().matrix_unit;
@@ -59,12 +64,6 @@ Index NetworkLayout::rows_per_launch(int passes, Index n_groups, Index group_row
   return std::max<Index>(1, Index(work / row_work) / wave_rows) * wave_rows;
 }
 
-KernelShape NetworkLayout::kernel_shape(const mlp::Tiling& tiling, int local_bytes,
-                                        bool is_backward) const {
-  return {tiling.sub_groups * n_lanes, local_bytes,
-          !has_tensor_cores() && mlp::intel_large_registers(has_xmx(), width, is_backward)};
-}
-
 std::string NetworkLayout::unit_and_width(bool teams) const {
   return unit_name(info().matrix_unit, dtype, teams) + "," + std::to_string(width);
 }
@@ -76,7 +75,8 @@ std::size_t NetworkLayout::packed_bytes(bool with_transposed) const {
 
 void NetworkLayout::pack(const float* params, char* packed, bool with_transposed,
                          void* stream) const {
-  const MatrixUnit unit = info().compiles_on_demand ? info().matrix_unit : MatrixUnit::plain;
+  // All of Intel's units pack alike.
+  const MatrixUnit unit = has_tensor_cores() ? MatrixUnit::tensor_cores : MatrixUnit::plain;
   const Kernel& kernel = device->kernel(
       {"mlp/params.h", "mlp::Pack<" + unit_name(unit, dtype) + ">"}, {mlp::kHelperThreads});
   kernel.launch(divide_up(Index(layers.n_blocks()) * 128, mlp::kHelperThreads),

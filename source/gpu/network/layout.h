@@ -8,17 +8,22 @@
 #include <string>
 #include <vector>
 
-#include "gpu/device.h"
-#include "tiny_dpcpp_nn/kernels/mlp/tiling.h"
+#include "gpu/network/planner.h"
 
 namespace tdnn::gpu {
 
-namespace mlp = kernels::mlp;
+template <class Ints>
+std::array<int, sizeof(Ints) / sizeof(int)> as_array(const Ints& ints) {
+  std::array<int, sizeof(Ints) / sizeof(int)> values;
+  std::memcpy(values.data(), &ints, sizeof(Ints));
+  return values;
+}
 
 struct NetworkLayout {
   NetworkLayout(std::shared_ptr<Device> device, const NetworkSpec& spec, DType dtype);
 
   std::shared_ptr<Device> device;
+  const NetworkPlanner* planner;  // of the device's policy
   NetworkSpec spec;
   DType dtype;
   int width;  // the kernel's
@@ -29,49 +34,17 @@ struct NetworkLayout {
 
   const DeviceInfo& info() const { return device->info(); }
   bool has_tensor_cores() const { return info().matrix_unit == MatrixUnit::tensor_cores; }
-  bool has_xmx() const { return info().matrix_unit != MatrixUnit::plain; }
   // The access bits of a matrix. Throws if it is neither float32 nor `dtype`.
   int access(const Matrix& matrix, int n_columns) const;
   // The most rows in one launch that does `passes` forward passes' worth of work: whole waves.
   Index rows_per_launch(int passes, Index n_groups, Index group_rows) const;
-  KernelShape kernel_shape(const mlp::Tiling& tiling, int local_bytes, bool is_backward) const;
 
   // The template arguments that name the matrix unit and the width.
   std::string unit_and_width(bool teams = false) const;
-  // The mlp::Config of a kernel that is compiled for exactly this tiling and shape.
-  template <class Shape>
-  std::string fixed_config(const mlp::Tiling& tiling, const Shape& shape) const {
-    return "mlp::Config<" + unit_and_width(tiling.teams) + ",mlp::Planned<" + fields(tiling) +
-           ">,Fixed<" + fields(shape) + ">>";
-  }
-
-  // The kernel of mlp/intel.h that has this prefix and last template argument.
-  template <class Shape>
-  KernelName intel_kernel(const std::string& prefix, int last, const Shape& shape) const {
-    const auto values = as_array(shape);
-    return {"mlp/intel.h",
-            prefix + "<" + unit_and_width() + "," + std::to_string(last) + ">",
-            {values.begin() + mlp::kFirstConstant, values.end()}};
-  }
 
   std::size_t packed_bytes(bool with_transposed) const;
   // Packs the parameters into `packed`, for a kernel that streams them.
   void pack(const float* params, char* packed, bool with_transposed, void* stream) const;
-
-  template <class Ints>
-  static std::array<int, sizeof(Ints) / sizeof(int)> as_array(const Ints& ints) {
-    std::array<int, sizeof(Ints) / sizeof(int)> values;
-    std::memcpy(values.data(), &ints, sizeof(Ints));
-    return values;
-  }
-
- private:
-  template <class Ints>
-  static std::string fields(const Ints& ints) {
-    std::string text;
-    for (int value : as_array(ints)) text += (text.empty() ? "" : ",") + std::to_string(value);
-    return text;
-  }
 };
 
 // Remembers the kernel for each shape, a struct of ints, so that a call builds no name.
@@ -81,7 +54,7 @@ class KernelsByShape {
   template <class Load>
   const Kernel& get(const Shape& shape, Load load) const {
     const std::lock_guard lock(mutex_);
-    const Kernel*& kernel = kernels_[NetworkLayout::as_array(shape)];
+    const Kernel*& kernel = kernels_[as_array(shape)];
     if (!kernel) kernel = &load();
     return *kernel;
   }

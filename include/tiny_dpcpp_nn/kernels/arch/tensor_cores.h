@@ -14,6 +14,7 @@ namespace tdnn::kernels {
 template <class T>
 struct TensorCores {
   using Format = T;
+  static constexpr bool kIsPlain = false;
   static constexpr int kLanes = 32, kRows = 16, kRun = 4, kRuns = 2;
   static constexpr int kTeam = 1;
 

@@ -13,7 +13,7 @@ namespace tdnn::kernels {
 template <class T, int kSubGroupSize, bool kInstruction>
 struct IntelUnit {
   using Format = T;
-  static constexpr bool kHasXmx = kInstruction;
+  static constexpr bool kIsPlain = !kInstruction;
   static constexpr int kLanes = kSubGroupSize, kRows = kLanes, kRun = 16, kRuns = 1;
   static constexpr int kGradientRuns = 16 / kLanes, kTeam = 1;
 

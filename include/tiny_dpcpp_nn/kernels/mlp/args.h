@@ -2,13 +2,7 @@
 // too.
 #pragma once
 
-#include "tiny_dpcpp_nn/types.h"
-
-#if defined(__CUDACC__)
-#define TDNN_SHARED __device__ __forceinline__ constexpr
-#else
-#define TDNN_SHARED __attribute__((always_inline)) constexpr
-#endif
+#include "tiny_dpcpp_nn/layer_table.h"
 
 namespace tdnn::kernels::mlp {
 
@@ -25,54 +19,56 @@ constexpr int kWholeTiles = 8;  // and also have a multiple of 16 columns
 // halves the requests to memory. The weights are permuted to match.
 constexpr int kPaired = 16;
 
-TDNN_SHARED int tiles_of(int n) { return (n + 15) / 16; }
+TDNN_ANYWHERE int tiles_of(int n) { return (n + 15) / 16; }
 
 // The column of a kPaired matrix that holds a feature.
-TDNN_SHARED int paired_column(int feature) {
+TDNN_ANYWHERE int paired_column(int feature) {
   return (feature & ~28) | (feature & 12) << 1 | (feature & 16) >> 2;
 }
 
-// Layer 0 reads the inputs and layer n_hidden writes the outputs. Each is a row-major grid of 16 x
-// 16 blocks, and the layers follow one another.
-struct Layers {
-  int n_inputs;
-  int n_outputs;
-  int width;         // as stored in the parameters
+// A LayerTable with at least one hidden layer, as the kernels pad it. Each layer is a row-major
+// grid of 16 x 16 blocks, and the layers follow one another.
+struct Layers : LayerTable {
   int hidden_tiles;  // the kernel's width over 16
-  int n_hidden;      // at least 1
   int single;        // a network of one matrix: layer 1 is an identity, with no parameters
-  int bias;
 
-  TDNN_SHARED int in_tiles(int layer) const {
+  // Where the parameters lie.
+  TDNN_ANYWHERE LayerTable stored() const {
+    LayerTable table = *this;
+    table.n_hidden -= single;
+    return table;
+  }
+
+  TDNN_ANYWHERE int in_tiles(int layer) const {
     return layer == 0 ? tiles_of(n_inputs) : hidden_tiles;
   }
-  TDNN_SHARED int out_tiles(int layer) const {
+  TDNN_ANYWHERE int out_tiles(int layer) const {
     return layer == n_hidden ? tiles_of(n_outputs) : hidden_tiles;
   }
   // How many pieces of at most the kernel's width these tiles make.
-  TDNN_SHARED int chunks(int tiles) const { return (tiles + hidden_tiles - 1) / hidden_tiles; }
+  TDNN_ANYWHERE int chunks(int tiles) const { return (tiles + hidden_tiles - 1) / hidden_tiles; }
   // The panels are those pieces, of all layers in turn.
-  TDNN_SHARED int first_panel(int layer) const {
+  TDNN_ANYWHERE int first_panel(int layer) const {
     return layer ? chunks(in_tiles(0)) + layer - 1 : 0;
   }
-  TDNN_SHARED int n_panels() const { return first_panel(n_hidden) + chunks(out_tiles(n_hidden)); }
-  TDNN_SHARED int first_block(int layer) const {
+  TDNN_ANYWHERE int n_panels() const { return first_panel(n_hidden) + chunks(out_tiles(n_hidden)); }
+  TDNN_ANYWHERE int first_block(int layer) const {
     return layer == 0 ? 0 : (in_tiles(0) + (layer - 1) * hidden_tiles) * hidden_tiles;
   }
-  TDNN_SHARED int n_blocks() const {
+  TDNN_ANYWHERE int n_blocks() const {
     return first_block(n_hidden) + out_tiles(n_hidden) * hidden_tiles;
   }
-  TDNN_SHARED int n_bias_tiles() const {
+  TDNN_ANYWHERE int n_bias_tiles() const {
     return bias ? n_hidden * hidden_tiles + out_tiles(n_hidden) : 0;
   }
   // Packed parameters: the blocks, then float32 biases. Transposed blocks may follow.
-  TDNN_SHARED int packed_bytes() const { return n_blocks() * kBlockBytes + n_bias_tiles() * 64; }
+  TDNN_ANYWHERE int packed_bytes() const { return n_blocks() * kBlockBytes + n_bias_tiles() * 64; }
   // A slab of partial gradients: the blocks, then one for each tile of biases, in its column 0.
-  TDNN_SHARED int slab_floats() const { return (n_blocks() + n_bias_tiles()) * kBlockFloats; }
+  TDNN_ANYWHERE int slab_floats() const { return (n_blocks() + n_bias_tiles()) * kBlockFloats; }
 };
 
-// A SYCL kernel is specialised for the fields of a shape from Layers::bias on.
-constexpr int kFirstConstant = sizeof(Layers) / sizeof(int) - 1;
+// A SYCL kernel is specialised for the fields of a shape from LayerTable::skips on.
+constexpr int kFirstConstant = sizeof(LayerTable) / sizeof(int) - 2;
 
 struct ForwardShape {
   Layers layers;
@@ -87,8 +83,11 @@ struct BackwardShape {
   int dparams;                                // whether they are wanted
   int rescale;  // whether dy, v and dy_first_order are scaled from their maxima
 
+  TDNN_ANYWHERE int order() const { return v ? 2 : 1; }
   // A first-order ReLU's derivative shows in its value. Any other is stashed.
-  TDNN_SHARED bool stashes_derivatives() const { return v || activation != int(Activation::relu); }
+  TDNN_ANYWHERE bool stashes_derivatives() const {
+    return v || activation != int(Activation::relu);
+  }
 };
 
 // What both passes take. A launch covers the rows from first_row to end_row.

@@ -15,22 +15,9 @@ struct Place {
   bool is_used;     // false for the padded outputs, which are stored but reach nothing
 };
 
-TDNN_DEVICE int first_param(const Layers& layers, int layer) {
-  return layer == 0 ? 0 : layers.width * (16 * layers.in_tiles(0) + (layer - 1) * layers.width);
-}
-
-TDNN_DEVICE int stored_rows(const Layers& layers, int layer) {
-  if (layer < layers.n_hidden) return layers.width;
-  return layers.single ? 0 : 16 * layers.out_tiles(layer);
-}
-
-TDNN_DEVICE bool is_used(const Layers& layers, int layer, int row) {
-  return row < layers.n_outputs || (layer < layers.n_hidden && !layers.single);
-}
-
 TDNN_DEVICE Place weight_place(const Layers& layers, unsigned block, int row, int column) {
   const unsigned tiles = layers.hidden_tiles, inputs = layers.in_tiles(0);
-  int layer = 0, n_columns = 16 * inputs;
+  int layer = 0;
   unsigned out = block / inputs, in = block % inputs;
   if (block >= inputs * tiles) {
     const unsigned rest = block - inputs * tiles;
@@ -38,16 +25,17 @@ TDNN_DEVICE Place weight_place(const Layers& layers, unsigned block, int row, in
     layer = full < layers.n_hidden ? full : layers.n_hidden;
     out = rest / tiles - (layer - 1) * tiles;
     in = rest % tiles;
-    n_columns = layers.width;
   }
   row += 16 * out;
   column += 16 * in;
+  const LayerTable stored = layers.stored();
+  const int n_columns = stored.columns(layer);
   return {layer,
           row,
           column,
-          first_param(layers, layer) + row * n_columns + column,
-          row < stored_rows(layers, layer) ? n_columns - column : 0,
-          is_used(layers, layer, row)};
+          int(stored.first_weight(layer)) + row * n_columns + column,
+          layer <= stored.n_hidden && row < stored.rows(layer) ? n_columns - column : 0,
+          row < stored.used_rows(layer)};
 }
 
 TDNN_DEVICE Place bias_place(const Layers& layers, int index) {
@@ -55,14 +43,13 @@ TDNN_DEVICE Place bias_place(const Layers& layers, int index) {
   const int full = index / padded_width;
   const int layer = full < layers.n_hidden ? full : layers.n_hidden;
   const int row = index - layer * padded_width;
-  const int n_weights =
-      first_param(layers, layers.n_hidden) + stored_rows(layers, layers.n_hidden) * layers.width;
+  const LayerTable stored = layers.stored();
   return {layer,
           row,
           0,
-          n_weights + layer * layers.width + row,
-          row < stored_rows(layers, layer),
-          is_used(layers, layer, row)};
+          int(stored.first_bias(layer)) + row,
+          layer <= stored.n_hidden && row < stored.rows(layer),
+          row < stored.used_rows(layer)};
 }
 
 // Which of the network's two ends are kPaired.

@@ -1,0 +1,41 @@
+// The tilings of Intel's policy: one for each matrix unit and width, since its kernels are built
+// ahead of time. The host includes this too.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/mlp/tiling.h"
+
+namespace tdnn::kernels::mlp {
+
+// A lane has 512 bytes of registers in a sub-group of 8 or 16, or 1024 in large-GRF mode, which
+// only devices with XMX have. Sub-groups of 32 are tensor cores that stand in for Arc B.
+struct IntelTilings {
+  int n_lanes;
+  bool is_plain;  // there is no matrix instruction
+  int width;
+
+  TDNN_ANYWHERE Tiling forward(bool resident) const {
+    Tiling tiling;
+    tiling.tiles = !is_plain && width < 128 ? 2 : 1;
+    tiling.sub_groups = n_lanes == 32 ? 16 : 32;
+    tiling.resident = resident;
+    return tiling;
+  }
+
+  TDNN_ANYWHERE Tiling backward(int order) const {
+    Tiling tiling;
+    tiling.tiles = order == 2 || width < (is_plain ? 32 : 64) ? 2 : 1;
+    // Two slots must fit in 64 KiB, or in 128 KiB with sub-groups of 16.
+    tiling.sub_groups = width == 128 && tiling.tiles == 2 ? 8 : 16;
+    if (width == 128) {
+      tiling.patch_in = 2;
+      tiling.patch_out = 32 / tiling.sub_groups;
+    }
+    return tiling;
+  }
+
+  TDNN_ANYWHERE bool has_large_registers(bool is_backward) const {
+    return !is_plain && (is_backward || width > 16);
+  }
+};
+
+}  // namespace tdnn::kernels::mlp

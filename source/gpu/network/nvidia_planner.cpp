@@ -1,0 +1,148 @@
+// NVIDIA's policy: each kernel is compiled for one shape, with the tiling that suits it best.
+#include "gpu/network/nvidia_planner.h"
+
+#include <algorithm>
+
+#include "gpu/network/candidates.h"
+
+namespace tdnn::gpu {
+namespace {
+
+constexpr int kReservedLocalBytes = 1024;  // by CUDA, for each work-group
+// A kernel that holds gradients has code for each block of weights, which takes time to compile.
+constexpr int kMaxUnrolledBlocks = 512;
+
+int groups_that_fit(const DeviceInfo& info, Index local_bytes, int most) {
+  return int(
+      std::clamp<Index>(info.core_local_bytes / (local_bytes + kReservedLocalBytes), 1, most));
+}
+
+bool suits(const Candidate& candidate, const NetworkLayout& layout,
+           const mlp::BackwardShape& shape) {
+  const mlp::Tiling& tiling = candidate.tiling;
+  if (candidate.width != layout.width || (tiling.teams && !layout.info().warp_groups)) return false;
+  if (shape.v && tiling.tiles != 2) return false;
+  // Panels and activations together leave no registers for derivatives.
+  if (tiling.held_panels && tiling.carried && (!shape.dparams || shape.stashes_derivatives())) {
+    return false;
+  }
+  return !candidate.must_hold_all || !shape.dparams ||
+         layout.layers.n_panels() <= tiling.held_panels;
+}
+
+// The candidate's tiling, cut down to what the shape needs.
+mlp::Tiling tiling_of(const Candidate& candidate, const mlp::BackwardShape& shape) {
+  const mlp::Layers& layers = shape.layers;
+  mlp::Tiling tiling = candidate.tiling;
+  tiling.prefetch = true;
+  tiling.carried = std::min(tiling.carried, layers.n_hidden);
+  tiling.kept_input = shape.dparams && tiling.kept;
+  tiling.staggered = shape.dparams && tiling.staggered;
+  // At this width, derivatives take the registers of one panel.
+  const int room = tiling.held_panels - (candidate.width == 128 && shape.stashes_derivatives());
+  const bool holds = shape.dparams && room > 0 && layers.n_blocks() <= kMaxUnrolledBlocks;
+  tiling.held_panels = holds ? std::min(room, layers.n_panels()) : 0;
+  if (holds) {  // the hidden layers' panels come first, since the input's may be narrow
+    tiling.first_held = std::min(layers.first_panel(1), layers.n_panels() - tiling.held_panels);
+  }
+  return tiling;
+}
+
+bool fits(const NetworkLayout& layout, const mlp::Tiling& tiling) {
+  const Index bytes = backward_local_bytes(layout, tiling) + kReservedLocalBytes;
+  return tiling.min_groups * bytes <= layout.info().core_local_bytes;
+}
+
+template <class Ints>
+std::string fields(const Ints& ints) {
+  std::string text;
+  for (int value : as_array(ints)) text += (text.empty() ? "" : ",") + std::to_string(value);
+  return text;
+}
+
+// The mlp::Config of a kernel that is compiled for exactly this tiling and shape.
+template <class Shape>
+std::string fixed_config(const NetworkLayout& layout, const mlp::Tiling& tiling,
+                         const Shape& shape) {
+  return "mlp::Config<" + layout.unit_and_width(tiling.teams) + ",mlp::Planned<" + fields(tiling) +
+         ">,Fixed<" + fields(shape) + ">>";
+}
+
+class NvidiaPlanner final : public NetworkPlanner {
+ public:
+  mlp::Tiling forward_tiling(const NetworkLayout& layout) const override {
+    const DeviceInfo& info = layout.info();
+    const int bytes = layout.layers.packed_bytes();
+    mlp::Tiling tiling;
+    tiling.resident = bytes <= info.max_local_bytes;
+    if (layout.width <= 32) {
+      tiling.tiles = 2;
+      tiling.sub_groups = 8;
+      tiling.min_groups = layout.width == 16 ? 4 : 3;
+      return spread(layout, tiling);
+    }
+    tiling.teams = info.warp_groups && tiling.resident;
+    if (tiling.teams) {
+      const bool is_small = layout.width == 64 && groups_that_fit(info, bytes, 3) == 3;
+      tiling.sub_groups = is_small ? 8 : 16;
+      tiling.min_groups = is_small ? 3 : 1;
+    } else {
+      tiling.tiles = 2;
+      tiling.sub_groups = layout.width == 64 ? 12 : 8;
+      tiling.prefetch = true;
+    }
+    return tiling;
+  }
+
+  mlp::Tiling backward_tiling(const NetworkLayout& layout,
+                              const mlp::BackwardShape& shape) const override {
+    for (const Candidate& candidate : kBackwardCandidates) {
+      if (!suits(candidate, layout, shape)) continue;
+      mlp::Tiling tiling = tiling_of(candidate, shape);
+      if (!fits(layout, tiling)) tiling.kept_input = false;
+      if (fits(layout, tiling)) return tiling;
+    }
+    throw std::runtime_error(layout.info().description +
+                             " has too little shared memory for width " +
+                             std::to_string(layout.width));
+  }
+
+  const Kernel& forward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
+                               const mlp::ForwardShape& shape,
+                               const KernelName& source) const override {
+    const std::string type =
+        "mlp::Forward<" + fixed_config(layout, tiling, shape) + "," + source.type + ">";
+    return layout.device->kernel(
+        {source.header, type, {}, describe_forward(layout, tiling)},
+        {tiling.sub_groups * layout.n_lanes, forward_local_bytes(layout, tiling)});
+  }
+
+  const Kernel& backward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
+                                const mlp::BackwardShape& shape) const override {
+    const std::string type = "mlp::Backward<" + fixed_config(layout, tiling, shape) + "," +
+                             std::to_string(shape.order()) + ">";
+    return layout.device->kernel(
+        {"mlp/backward.h", type, {}, describe_backward(layout, tiling)},
+        {tiling.sub_groups * layout.n_lanes, int(backward_local_bytes(layout, tiling))});
+  }
+
+  bool pairs_tiles() const override { return true; }
+  bool shares_slabs() const override { return true; }
+};
+
+}  // namespace
+
+const NetworkPlanner& nvidia_planner() {
+  static const NvidiaPlanner planner;
+  return planner;
+}
+
+mlp::Tiling spread(const NetworkLayout& layout, mlp::Tiling tiling) {
+  const int sub_groups_per_core = tiling.sub_groups * tiling.min_groups;
+  tiling.min_groups =
+      groups_that_fit(layout.info(), forward_local_bytes(layout, tiling), tiling.min_groups);
+  tiling.sub_groups = sub_groups_per_core / tiling.min_groups;
+  return tiling;
+}
+
+}  // namespace tdnn::gpu

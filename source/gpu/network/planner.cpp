@@ -1,0 +1,57 @@
+#include "gpu/network/planner.h"
+
+#include <sstream>
+
+#include "gpu/network/layout.h"
+
+namespace tdnn::gpu {
+namespace {
+
+std::string describe(const NetworkLayout& layout, const mlp::Tiling& tiling, Index local_bytes) {
+  std::ostringstream text;
+  text << "width " << layout.width << ", " << tiling.sub_groups << " sub-groups of "
+       << tiling.tiles * layout.tile_rows << " rows" << (tiling.teams ? " in teams, " : ", ")
+       << local_bytes << " bytes of local memory, weights "
+       << (tiling.resident ? "resident" : "streamed") << (tiling.prefetch ? ", prefetch" : "");
+  return text.str();
+}
+
+}  // namespace
+
+const NetworkPlanner& NetworkPlanner::of(Policy policy) {
+  return policy == Policy::intel ? intel_planner() : nvidia_planner();
+}
+
+int forward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling) {
+  return tiling.resident ? layout.layers.packed_bytes() : layout.width * layout.width * 2;
+}
+
+Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling) {
+  const mlp::Layers& layers = layout.layers;
+  const Index tiles =
+      tiling.n_slots(layers) * layers.hidden_tiles + (tiling.kept_input ? layers.in_tiles(0) : 0);
+  const int rows = tiling.sub_groups * tiling.tiles * layout.tile_rows;
+  // A team reads the full width, also of a narrower input. compute-sanitizer takes that for one
+  // run.
+  const int overrun =
+      tiling.teams && tiling.kept_input ? layers.hidden_tiles * mlp::kBlockBytes : 0;
+  return (tiling.resident ? layers.packed_bytes() : 0) + tiles * rows * 32 + overrun;
+}
+
+std::string describe_forward(const NetworkLayout& layout, const mlp::Tiling& tiling) {
+  return describe(layout, tiling, forward_local_bytes(layout, tiling));
+}
+
+std::string describe_backward(const NetworkLayout& layout, const mlp::Tiling& tiling) {
+  std::ostringstream text;
+  text << describe(layout, tiling, backward_local_bytes(layout, tiling)) << ", activations "
+       << (tiling.kept ? "kept" : "stashed") << (tiling.kept_input ? " with the input" : "");
+  if (tiling.carried) text << " but for " << tiling.carried << " carried";
+  text << ", patches of " << tiling.patch_out << " x " << tiling.patch_in << " blocks, "
+       << tiling.held_panels << " of " << layout.layers.n_panels() << " panels held"
+       << (tiling.staggered ? ", staggered" : "") << ", " << tiling.min_groups
+       << " work-groups a core";
+  return text.str();
+}
+
+}  // namespace tdnn::gpu
