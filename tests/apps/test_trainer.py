@@ -45,7 +45,7 @@ def sloped(optimizer):
 
 
 P = torch.tensor([[0.2, 0.9, 0.5], [0.7, 0.1, 0.4]], dtype=torch.float64)
-T = torch.tensor([[0.5, 0.0, 0.3], [0.1, 0.6, 1.0]], dtype=torch.float64)
+T = torch.tensor([[0.5, 0.0, 0.46], [0.1, 0.6, 1.0]], dtype=torch.float64)
 D = P - T
 Y = P @ torch.tensor([[0.299], [0.587], [0.114]], dtype=torch.float64)
 
@@ -61,6 +61,11 @@ def squared(size):
 VALUES_AND_SLOPES = {
     "L1": absolute(1),
     "L2": squared(1),
+    "Huber": (
+        torch.where(D.abs() < 0.1, D**2, (D.abs() - 0.05) / 5),
+        2 * D.clamp(-0.1, 0.1),
+    ),
+    "LogL1": ((1 + D.abs()).log(), D.sign() / (1 + D.abs())),
     "RelativeL1": absolute(P + 0.01),
     "RelativeL2": squared(P**2 + 0.01),
     "RelativeL2Luminance": squared(Y**2 + 0.01),

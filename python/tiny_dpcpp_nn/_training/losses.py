@@ -1,11 +1,11 @@
-"""The losses of tiny-cuda-nn's configs. A denominator is a constant for the gradient."""
+"""The losses of tiny-cuda-nn's and instant-ngp's configs. Denominators carry no gradient."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import l1_loss, mse_loss
+from torch.nn.functional import l1_loss, mse_loss, smooth_l1_loss
 
 from .._model.config.reader import Reader
 
@@ -56,9 +56,20 @@ def _variance(prediction: Tensor, target: Tensor) -> Tensor:
     return (target.square() * (1 / _where_it_counts(prediction, target) - 1)).mean()
 
 
+def _huber(prediction: Tensor, target: Tensor) -> Tensor:
+    """With instant-ngp's threshold and scale, which make it equal to L2 near 0."""
+    return smooth_l1_loss(prediction, target, beta=0.1) / 5
+
+
+def _log_l1(prediction: Tensor, target: Tensor) -> Tensor:
+    return (prediction - target).abs().log1p().mean()
+
+
 LOSSES: dict[str, Loss] = {
     "L1": l1_loss,
     "L2": mse_loss,
+    "Huber": _huber,
+    "LogL1": _log_l1,
     "RelativeL1": _relative_l1,
     "RelativeL2": _relative_l2,
     "RelativeL2Luminance": _relative_l2_luminance,
