@@ -109,3 +109,12 @@ def test_failed_write_keeps_the_old_file(tmp_path):
         raise OSError(28, "No space left on device")
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_bytes() == b"old"
+
+
+def test_two_writers_do_not_mix_and_permissions_are_usual(tmp_path):
+    with write_atomically(tmp_path / "a") as first, write_atomically(tmp_path / "a") as second:
+        first.write(b"one")
+        second.write(b"another")
+    assert (tmp_path / "a").read_bytes() == b"one"
+    (tmp_path / "b").touch()
+    assert (tmp_path / "a").stat().st_mode == (tmp_path / "b").stat().st_mode

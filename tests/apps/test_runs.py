@@ -1,6 +1,7 @@
 """Checkpoints, signals and several processes, for both training commands."""
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import os
@@ -8,8 +9,10 @@ import re
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 
@@ -20,6 +23,9 @@ from test_nerf import CONFIG
 
 from support import assert_close
 from tiny_dpcpp_nn import Trainer
+from tiny_dpcpp_nn._cli.checkpoint import Checkpoint
+from tiny_dpcpp_nn._cli.processes import deferred_interrupts
+from tiny_dpcpp_nn._files.access import FileError
 
 STORED = Path(__file__).parent / "stored"
 DECAYED_AVERAGE = {
@@ -90,7 +96,8 @@ def test_killed_run_ends_like_an_unbroken_one(cli, commands, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "number"), [("fit-image", signal.SIGINT), ("nerf", signal.SIGTERM)]
+    ("name", "number"),
+    [("fit-image", signal.SIGINT), ("nerf", signal.SIGTERM), ("fit-image", signal.SIGHUP)],
 )
 def test_signal_saves_and_resume_goes_on(cli, commands, tmp_path, monkeypatch, name, number):
     cli(*commands[name], "--output", tmp_path / "whole")
@@ -106,6 +113,78 @@ def test_signal_saves_and_resume_goes_on(cli, commands, tmp_path, monkeypatch, n
     assert signal.getsignal(number) == usual_handler
     cli(*commands[name], "--output", tmp_path / "cut", "--resume")
     assert_same_state(tmp_path / "cut", tmp_path / "whole")
+
+
+def test_second_run_in_a_folder_is_refused(cli, commands, tmp_path):
+    command = [*commands["fit-image"], "--output", tmp_path]
+    with started("-m", "tiny_dpcpp_nn", *command, "--steps", 10**7, "--save-every", 0) as first:
+        wait_for_step(first, tmp_path, 1)
+        for flags in ([], ["--resume"]):
+            assert "another run is using this folder" in cli(*command, *flags, status=1)
+        assert not (tmp_path / "previous.pt").exists()
+        wait_for_step(first, tmp_path, saved(tmp_path)["step"] + 2)
+        first.kill()
+    (tmp_path / ".checkpoint.pt.x.partial").mkdir()
+    cli(*command, "--resume", "--steps", saved(tmp_path)["step"] + 1)
+    assert not list(tmp_path.glob("*.partial"))
+
+
+@pytest.mark.parametrize("connect", [os.openpty, os.pipe])
+def test_closed_terminal_saves(commands, tmp_path, connect):
+    ours, theirs = connect()
+    if os.isatty(theirs):  # The progress bar needs room.
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 200, 0, 0))
+    flags = ["--steps", 10**7, "--save-every", 10**4, "--output", tmp_path]
+    command = map(str, [sys.executable, "-m", "tiny_dpcpp_nn", *commands["fit-image"], *flags])
+    with subprocess.Popen(list(command), stdout=theirs, stderr=theirs) as process:
+        try:
+            os.close(theirs)
+            printed = b""
+            while b"batch PSNR" not in printed:
+                printed += os.read(ours, 4096)
+                assert process.poll() is None, printed
+            os.close(ours)
+            while process.poll() is None:
+                process.send_signal(signal.SIGHUP)
+                time.sleep(0.002)
+        finally:
+            process.kill()
+    assert saved(tmp_path)["step"] > 0
+
+
+def test_hang_up_stays_ignored_under_nohup():
+    usual = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with deferred_interrupts() as interrupted:
+            signal.raise_signal(signal.SIGHUP)
+            assert not interrupted()
+    finally:
+        signal.signal(signal.SIGHUP, usual)
+
+
+def test_damaged_checkpoint_is_refused_and_kept(cli, commands, tmp_path):
+    command, path = [*commands["fit-image"], "--output", tmp_path], tmp_path / "checkpoint.pt"
+    cli(*command, "--steps", 1)
+    content = path.read_bytes()
+    start = content.index(saved(tmp_path)["trainer"]["model"]["params"].numpy().tobytes())
+    damaged = content[:start] + bytes(4096) + content[start + 4096 :]
+    path.write_bytes(damaged)
+    assert "checkpoint.pt: damaged" in cli(*command, "--resume", status=1)
+    assert path.read_bytes() == damaged
+
+
+def test_no_damaged_byte_changes_what_is_loaded(tmp_path):
+    path, values = tmp_path / "a.pt", torch.rand(8)
+    Checkpoint("nerf", "data", {}, 3, {"values": values}).save(path)
+    content = path.read_bytes()
+    for i in range(0, len(content), 3):
+        path.write_bytes(content[:i] + bytes([content[i] ^ 0x11]) + content[i + 1 :])
+        try:
+            loaded = Checkpoint.load(path)
+        except FileError as error:
+            assert "damaged" in str(error)
+        else:
+            assert loaded.step == 3 and torch.equal(loaded.trainer["values"], values), i
 
 
 def torchrun(*arguments):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -29,15 +30,15 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        if not path.is_file():
-            raise FileError(path, "there is no checkpoint to resume. Check --output")
         try:
-            content = torch.load(path, map_location="cpu", weights_only=True)
+            content = torch.load(_verified(path), map_location="cpu", weights_only=True)
             version = int(content["format_version"])
             if version <= FORMAT_VERSION:
                 return cls(*(content[field.name] for field in dataclasses.fields(cls)))
-        except PermissionError as error:
+        except (PermissionError, FileNotFoundError) as error:
             raise FileError(path, error) from None
+        except MemoryError:
+            raise
         except Exception as error:  # Damage surfaces as almost any type.
             raise FileError(path, "damaged, or not a checkpoint of tiny-dpcpp-nn") from error
         raise FileError(
@@ -45,3 +46,16 @@ class Checkpoint:
             f"its format is version {version}, but this release reads up to {FORMAT_VERSION}. "
             "Upgrade tiny-dpcpp-nn",
         )
+
+
+def _verified(path: Path) -> io.BytesIO:
+    """A copy of the archive, made by `zipfile`, which checks the CRCs that `torch.load` skips.
+
+    torch reads the copy, so that it cannot take a damaged header otherwise than `zipfile` did.
+    """
+    copy = io.BytesIO()
+    with zipfile.ZipFile(path) as stored, zipfile.ZipFile(copy, "w") as checked:
+        for name in stored.namelist():
+            checked.writestr(name, stored.read(name))
+    copy.seek(0)
+    return copy

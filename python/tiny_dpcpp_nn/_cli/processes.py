@@ -36,6 +36,11 @@ class Team:
         return rows[self.rank :: self.size]
 
 
+def will_lead() -> bool:
+    """`Team.leads`, before the team has met."""
+    return int(os.environ.get("WORLD_SIZE", 1)) == 1 or int(os.environ.get("RANK", 0)) == 0
+
+
 def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", 0))
 
@@ -55,17 +60,23 @@ def join_team(device: torch.device) -> Iterator[Team]:
 
 @contextlib.contextmanager
 def deferred_interrupts() -> Iterator[Callable[[], bool]]:
-    """Holds back Ctrl-C and SIGTERM, and yields a test for whether one came.
+    """Holds back Ctrl-C, SIGTERM and SIGHUP, and yields a test for whether one came.
 
-    The same signal a second time acts as usual.
+    The same signal a second time acts as usual, but for SIGHUP: a closing terminal and its shell
+    each send one. Under `nohup` it stays ignored.
     """
     received = []
 
     def note(number: int, _frame: object) -> None:
         received.append(number)
-        signal.signal(number, usual[signal.Signals(number)])
+        if number != hang_up:
+            signal.signal(number, usual[number])
 
-    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
+    hang_up = getattr(signal, "SIGHUP", None)  # Windows has none.
+    if hang_up and signal.getsignal(hang_up) != signal.SIG_IGN:
+        numbers.append(hang_up)
+    usual = {number: signal.getsignal(number) for number in numbers}
     for number in usual:
         signal.signal(number, note)
     try:

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from .._files.access import FileError, blaming
+from .._files.access import FileError, blaming, sole_writer
 from .._files.images import psnr
 from .._files.json_files import read_json_object
 from .._model.config.reader import Reader
 from ..trainer import Trainer
 from .arguments import add_device_argument, at_least, choose_device
 from .checkpoint import Checkpoint
-from .processes import Team, deferred_interrupts, determinism, join_team, local_rank
+from .processes import Team, deferred_interrupts, determinism, join_team, local_rank, will_lead
 
 REPORT_SECONDS = 0.5  # or longer, so that reports take a thirtieth of the time at most
 
@@ -89,6 +89,13 @@ def adam_with_decay(steps: int) -> dict[str, Any]:
 
 def train(task_type: type[Task], args: argparse.Namespace) -> None:
     path = args.output / "checkpoint.pt"
+    if args.resume and not path.is_file():
+        raise FileError(path, "there is no checkpoint to resume. Check --output")
+    with sole_writer(path) if will_lead() else contextlib.nullcontext():
+        _train(task_type, args, path)
+
+
+def _train(task_type: type[Task], args: argparse.Namespace, path: Path) -> None:
     saved = Checkpoint.load(path) if args.resume else None
     kept_flags = ("seed", "batch_size", "deterministic", *task_type.kept_flags)
     if saved:
@@ -203,7 +210,8 @@ def _run_steps(task: Task, trainer: Trainer, progress: Checkpoint, path: Path) -
                 quality = psnr(trainer.inference(x), target)
                 bar.set_postfix_str(f"batch PSNR {quality:.1f} dB", refresh=False)
                 next_report = now + max(REPORT_SECONDS, 30 * (time.monotonic() - now))
-            bar.update()
+            with contextlib.suppress(OSError):  # A closed terminal or pipe must not cost the work.
+                bar.update()
             if now - saved_at >= args.save_every:
                 save()
                 saved_at = time.monotonic()

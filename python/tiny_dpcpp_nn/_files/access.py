@@ -2,9 +2,15 @@
 
 import contextlib
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+import filelock
+
+_PARTIAL = ".partial"
 
 
 class FileError(ValueError):
@@ -31,14 +37,33 @@ def blaming(path: object) -> Iterator[None]:
 @contextlib.contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """`path` keeps its old content until the new one is complete and on disk."""
-    partial = path.with_name(f".{path.name}.partial")
     with blaming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        # A folder, since a temporary file would be readable by its owner alone.
+        with tempfile.TemporaryDirectory(_PARTIAL, f".{path.name}.", path.parent) as folder:
+            partial = Path(folder, path.name)
             with partial.open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Keeps other runs out of the folder of `path`. The system ends the lock with its process."""
+    lock = filelock.FileLock(path.with_name(".lock"), blocking=False)
+    with blaming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise FileError(
+                path.parent, "another run is using this folder. Stop it, or name another --output"
+            ) from None
+    try:
+        for leftover in path.parent.glob(f".{path.name}.*{_PARTIAL}"):  # of a killed run
+            shutil.rmtree(leftover, ignore_errors=True)
+        yield
+    finally:
+        lock.release()
