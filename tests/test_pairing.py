@@ -32,7 +32,7 @@ def shared_calls(monkeypatch):
     calls, original = [], NativeExecutor.backward
 
     def record(*arguments):
-        calls.append(len(arguments) == 8 and arguments[-1] is not None)
+        calls.append(len(arguments) > 7 and arguments[7] is not None)
         return original(*arguments)
 
     monkeypatch.setattr(NativeExecutor, "backward", record)

@@ -84,3 +84,9 @@ def test_memory_stays_flat(backend, full):
     host_after, device_after = train(640 if backend.is_emulated and not full else 10_240)
     assert host_after - host < 2**20
     assert device_after == device
+
+
+def test_drawn_operations_before_and_after_a_module(backend, full):
+    """In a child process, so that a crash is a failure."""
+    result = run_python(PROGRAMS / "compositions.py", 0, 3000 if full else 300)
+    assert result.stdout.split() == [backend.name]

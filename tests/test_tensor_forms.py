@@ -2,7 +2,9 @@
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
+import tiny_dpcpp_nn as tnn
 from support import MODULES, TOLERANCE, assert_close, draw_inputs, make
 
 
@@ -19,3 +21,138 @@ def test_an_unsigned_distance_field(backend, kind, n_calls):
     module = make(kind, backend, output_dtype=torch.float32)
     x = draw_inputs(module, 8).requires_grad_()
     assert_close(gradient(module, x), gradient(module.to_torch(), x), 2 * TOLERANCE[module.dtype])
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+class Wrapper(torch.Tensor):
+    """Holds its values in another tensor, as DTensor does."""
+
+    def __new__(cls, inner):
+        wrapper = cls._make_wrapper_subclass(
+            cls, inner.shape, dtype=inner.dtype, device=inner.device
+        )
+        wrapper.inner = inner
+        return wrapper
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        args, kwargs = tree_map_only(cls, lambda tensor: tensor.inner, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+
+def zeros_with_no_memory(tensor, n_skipped=0):
+    shape = (len(tensor) + n_skipped, *tensor.shape[1:])
+    return torch._efficientzerotensor(shape, dtype=tensor.dtype, device=tensor.device)[n_skipped:]
+
+
+def in_a_larger_buffer(tensor):
+    return torch.cat([tensor.flatten()[:1], tensor.flatten()])[1:].view(tensor.shape)
+
+
+# Each gives a tensor of the same shape, and all but the zeros and the expansions the same values.
+FORMS = {
+    "zeros": zeros_with_no_memory,
+    "a slice of zeros": lambda t: zeros_with_no_memory(t, 16),
+    "negated": lambda t: torch._neg_view(-t),
+    "imaginary": lambda t: torch.complex(t.float(), -t.float()).conj().imag.to(t.dtype),
+    "strided": lambda t: torch.stack([t, t], -1)[..., 0],
+    "transposed": lambda t: t.t().contiguous().t(),
+    "offset": in_a_larger_buffer,
+    "one row": lambda t: t[:1].expand_as(t),
+    "one value": lambda t: t.flatten()[0].expand_as(t),
+    "overlapping": lambda t: t.as_strided(t.shape, [1] * t.dim()),
+    "subclass": lambda t: t.as_subclass(Subclass),
+    "wrapper": Wrapper,
+}
+GRADIENT_FORMS = {**FORMS, "sparse": torch.Tensor.to_sparse}
+
+
+def plain(tensor):
+    return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device) + tensor
+
+
+def results(module, x, params, dy, v):
+    x, params = x.detach().requires_grad_(), params.detach().requires_grad_()
+    y = torch.func.functional_call(module, {"params": params}, (x,))
+    dx, dparams = torch.autograd.grad(y, (x, params), dy, create_graph=True)
+    return y, dx, dparams, *torch.autograd.grad(dx, (x, params), v)
+
+
+def draw_arguments(module):
+    x = draw_inputs(module, 9)
+    dy = torch.randn(9, module.n_output_dims).to(x.device, module.output_dtype) / 16
+    return {"x": x, "params": module.params.detach().clone(), "dy": dy, "v": x.cos() / 16}
+
+
+@pytest.mark.parametrize("kind", MODULES)
+@pytest.mark.parametrize("name", ["x", "params", "dy", "v"])
+def test_each_form_gives_the_plain_result(backend, kind, name):
+    module = make(kind, backend)
+    arguments = draw_arguments(module)
+    for form, change in (FORMS if name in ("x", "params") else GRADIENT_FORMS).items():
+        changed = change(arguments[name])
+        expected = results(module, **{**arguments, name: plain(changed)})
+        for got, wanted in zip(
+            results(module, **{**arguments, name: changed}), expected, strict=True
+        ):
+            assert_close(plain(got), wanted, TOLERANCE[module.dtype], form)
+
+
+@pytest.mark.parametrize("name", ["x", "params", "dy", "v"])
+@pytest.mark.parametrize("n_bytes", [0, 8])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_storage_that_has_shrunk_is_refused(backend, name, n_bytes, dtype):
+    """Sharded training frees a tensor's memory this way."""
+    module = make("both", backend)
+    arguments = draw_arguments(module)
+    if name in ("x", "params"):
+        arguments[name] = arguments[name].to(dtype)
+    elif dtype != torch.float32:
+        pytest.skip("autograd decides this dtype")
+    arguments[name].untyped_storage().resize_(n_bytes)
+    with pytest.raises(ValueError, match=f"{name} has .* but a storage of {n_bytes} bytes"):
+        results(module, **arguments)
+
+
+def test_an_input_made_in_inference_mode(backend):
+    module = make("both", backend)
+    x = draw_inputs(module, 9)
+    with torch.inference_mode():
+        assert torch.equal(module(x.clone()), module(x))
+
+
+def stepped(params, gradient):
+    params = params.detach().requires_grad_()
+    params.grad = gradient
+    optimizer = tnn.Adam([params], 0.1, l2_reg=0.5)
+    for _ in range(2):
+        optimizer.step()
+    return plain(params.detach())
+
+
+@pytest.mark.parametrize("form", GRADIENT_FORMS)
+def test_each_form_of_gradient_in_adam(any_backend, form):
+    params, gradient = torch.randn(2, 6, 5, device=any_backend.device)
+    gradient = GRADIENT_FORMS[form](gradient)
+    assert torch.equal(stepped(params.clone(), gradient), stepped(params.clone(), plain(gradient)))
+
+
+@pytest.mark.parametrize("form", ["negated", "strided", "transposed", "offset", "wrapper"])
+def test_each_form_of_parameter_in_adam(any_backend, form):
+    params, gradient = torch.randn(2, 6, 5, device=any_backend.device)
+    assert torch.equal(stepped(FORMS[form](params.clone()), gradient), stepped(params, gradient))
+
+
+@pytest.mark.parametrize("name", ["parameter", "gradient", "steps"])
+def test_adam_refuses_a_storage_that_has_shrunk(any_backend, name):
+    params = torch.ones(4096, device=any_backend.device, requires_grad=True)
+    params.grad = torch.ones_like(params)
+    optimizer = tnn.Adam([params])
+    optimizer.step()
+    tensors = {"parameter": params, "gradient": params.grad, **optimizer.state[params]}
+    tensors[name].untyped_storage().resize_(8)
+    with pytest.raises(ValueError, match="but a storage of 8 bytes"):
+        optimizer.step()

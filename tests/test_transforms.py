@@ -107,6 +107,19 @@ TRANSFORMS = {
     "jvp": lambda m, p, x: func.jvp(call(m), (p, x), (p.sin(), x.cos()))[1],
     "hessian": lambda m, p, x: func.hessian(loss(m), 1)(p, x[0]),
     "jacfwd twice": lambda m, p, x: func.jacfwd(func.jacfwd(loss(m), 1), 1)(p, x[0]),
+    "functionalize": lambda m, p, x: func.functionalize(m)(x),
+    "functionalize of grad": lambda m, p, x: func.functionalize(func.grad(loss(m)))(p, x),
+    "grad of functionalize": lambda m, p, x: func.grad(func.functionalize(loss(m)))(p, x),
+    "functionalized vjp": lambda m, p, x: func.functionalize(func.vjp(loss(m), p, x)[1])(
+        x.new_ones((), dtype=torch.float64)
+    )[0],
+    "linearize": lambda m, p, x: func.linearize(m, x)[1](x.cos()),
+    "linearize to params": lambda m, p, x: func.linearize(lambda p: call(m)(p, x), p)[1](p.sin()),
+    "linearize of grad": lambda m, p, x: func.linearize(func.grad(lambda x: loss(m)(p, x)), x)[1](
+        x
+    ),
+    "chunked vmap": lambda m, p, x: func.vmap(m, chunk_size=2)(x),
+    "jacrev of jacfwd": lambda m, p, x: func.jacrev(func.jacfwd(loss(m), 1), 1)(p, x[0]),
     "dual tensors": dual,
     "vectorized jacobian": lambda m, p, x: torch.autograd.functional.jacobian(m, x, vectorize=True),
 }

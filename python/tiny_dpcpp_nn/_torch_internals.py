@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
 
 def _private(path: str, public: Callable[..., Any]) -> Any:
     try:
@@ -45,15 +47,28 @@ class _Untransformable(torch.autograd.Function):
 is_transforming: Callable[[], bool] = _private(
     "_C._are_functorch_transforms_active", lambda: _raises(_Untransformable.apply)
 )
-has_storage: Callable[[Tensor], bool] = _private(
+_has_storage: Callable[[Tensor], bool] = _private(
     "_C._has_storage", lambda tensor: not _raises(tensor.untyped_storage)
 )
 # To assume a mode sends every call through the dispatcher, where any mode sees it.
-n_dispatch_modes: Callable[[], int] = _private("_C._len_torch_dispatch_stack", lambda: 1)
+_n_dispatch_modes: Callable[[], int] = _private("_C._len_torch_dispatch_stack", lambda: 1)
 # Negative outside a run of the autograd engine.
 engine_run: Callable[[], int] = _private("_C._current_graph_task_id", lambda: -1)
 _will_execute = _private("_C._will_engine_execute_node", lambda node: None)
 _transforms = _private("_C._functorch.get_interpreter_stack", lambda: None)
+
+
+def is_recorded() -> bool:
+    """Whether a tracer or another dispatch mode must see every operation."""
+    return bool(_n_dispatch_modes()) or torch.jit.is_tracing()
+
+
+def is_eager(*tensors: Tensor | None) -> bool:
+    """Whether these are ordinary tensors, and nothing records or transforms their use."""
+    for tensor in tensors:
+        if tensor is not None and not (type(tensor) in _PLAIN_TYPES and _has_storage(tensor)):
+            return False
+    return not (is_transforming() or is_recorded())
 
 
 def will_run(node: object) -> bool | None:
@@ -64,12 +79,17 @@ def will_run(node: object) -> bool | None:
         return None
 
 
-def is_functionalizing() -> bool:
-    """Whether `torch.func.functionalize` may be active. It takes no autograd Function."""
+def refuses_functions() -> bool:
+    """Whether torch.func is in a state that takes no autograd Function, or may be.
+
+    `functionalize` has no rule for one, and forward mode inside forward mode loses its terms.
+    """
     if not is_transforming():
         return False
-    stack = _transforms()
-    return not stack or any(transform.key().name == "Functionalize" for transform in stack)
+    if torch.compiler.is_compiling():
+        return True
+    kinds = [transform.key().name for transform in _transforms() or ()]
+    return not kinds or "Functionalize" in kinds or kinds.count("Jvp") > 1
 
 
 def _has_dual_level() -> bool:

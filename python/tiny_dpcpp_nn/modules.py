@@ -13,6 +13,7 @@ from ._model.config.reader import plain_copy
 from ._model.layout import layers
 from ._model.spec import NetworkSpec
 from ._module import checkpoints, conversion
+from ._module.attributes import derived
 from ._module.base import Device, ModuleBase
 
 __all__ = [
@@ -101,11 +102,11 @@ class _NetworkModule(Module):
         assert self._spec.network
         return self._spec.network
 
-    @property
+    @derived
     def width(self) -> int:
         return self._network.width
 
-    @property
+    @derived
     def n_hidden_layers(self) -> int:
         return self._network.n_hidden_layers
 

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from ._backends.adam import adam_step
+from ._backends.tensors import check_storage, readable
 from ._model.config.reader import as_number
-from ._module.base import live_modules
+from ._module.base import spec_of
 from ._reference.adam import reference_adam_step
 
 __all__ = ["Adam"]
@@ -66,8 +67,11 @@ class Adam(torch.optim.Optimizer):
         elif state["steps"].device != params.device:
             state.update(_restored_state(params, state))
         arrays = [state[name] for name in _ARRAYS]
-        values = _flat(params, arrays[0].dtype)
-        gradients = _flat(gradients.to_dense(), values.dtype)
+        for name in _ARRAYS:
+            check_storage(name, state[name])
+        plain = readable("a parameter", params, params.device)
+        values = _flat(plain, arrays[0].dtype)
+        gradients = _flat(readable("a gradient", gradients, params.device), values.dtype)
         settings: dict[str, Any] = {
             "n_dense": state["n_dense"],
             "learning_rate": float(group["lr"]),
@@ -79,7 +83,7 @@ class Adam(torch.optim.Optimizer):
         tensors = (values, gradients, *arrays)
         if values.dtype != torch.float32 or not adam_step(*tensors, **settings):
             reference_adam_step(*tensors, **settings)
-        if values.data_ptr() != params.data_ptr():
+        if plain is not params or values.data_ptr() != params.data_ptr():
             params.copy_(values.view(params.shape))
 
 
@@ -99,14 +103,28 @@ def _flat(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.to(dtype).contiguous().view(-1)
 
 
+def _n_dense(params: Tensor) -> int:
+    """How many values come before the grid entries, if there are any."""
+    spec = spec_of(params)
+    if spec is None or spec.n_network_params == spec.n_params:
+        return params.numel()
+    if params.numel() == spec.n_params:
+        return spec.n_network_params
+    warnings.warn(
+        f"a parametrization keeps a grid's {spec.n_params} parameters as {params.numel()} values, "
+        "so Adam cannot tell its entries apart, and updates all of them at every step",
+        stacklevel=2,
+    )
+    return params.numel()
+
+
 def _new_state(params: Tensor) -> dict[str, Any]:
     if not params.is_floating_point():
         raise TypeError(f"Adam needs real floating-point parameters, but one has {params.dtype}")
-    owners = [module for module in list(live_modules) if getattr(module, "params", None) is params]
     moments = torch.promote_types(params.dtype, torch.float32)
     dtypes = zip(_ARRAYS, (moments, moments, torch.int32), strict=True)
     return {
-        "n_dense": owners[0]._spec.n_network_params if owners else params.numel(),
+        "n_dense": _n_dense(params),
         **{name: params.new_zeros(params.numel(), dtype=dtype) for name, dtype in dtypes},
     }
 

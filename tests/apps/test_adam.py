@@ -4,9 +4,10 @@ import math
 
 import pytest
 import torch
+from torch.nn.utils import parametrize, prune
 
 import tiny_dpcpp_nn as tnn
-from support import grid, mlp
+from support import MODULES, draw_inputs, grid, make, mlp
 from tiny_dpcpp_nn import optim
 
 SETTINGS = {"lr": 0.01, "betas": (0.8, 0.95), "eps": 1e-6, "l2_reg": 0.05}
@@ -113,3 +114,47 @@ def test_closure_and_parameters_with_nothing_to_update():
 def test_bad_settings_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         tnn.Adam(small_model().parameters(), **bad)
+
+
+class Twice(torch.nn.Module):
+    def forward(self, values):
+        return 2 * values
+
+
+def parametrized(module):
+    return parametrize.register_parametrization(module, "params", Twice())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        parametrized,
+        lambda module: copy.deepcopy(parametrized(module)),
+        lambda module: prune.identity(module, "params"),
+    ],
+    ids=["parametrized", "a copy of that", "pruned"],
+)
+def test_a_reparametrized_grid_stays_sparse(any_backend, change):
+    module = change(make("both", any_backend))
+    (params,) = module.parameters()
+    optimizer, before = tnn.Adam([params], l2_reg=0.1), params.detach().clone()
+    module(draw_inputs(module, 2)).sum().backward()
+    optimizer.step()
+    n_dense, has_moved = module._spec.n_network_params, params != before
+    assert has_moved[:n_dense].all()
+    assert torch.equal(has_moved[n_dense:], params.grad[n_dense:] != 0)
+    assert not has_moved.all()
+
+
+def test_a_grid_of_another_size_is_reported():
+    class Tiled(torch.nn.Module):
+        def forward(self, values):
+            return values.repeat(2)
+
+        def right_inverse(self, values):
+            return values[: len(values) // 2]
+
+    module = parametrize.register_parametrization(MODULES["grid"](), "params", Tiled())
+    module(draw_inputs(module, 2)).sum().backward()
+    with pytest.warns(UserWarning, match="updates all of them at every step"):
+        tnn.Adam(module.parameters()).step()

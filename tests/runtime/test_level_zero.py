@@ -26,7 +26,7 @@ native = _native.SyclQueue(launcher, torchs.address).backend()
 print(native.description())
 spec = tdnn.Network(64, 64, support.mlp(64), device="meta")._spec
 backend = _backends.Backend("sycl", torch.device("cpu"), None, native, lambda: torchs.address)
-kernel = NativeExecutor(spec, torch.float16, torch.float16, backend, 1)
+kernel = NativeExecutor(spec, torch.float16, torch.float16, backend)
 x, params = torch.empty(99, 64), torch.empty(spec.n_params)
 y, _ = kernel.forward(x, params, False)
 kernel.backward(x, params, y, None, None, (True, True, False))

@@ -1,7 +1,6 @@
 """The executors as torch.library operators, for tracing, vmap and tensor subclasses.
 
-An operator takes only tensors and constants, so it names its executor by a key, and an empty
-tensor stands for each result that is not wanted.
+An operator names its executor by a key, and an empty tensor stands for each unwanted result.
 """
 
 from __future__ import annotations
@@ -12,9 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._backends.executor import Executor
-
-EXECUTORS: dict[str, Executor] = {}
+from .registry import find
 
 library = torch.library.Library("tiny_dpcpp_nn", "DEF")
 library.define("forward(Tensor x, Tensor params, str key, bool keep_features) -> (Tensor, Tensor)")
@@ -26,37 +23,31 @@ forward = torch.ops.tiny_dpcpp_nn.forward.default
 backward = torch.ops.tiny_dpcpp_nn.backward.default
 
 
-def _executor(key: str) -> Executor:
-    if key not in EXECUTORS:
-        raise RuntimeError(
-            "this graph calls a tiny_dpcpp_nn module that does not exist in this process. "
-            "Export module.to_torch() for a graph that stands alone"
-        )
-    return EXECUTORS[key]
-
-
 def _filled(results: Sequence[Tensor | None], x: Tensor) -> tuple[Tensor, ...]:
     return tuple(x.new_empty(0) if result is None else result for result in results)
 
 
 def _forward(x: Tensor, params: Tensor, key: str, keep_features: bool) -> Any:
-    return _filled(_executor(key).forward(x, params, keep_features), x)
+    return _filled(find(key).executor.forward(x, params, keep_features), x)
 
 
 def _fake_forward(x: Tensor, params: Tensor, key: str, keep_features: bool) -> Any:
-    return _filled(_executor(key).new_outputs(x, keep_features), x)
+    find(key).keep()
+    return _filled(find(key).executor.new_outputs(x, keep_features), x)
 
 
 def _backward(
     x: Tensor, params: Tensor, dy: Tensor, v: Any, features: Any, key: str, *wanted: bool
 ) -> Any:
-    return _filled(_executor(key).backward(x, params, dy, v, features, wanted), x)
+    callee = find(key)
+    scale = callee.loss_scale
+    return _filled(callee.executor.backward(x, params, dy, v, features, wanted, None, scale), x)
 
 
 def _fake_backward(
     x: Tensor, params: Tensor, dy: Tensor, v: Any, features: Any, key: str, *wanted: bool
 ) -> Any:
-    return _filled(_executor(key).new_gradients(x, params, dy, wanted), x)
+    return _filled(find(key).executor.new_gradients(x, params, dy, wanted), x)
 
 
 def _batched(op: Callable[..., Any], size: int, dims: Any, args: Any, as_rows: bool) -> Any:

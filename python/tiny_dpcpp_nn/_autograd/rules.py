@@ -19,25 +19,21 @@ from torch.autograd.function import BackwardCFunction
 from .._backends.executor import NativeExecutor
 from .._reference.derivatives import Tensors, composed_backward, vjp
 from .._torch_internals import (
-    has_storage,
+    is_eager,
     is_forward_mode,
+    is_recorded,
     is_transforming,
-    n_dispatch_modes,
+    refuses_functions,
     will_run,
 )
 from . import operators
-from .operators import EXECUTORS
 from .pairing import Pair, Term
+from .registry import Callee, find
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
-
-def _is_eager(*tensors: Tensor | None) -> bool:
-    """Whether these are ordinary tensors, and nothing records what is done with them."""
-    for tensor in tensors:
-        if tensor is not None and not (type(tensor) in _PLAIN_TYPES and has_storage(tensor)):
-            return False
-    return not (is_transforming() or n_dispatch_modes() or torch.jit.is_tracing())
+def _needs_reference() -> bool:
+    """Whether a transform is active that takes neither an autograd Function nor the operators."""
+    return is_forward_mode() or refuses_functions()
 
 
 def _needed(ctx: Any, n_inputs: int) -> list[bool]:
@@ -51,7 +47,7 @@ def _needed(ctx: Any, n_inputs: int) -> list[bool]:
 
 
 def _gradients(
-    key: str,
+    callee: Callee,
     x: Tensor,
     params: Tensor,
     dy: Tensor,
@@ -60,21 +56,22 @@ def _gradients(
     wanted: Sequence[bool],
 ) -> Tensors:
     """`Executor.backward`, by a route that is itself differentiable where it has to be."""
-    executor = EXECUTORS[key]
-    if is_forward_mode() or (v is not None and not executor.has_second_order):
+    executor = callee.executor
+    if _needs_reference() or (v is not None and not executor.has_second_order):
         return composed_backward(executor.reference, x, params, dy, v, wanted)
     arguments = (x, params, dy, v, features)
-    if not _is_eager(x, params, dy, v):
+    if not is_eager(x, params, dy, v):
         call = _TransformedBackward.apply if is_transforming() else operators.backward
-        results = call(*arguments, key, *wanted)
+        results = call(*arguments, callee.key, *wanted)
         return [result if want else None for result, want in zip(results, wanted, strict=True)]
     if torch.is_grad_enabled():
-        return _EagerBackward.apply(*arguments, key, *wanted)  # type: ignore[no-any-return]
-    return executor.backward(*arguments, wanted)
+        return _EagerBackward.apply(*arguments, callee, *wanted)  # type: ignore[no-any-return]
+    return executor.backward(*arguments, wanted, None, callee.loss_scale)
 
 
 def _save_forward(ctx: Any, inputs: Any, output: Any) -> None:
-    x, params, ctx.key, _ = inputs
+    x, params, key, _ = inputs
+    ctx.callee = find(key)
     features = output[1]
     ctx.mark_non_differentiable(features)
     ctx.set_materialize_grads(False)
@@ -85,12 +82,15 @@ def _differentiate_forward(ctx: Any, dy: Tensor | None, _: object = None) -> Any
     if dy is None:
         return None, None, None, None
     x, params, features = ctx.saved_tensors
-    dx, dparams, _ = _gradients(ctx.key, x, params, dy, None, features, (*_needed(ctx, 2), False))
+    dx, dparams, _ = _gradients(
+        ctx.callee, x, params, dy, None, features, (*_needed(ctx, 2), False)
+    )
     return dx, dparams, None, None
 
 
 def _save_backward(ctx: Any, inputs: Any, output: Any) -> None:
-    ctx.key, *ctx.wanted = inputs[5:]
+    callee, *ctx.wanted = inputs[5:]
+    ctx.callee = find(callee) if isinstance(callee, str) else callee
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*inputs[:5])
 
@@ -101,11 +101,11 @@ def _differentiate_backward(ctx: Any, *upstream: Tensor | None) -> Any:
     given = [cotangent is not None for cotangent in cotangents]
     if v is None and given == [True, False, False]:
         found = [
-            *_gradients(ctx.key, x, params, dy, cotangents[0], features, _needed(ctx, 3)),
+            *_gradients(ctx.callee, x, params, dy, cotangents[0], features, _needed(ctx, 3)),
             None,
         ]
     else:
-        reference = EXECUTORS[ctx.key].reference
+        reference = ctx.callee.executor.reference
         found = vjp(
             lambda x, params, dy, v: composed_backward(reference, x, params, dy, v, given),
             (x, params, dy, v),
@@ -127,19 +127,19 @@ def _shared_gradients(ctx: Any, own: list[Term]) -> Tensors:
     terms: list[Term] = sorted(ctx.pair.share(own), key=lambda term: term.v is None)
     if not terms:
         return None, None
-    executor, wanted = EXECUTORS[ctx.key], (*_needed(ctx, 2), False)
-    is_plain = not is_forward_mode() and all(_is_eager(*term) for term in terms)
+    executor, wanted = ctx.callee.executor, (*_needed(ctx, 2), False)
+    is_plain = not is_forward_mode() and all(is_eager(*term) for term in terms)
     if len(terms) == 2 and is_plain and isinstance(executor, NativeExecutor):
-        return executor.backward(*terms[0], wanted, terms[1].dy)[:2]
-    found: Any = [_gradients(ctx.key, *term, wanted) for term in terms]
+        return executor.backward(*terms[0], wanted, terms[1].dy, ctx.callee.loss_scale)[:2]
+    found: Any = [_gradients(ctx.callee, *term, wanted) for term in terms]
     return [reduce(add, [each[i] for each in found]) if wanted[i] else None for i in range(2)]
 
 
 class _EagerForward(Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, params: Tensor, key: str) -> Tensor:
-        y, features = EXECUTORS[key].forward(x, params, True)
-        ctx.key, ctx.pair = key, None
+    def forward(ctx: Any, x: Tensor, params: Tensor, callee: Callee) -> Tensor:
+        y, features = callee.executor.forward(x, params, True)
+        ctx.callee, ctx.pair = callee, None
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(x, params, features)
         return y
@@ -155,7 +155,7 @@ class _EagerForward(Function):
         dx, dparams, *_ = _differentiate_forward(ctx, dy)
         if dx is not None and dparams is None and ctx.pair is None:
             node = dx.grad_fn
-            if hasattr(node, "pair") and EXECUTORS[ctx.key].has_second_order:
+            if hasattr(node, "pair") and ctx.callee.executor.has_second_order:
                 Pair.join(ctx, node)
         return dx, dparams, None
 
@@ -165,8 +165,8 @@ class _EagerBackward(Function):
     def forward(ctx: Any, *inputs: Any) -> Any:
         _save_backward(ctx, inputs, None)
         ctx.pair = None
-        x, params, dy, v, features, key, *wanted = inputs
-        return EXECUTORS[key].backward(x, params, dy, v, features, wanted)
+        *tensors, callee = inputs[:6]
+        return callee.executor.backward(*tensors, ctx.wanted, None, callee.loss_scale)
 
     @staticmethod
     def backward(ctx: Any, v: Tensor | None, *others: Tensor | None) -> Any:
@@ -202,11 +202,11 @@ torch.library.register_autograd(
 
 
 class ExecutorStage:
-    """The registered executor `key`, as a stage."""
+    """An executor, as a stage."""
 
-    def __init__(self, key: str) -> None:
-        self.key = key
-        self.executor = executor = EXECUTORS[key]
+    def __init__(self, callee: Callee) -> None:
+        self.callee, self.key = callee, callee.key
+        self.executor = executor = callee.executor
         self.input_dtype, self.output_dtype = executor.input_dtype, executor.output_dtype
         self.reference = executor.reference
 
@@ -216,16 +216,17 @@ class ExecutorStage:
         if params.dtype != torch.float32:
             params = params.float()
         is_training = torch.is_grad_enabled() and (params.requires_grad or x.requires_grad)
-        is_compiling = torch.compiler.is_compiling()
-        if is_forward_mode() or (is_compiling and is_transforming()):
+        if _needs_reference():
             return self.reference(x, params).to(self.output_dtype)
-        if is_compiling:
+        if torch.compiler.is_compiling():
             return operators.forward(x, params, self.key, is_training)[0]
-        if not _is_eager(x, params):
+        if not is_eager(x, params):
+            if is_recorded():
+                self.callee.keep()
             # A tensor under vmap hides requires_grad, and a trace must serve both grad modes.
             keep_features = torch.is_grad_enabled() or torch.jit.is_tracing()
             call = _TransformedForward.apply if is_transforming() else operators.forward
             return call(x, params, self.key, keep_features)[0]
         if is_training:
-            return _EagerForward.apply(x, params, self.key)
+            return _EagerForward.apply(x, params, self.callee)
         return self.executor.forward(x, params, False)[0]

@@ -45,7 +45,7 @@ def passes(native: Any, spec: ModelSpec, dtype: torch.dtype, n_rows: int) -> Ite
         return n_bytes / n_rows
 
     backend = Backend("dry run", torch.device("cpu"), None, native, lambda: 0)
-    executor = WatchedExecutor(spec, dtype, dtype, backend, 1.0)
+    executor = WatchedExecutor(spec, dtype, dtype, backend)
     x = torch.empty(n_rows, spec.n_inputs, dtype=executor.input_dtype)
     params = torch.empty(spec.n_params)
     y, _ = executor.forward(x, params, False)

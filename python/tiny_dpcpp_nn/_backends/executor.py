@@ -47,8 +47,13 @@ class Executor(ABC):
         v: Tensor | None,
         features: Tensor | None,
         wanted: Sequence[bool],
+        dy_first_order: Tensor | None = None,
+        loss_scale: float = 1.0,
     ) -> Gradients:
-        """The wanted gradients, to (x, params, dy), of <dy, y> or, given v, of <dy, J v>."""
+        """The wanted gradients, to (x, params, dy), of <dy, y> or, given v, of <dy, J v>.
+
+        With v, `dy_first_order` adds <dy_first_order, y> to what is differentiated.
+        """
 
     def new_outputs(self, x: Tensor, keep_features: bool) -> tuple[Tensor, Tensor | None]:
         n_rows = x.shape[0]
@@ -75,10 +80,9 @@ class NativeExecutor(Executor):
         dtype: torch.dtype,
         output_dtype: torch.dtype,
         backend: Backend,
-        loss_scale: float,
     ) -> None:
         super().__init__(spec, dtype, output_dtype)
-        self.device, self._stream, self._loss_scale = backend.device, backend.stream, loss_scale
+        self.device, self._stream = backend.device, backend.stream
         self._model: Any = native.Model(
             backend.native, spec.encoding, spec.network, DTYPE_CODES[dtype]
         )
@@ -125,8 +129,8 @@ class NativeExecutor(Executor):
         features: Tensor | None,
         wanted: Sequence[bool],
         dy_first_order: Tensor | None = None,
+        loss_scale: float = 1.0,
     ) -> Gradients:
-        """With v, `dy_first_order` adds <dy_first_order, y> to what is differentiated."""
         x, params = self._readable_matrix("x", x), self._readable_params(params)
         dy = self._readable_matrix("dy", dy)
         v = self._readable_matrix("v", v)
@@ -143,7 +147,7 @@ class NativeExecutor(Executor):
             matrix_view(dx),
             vector_view(dparams),
             matrix_view(ddy),
-            self._loss_scale,
+            loss_scale,
             torch.are_deterministic_algorithms_enabled(),
             self._stream(),
             torch.get_num_threads(),

@@ -67,9 +67,8 @@ class CheckedExecutor(NativeExecutor):
         dtype: torch.dtype,
         output_dtype: torch.dtype,
         backend: Backend,
-        loss_scale: float,
     ) -> None:
-        super().__init__(spec, dtype, output_dtype, backend, loss_scale)
+        super().__init__(spec, dtype, output_dtype, backend)
         self._backend, self._arguments = backend, (spec, dtype, output_dtype)
         self._checked: set[tuple] = set()
         self.is_rejected = False
@@ -110,12 +109,13 @@ class CheckedExecutor(NativeExecutor):
         features: Tensor | None,
         wanted: Sequence[bool],
         dy_first_order: Tensor | None = None,
+        loss_scale: float = 1.0,
     ) -> Gradients:
         x, dy = self._readable_matrix("x", x), self._readable_matrix("dy", dy)
         v = self._readable_matrix("v", v)
         dy_first_order = self._readable_matrix("dy_first_order", dy_first_order)
         if self._is_trusted([m for m in (x, dy, v, dy_first_order) if m is not None], wanted):
-            return super().backward(x, params, dy, v, features, wanted, dy_first_order)
+            return super().backward(x, params, dy, v, features, wanted, dy_first_order, loss_scale)
         with own_autograd():
             found = composed_backward(self.reference, x, params, dy, v, wanted, dy_first_order)
         dx, dparams, ddy = (None if t is None else t.contiguous() for t in found)

@@ -14,7 +14,7 @@ from torch.nn import functional
 from .._model.layout import layers
 from .._model.spec import Activation, NetworkSpec
 from .._reference.network import LEAKY_SLOPE, SHARPNESS, activate, network, pad_inputs
-from .._reference.stages import without_autocast
+from .._reference.products import without_autocast
 from .executor import Executor, Gradients
 
 
@@ -68,6 +68,8 @@ class MatmulExecutor(Executor):
         v: Tensor | None,
         features: Tensor | None,
         wanted: Sequence[bool],
+        dy_first_order: Tensor | None = None,
+        loss_scale: float = 1.0,
     ) -> Gradients:
         spec = self._network
         dx, dparams, _ = self.new_gradients(x, params, dy, wanted)

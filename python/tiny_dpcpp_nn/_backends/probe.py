@@ -114,7 +114,7 @@ class Probe:
         output_dtype: torch.dtype,
     ) -> None:
         self.spec = spec = with_small_tables(spec)
-        self.executor = NativeExecutor(spec, dtype, output_dtype, backend, loss_scale=1.0)
+        self.executor = NativeExecutor(spec, dtype, output_dtype, backend)
         self.exact = reference_stage(spec, torch.float64)
         self.rounded = chain(
             spec,
@@ -163,12 +163,20 @@ class Probe:
         return [params.to(dtype).float().to(device), *matrices]
 
     def _run_kernel(
-        self, call: Pass, params: Tensor, x: Tensor, dy: Any = None, v: Any = None, *rest: Tensor
+        self,
+        call: Pass,
+        params: Tensor,
+        x: Tensor,
+        dy: Any = None,
+        v: Any = None,
+        dy_first_order: Any = None,
     ) -> dict[str, Tensor]:
         y, features = self.executor.forward(x, params, call.order > 0)
         if call.order == 0:
             return {"y": y}
-        return self._named(*self.executor.backward(x, params, dy, v, features, call.wanted, *rest))
+        return self._named(
+            *self.executor.backward(x, params, dy, v, features, call.wanted, dy_first_order)
+        )
 
     def _run_reference(
         self,

@@ -35,6 +35,17 @@ def check_storage(name: str, tensor: Tensor) -> None:
         raise ValueError(f"{name} has {tensor.numel()} values, but a storage of {n_bytes} bytes")
 
 
+def _is_array(tensor: Tensor) -> bool:
+    """The usual case, in as few calls of torch as tell it from all others."""
+    try:
+        storage, address = tensor.untyped_storage(), tensor.data_ptr()
+        start = storage.data_ptr()
+    except RuntimeError:
+        return False
+    is_inside = start != 0 and address + tensor.nbytes <= start + storage.nbytes()
+    return is_inside and address % 8 == 0 and tensor.is_contiguous() and not tensor.is_neg()
+
+
 def readable(name: str, tensor: Tensor, device: torch.device) -> Tensor:
     """The same values in memory that kernels read: contiguous, or a matrix with adjacent columns.
 
@@ -42,6 +53,8 @@ def readable(name: str, tensor: Tensor, device: torch.device) -> Tensor:
     """
     if tensor.device != device:
         raise RuntimeError(f"{name} must be on {device}, but is on {tensor.device}")
+    if _is_array(tensor):
+        return tensor
     check_storage(name, tensor)
     if not has_own_memory(tensor):
         tensor = tensor.to_dense().clone(memory_format=torch.contiguous_format)

@@ -11,20 +11,46 @@ import torch
 from torch import Tensor
 
 from .. import _backends
+from .._backends.tensors import check_storage
 from .._model.config.model import parse, parse_again
 from .._model.config.reader import as_count, as_flag, as_number, plain_copy
 from .._model.initial_values import initial_params
 from .._model.spec import ModelSpec
+from .._torch_internals import is_eager
+from .attributes import derived
 from .checkpoints import convert_state_dict, size_mismatch
+from .native_view import NativeView
 from .plan import Plan, make_plan
+from .underflow import UnderflowWatch
 
 Device = torch.device | str | int | None
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _PICKLE_FORMAT = 1
 
-# How an optimizer that was given bare parameters finds out which of them are grid entries.
-live_modules: weakref.WeakSet[ModuleBase] = weakref.WeakSet()
+_DERIVED = (
+    "_spec",
+    "_n_params",
+    "_n_inputs",
+    "_n_outputs",
+    "_choice",
+    "_plan",
+    "_underflow",
+    "_has_warned_of_device",
+)
+
+_live_modules: weakref.WeakSet[ModuleBase] = weakref.WeakSet()
+
+
+def spec_of(params: Tensor) -> ModelSpec | None:
+    """The model whose `params` this is, or stands for under a parametrization or pruning."""
+    for module in list(_live_modules):
+        if "_spec" in vars(module):
+            for name, candidate in module.named_parameters():
+                is_source = name.startswith(("params", "parametrizations.params.original"))
+                if candidate is params and is_source:
+                    return module._spec
+    return None
 
 
 def _checked_dtype(name: str, dtype: Any) -> torch.dtype | None:
@@ -35,6 +61,12 @@ def _checked_dtype(name: str, dtype: Any) -> torch.dtype | None:
 
 
 class ModuleBase(torch.nn.Module):
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Every copy comes this way, and not every one through `__init__` or `__setstate__`."""
+        module = super().__new__(cls)
+        _live_modules.add(module)
+        return module
+
     def __init__(
         self,
         arguments: dict[str, Any],
@@ -70,9 +102,10 @@ class ModuleBase(torch.nn.Module):
         """Sets the attributes that a pickle leaves out."""
         self._spec = spec
         self._n_params = self._spec.n_params
-        live_modules.add(self)
+        self._n_inputs, self._n_outputs = spec.n_inputs, spec.n_outputs
         self._choice = _backends.requested()
         self._plan: Plan | None = None
+        self._underflow = UnderflowWatch()
         self._has_warned_of_device = False
 
     def _initial_params(self, device: torch.device, dtype: torch.dtype) -> Tensor:
@@ -102,9 +135,8 @@ class ModuleBase(torch.nn.Module):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        derived = ("_spec", "_n_params", "_choice", "_plan", "_has_warned_of_device")
         state = super().__getstate__()  # type: ignore[no-untyped-call]
-        kept = {key: value for key, value in state.items() if key not in derived}
+        kept = {key: value for key, value in state.items() if key not in _DERIVED}
         return {**kept, "_format": _PICKLE_FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -139,23 +171,27 @@ class ModuleBase(torch.nn.Module):
         super()._load_from_state_dict(state, prefix, *args)
         self._plan_ahead()
 
-    @property
+    @derived
     def backend(self) -> str:
         """What runs the module on its present device, such as "sycl" or "cuda+matmul"."""
         return self._current_plan(self.params).backend
 
-    @property
+    @derived
     def device(self) -> torch.device:
         return self.params.device
 
-    @property
+    @derived
     def dtype(self) -> torch.dtype:
         """The precision of the computation."""
         return self._current_plan(self.params).dtype
 
-    @property
+    @derived
     def output_dtype(self) -> torch.dtype:
         return self._current_plan(self.params).output_dtype
+
+    @derived
+    def native_tcnn_module(self) -> NativeView:
+        return NativeView(self._spec, self._arguments, self._current_plan(self.params))
 
     @property
     def loss_scale(self) -> float:
@@ -165,8 +201,9 @@ class ModuleBase(torch.nn.Module):
     @loss_scale.setter
     def loss_scale(self, value: float) -> None:
         self._loss_scale = as_number("loss_scale", value, positive=True)
-        self._plan = None
+        outdated, self._plan = self._plan, None
         self._plan_ahead()
+        del outdated  # only now, so that the new plan shares its executors
 
     def _check_input(self, x: Any) -> None:
         if not isinstance(x, Tensor):
@@ -175,14 +212,20 @@ class ModuleBase(torch.nn.Module):
             raise TypeError(f"x must have a floating-point dtype, but has {x.dtype}")
         if x.layout != torch.strided or x.is_nested:
             raise TypeError(f"x must be a dense tensor, but is nested or has layout {x.layout}")
-        if x.dim() == 0 or x.shape[-1] != self.n_input_dims:
+        if x.dim() == 0 or x.shape[-1] != self._n_inputs:
             raise ValueError(
-                f"x must have shape [..., {self.n_input_dims}] (n_input_dims), "
-                f"but has {list(x.shape)}"
+                f"x must have shape [..., {self._n_inputs}] (n_input_dims), but has {list(x.shape)}"
             )
 
-    def _moved(self, x: Tensor, device: torch.device) -> Tensor:
-        if not torch.compiler.is_compiling() and not self._has_warned_of_device:
+    def _ready_for_torch(self, x: Tensor, params: Tensor) -> Tensor:
+        """For a call in which torch reads these before a kernel does: it checks less."""
+        device = params.device
+        if torch.compiler.is_compiling():
+            return x.to(device)
+        if is_eager(x, params):
+            check_storage("x", x)
+            check_storage("params", params)
+        if x.device != device and not self._has_warned_of_device:
             self._has_warned_of_device = True
             warnings.warn(
                 f"x is on device {x.device} but the module is on {device}, so every call copies it",
@@ -196,18 +239,23 @@ class ModuleBase(torch.nn.Module):
         self._check_input(x)
         if params.shape != (self._n_params,):
             raise ValueError(size_mismatch(self._spec, "params", params))
-        if x.device != plan.device:
-            x = self._moved(x, plan.device)
-        if x.dim() == 2:
-            y = plan.stage(x, params)
-        else:
-            y = plan.stage(x.unsqueeze(0).flatten(0, -2), params)
-            y = y.reshape(*x.shape[:-1], self.n_output_dims)
-        return y if y.dtype == plan.output_dtype else y.to(plan.output_dtype)
+        is_matrix = x.dim() == 2
+        if not (is_matrix and x.dtype in plan.direct_dtypes and x.device == plan.device):
+            x = self._ready_for_torch(x, params)
+        y = plan.stage(x if is_matrix else x.unsqueeze(0).flatten(0, -2), params)
+        if y.dtype != plan.output_dtype:
+            y = y.to(plan.output_dtype)
+        if (
+            y.dtype == torch.float16
+            and not torch.compiler.is_compiling()
+            and self._underflow.n_left
+        ):
+            self._underflow.attach(y)
+        return y if is_matrix else y.reshape(*x.shape[:-1], self._n_outputs)
 
     def extra_repr(self) -> str:
         shown = {"n_input_dims": self.n_input_dims, "n_output_dims": self.n_output_dims}
         shown |= {key: value for key, value in self._arguments.items() if key.endswith("_config")}
-        if self._plan and self._plan.device == self.device:
-            shown |= {"dtype": self.dtype, "backend": self.backend}  # type: ignore[dict-item]
+        if self._plan and self._plan.device == self.params.device:
+            shown |= {"dtype": self._plan.dtype, "backend": self._plan.backend}  # type: ignore[dict-item]
         return ", ".join(f"{key}={value!r}" for key, value in shown.items())

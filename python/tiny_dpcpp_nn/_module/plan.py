@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
 
 import torch
 
 from .. import _backends
-from .._autograd.operators import EXECUTORS
+from .._autograd.registry import share
 from .._autograd.rules import ExecutorStage
 from .._backends.executor import Executor, NativeExecutor
 from .._backends.first_use import CheckedExecutor
@@ -36,6 +35,11 @@ class Plan:
     dtype: torch.dtype
     output_dtype: torch.dtype
     loss_scale: float
+    direct_dtypes: tuple[torch.dtype, ...]  # in which x goes straight to a native kernel
+
+    def __deepcopy__(self, memo: object) -> Plan:
+        """torch copies a parametrized module attribute by attribute."""
+        return self
 
     @property
     def backend(self) -> str:
@@ -62,19 +66,18 @@ class _Builder:
         self.executors: list[Executor] = []
 
     def executor_stage(self, spec: ModelSpec, output_dtype: torch.dtype) -> Stage:
-        """Equal models share an executor, under one key in every process, for compiler caches."""
         backend, dtype = self.backend, self.dtype
         arguments = (spec, dtype, dtype if output_dtype == dtype else torch.float32)
-        identity = (backend.name, backend.device, backend.settings, arguments, self.loss_scale)
-        key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-        if key not in EXECUTORS:
+
+        def make() -> Executor:
             if spec.network and not spec.network.is_fusable:
-                EXECUTORS[key] = MatmulExecutor(*arguments)
-            else:
-                kind = CheckedExecutor if backend.is_checked else NativeExecutor
-                EXECUTORS[key] = kind(*arguments, backend, self.loss_scale)
-        self.executors.append(EXECUTORS[key])
-        return ExecutorStage(key)
+                return MatmulExecutor(*arguments)
+            return (CheckedExecutor if backend.is_checked else NativeExecutor)(*arguments, backend)
+
+        identity = (backend.name, backend.device, backend.settings, arguments)
+        callee = share(identity, make, self.loss_scale)
+        self.executors.append(callee.executor)
+        return ExecutorStage(callee)
 
     def parts_stage(self, parts: EncodingSpec) -> Stage:
         return self.executor_stage(ModelSpec(parts, None), torch.float32)
@@ -124,4 +127,12 @@ def make_plan(
     else:
         stage, name = reference_stage(spec, torch.promote_types(dtype, torch.float32)), "reference"
         executors = []
-    return Plan(stage, name, executors, device, params_dtype, dtype, output_dtype, loss_scale)
+    is_direct = isinstance(stage, ExecutorStage) and isinstance(stage.executor, NativeExecutor)
+    direct = (
+        (torch.float32, executors[0].input_dtype)
+        if is_direct and params_dtype == torch.float32
+        else ()
+    )
+    return Plan(
+        stage, name, executors, device, params_dtype, dtype, output_dtype, loss_scale, direct
+    )

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from .._model.layout import layers
 from .._model.spec import Activation, NetworkSpec
+from .products import linear
 
 LEAKY_SLOPE = 0.01
 SHARPNESS = 10  # of Softplus and Squareplus
@@ -47,7 +48,7 @@ def network(spec: NetworkSpec, x: Tensor, params: Tensor) -> Tensor:
     *hidden, (weight, bias) = layers(spec, params)
     x = pad_inputs(spec, x.to(params.dtype))
     for layer in hidden:
-        x = activate(spec.activation, functional.linear(x, *layer))
+        x = activate(spec.activation, linear(x, *layer))
     n = spec.n_outputs
-    x = functional.linear(x, weight[:n], None if bias is None else bias[:n])
+    x = linear(x, weight[:n], None if bias is None else bias[:n])
     return activate(spec.output_activation, x)

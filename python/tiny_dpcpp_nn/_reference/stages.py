@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
 
 import torch
@@ -12,15 +11,9 @@ from torch import Tensor
 from .._model.spec import MAX_NATIVE_GRID_INPUTS, EncodingSpec, Kind, ModelSpec, NetworkSpec, Part
 from .encodings import encode
 from .network import network
+from .products import without_autocast
 
 Stage = Callable[[Tensor, Tensor], Tensor]
-
-
-def without_autocast(x: Tensor) -> AbstractContextManager[object]:
-    """A module's precision is its own `dtype`, on every back end."""
-    device = x.device.type
-    is_cast = device != "meta" and torch.is_autocast_enabled(device)
-    return torch.autocast(device, enabled=False) if is_cast else nullcontext()
 
 
 class TorchPart:

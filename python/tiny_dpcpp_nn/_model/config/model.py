@@ -9,7 +9,7 @@ from typing import Any
 
 from ..spec import EncodingSpec, Kind, ModelSpec, Part, round_up
 from . import encoding, limits, network
-from .reader import as_count, as_flag, canonical
+from .reader import Noted, as_count, as_flag, canonical, is_list
 
 
 def _columns(name: str, value: Any, low: int = 1) -> int:
@@ -88,6 +88,30 @@ def parse_again(arguments: dict[str, Any]) -> ModelSpec:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* is ignored. Did you mean")
         return parse(arguments)
+
+
+def _noted(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return Noted({key: _noted(item) for key, item in value.items()})
+    return [_noted(item) for item in value] if is_list(value) else value
+
+
+def _filled(value: Any) -> Any:
+    if not isinstance(value, Noted):
+        return [_filled(item) for item in value] if isinstance(value, list) else value
+    # Which inputs a composite's child takes is not a default of the child's own.
+    defaults = {key: item for key, item in value.defaults.items() if "dims_to_encode" not in key}
+    filled = {**{key: _filled(item) for key, item in value.items()}, **defaults}
+    if "n_features" in value and "n_levels" in defaults:
+        filled["n_levels"] = int(filled["n_features"] // filled["n_features_per_level"])
+    return filled
+
+
+def with_defaults(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A module's arguments, with every default that their configs rely on written out."""
+    noted = _noted(arguments)
+    parse_again(noted)
+    return _filled(noted)  # type: ignore[no-any-return]
 
 
 def _resembles(config: Any, otypes: Collection[str], keys: Collection[str]) -> bool:

@@ -92,6 +92,14 @@ def as_choice(name: str, value: Any, choices: Mapping[str, T]) -> T:
     raise ValueError(f"{name} must be one of {', '.join(choices)}, but is {value!r}{hint}")
 
 
+class Noted(dict[str, Any]):
+    """A mapping of a config, in which a reader notes each default that it uses."""
+
+    def __init__(self, items: Mapping[str, Any]) -> None:
+        super().__init__(items)
+        self.defaults: dict[str, Any] = {}
+
+
 class Reader:
     """One mapping of a config. `path` is how errors name it."""
 
@@ -110,7 +118,11 @@ class Reader:
         return f"{self.path}[{key!r}]"
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self._config[key] if key in self else default
+        if key in self:
+            return self._config[key]
+        if isinstance(self._config, Noted) and default is not None:
+            self._config.defaults[key] = default
+        return default
 
     def count(self, key: str, default: int, low: int, high: int) -> int:
         return as_count(self.name(key), self.get(key, default), low, high)

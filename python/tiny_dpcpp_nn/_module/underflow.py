@@ -1,0 +1,58 @@
+"""Warns if the float16 gradient that reaches a module's output has lost its digits on the way."""
+
+import warnings
+
+import torch
+from torch import Tensor
+
+from .._backends.tensors import readable
+from .._torch_internals import is_eager
+
+N_WATCHED_CALLS = 4
+# Float16's subnormals lie 6e-8 apart, so rounding moves values of this size by 0.5%.
+_SMALLEST_SOUND_SIZE = 3.4e-6
+# Fewer values than this in a column may all be small by chance.
+_ENOUGH_VALUES = 16
+
+
+def _is_capturing(device: torch.device) -> bool:
+    ask = getattr(torch.get_device_module(device), "is_current_stream_capturing", None)
+    return bool(ask and ask())
+
+
+class UnderflowWatch:
+    """Looks at a module's first backward calls only, since a look waits for the device."""
+
+    def __init__(self) -> None:
+        self.n_left = N_WATCHED_CALLS
+        self._has_seen_values = False
+
+    def attach(self, y: Tensor) -> None:
+        if y.requires_grad and is_eager(y) and not y.is_meta:
+            y.register_hook(self._look)
+
+    def _look(self, dy: Tensor | None) -> None:
+        if self.n_left <= 0 or dy is None or torch.compiler.is_compiling():
+            return
+        if not (is_eager(dy) and dy.numel()) or _is_capturing(dy.device):
+            return
+        self.n_left -= 1
+        dy = readable("dy", dy.detach(), dy.device)
+        squares = torch.linalg.vector_norm(dy, dim=0, dtype=torch.float32).square().cpu()
+        counts = dy.count_nonzero(0).cpu()
+        is_small = squares < counts * _SMALLEST_SOUND_SIZE**2
+        self._has_seen_values |= bool(counts.any())
+        if (
+            (is_small & (counts >= _ENOUGH_VALUES)).any()
+            or squares.sum() < counts.sum() * _SMALLEST_SOUND_SIZE**2
+            # One gradient of 0 may be meant. If all are, nothing has survived.
+            or not (self.n_left or self._has_seen_values)
+        ):
+            self.n_left = 0
+            warnings.warn(
+                "the gradient that reaches this module's float16 output is so small that it "
+                "underflows, so the module's own gradients are inexact or 0. Make the module with "
+                "output_dtype=torch.float32, or scale the loss with tiny_dpcpp_nn.GradScaler",
+                RuntimeWarning,
+                stacklevel=1,
+            )

@@ -1,0 +1,97 @@
+"""Autocast changes nothing inside a module, and a gradient that underflows is reported."""
+
+import warnings
+
+import pytest
+import torch
+from torch import func
+
+import tiny_dpcpp_nn as tnn
+from support import TOLERANCE, assert_close, derivatives, draw_inputs, grid, make, mlp, randomize
+from tiny_dpcpp_nn._module.underflow import N_WATCHED_CALLS
+
+MODELS = {
+    "wide": lambda: tnn.Network(3, 2, mlp(272, 2, "SiLU", bias=True)),
+    "float32": lambda: tnn.Network(3, 2, mlp(32, 2, "SiLU"), dtype=torch.float32),
+    "grid": lambda: tnn.NetworkWithInputEncoding(3, 2, grid(), mlp(32, 2, "Softplus")),
+}
+
+
+def third_order(module, x):
+    x = x.detach().requires_grad_()
+    value = module(x).float()
+    for _ in range(3):
+        (value,) = torch.autograd.grad(value.sin().sum(), x, create_graph=True)
+    return [value]
+
+
+def total(module):
+    return lambda x: module(x).float().sin().sum()
+
+
+GRADIENTS = {
+    "second order": lambda m, x: derivatives(m, x, x[:, :2] / 16, x.cos() / 16).values(),
+    "third order": third_order,
+    "func.grad": lambda m, x: [func.grad(total(m))(x)],
+    "func.hessian": lambda m, x: [func.hessian(total(m))(x[0])],
+}
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_gradients_inside_autocast(any_backend, model, name):
+    module = randomize(MODELS[model]())
+    assert module.backend.startswith(any_backend.name)
+    x = draw_inputs(module, 33)
+    outside = GRADIENTS[name](module, x)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        inside = GRADIENTS[name](module, x)
+    for got, expected in zip(inside, outside, strict=True):
+        assert_close(got, expected, TOLERANCE[torch.float32])
+
+
+@pytest.mark.parametrize("any_backend", ["reference"], indirect=True)
+def test_a_compiled_backward_inside_autocast(any_backend):
+    module = randomize(MODELS["wide"]())
+    x = draw_inputs(module, 33)
+    (expected,) = torch.autograd.grad(module(x).sum(), module.params)
+    with torch.autocast("cpu", torch.bfloat16):
+        y = torch.compile(module, fullgraph=True, backend="aot_eager")(x)
+        (got,) = torch.autograd.grad(y.sum(), module.params)
+    assert_close(got, expected, TOLERANCE[torch.float32])
+
+
+def underflow_warnings(module, sizes):
+    """One backward call for each size of gradient: a number, or one for each output."""
+    x = draw_inputs(module, 64)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for size in sizes:
+            y = module(x).float()
+            (y * torch.randn_like(y) * torch.tensor(size, device=y.device)).sum().backward()
+    return [str(each.message) for each in caught if "underflows" in str(each.message)]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "n_warnings"),
+    [
+        ([1e-7] * 3, 1),
+        ([1e-2, 1e-7], 1),
+        ([(1e-2, 1e-7)], 1),
+        ([1e-10] * 6, 1),
+        ([1e-4] * 6, 0),
+        ([0.0] + [1e-2] * 5, 0),
+        ([(1e-2, 0.0)] * 6, 0),
+        ([1e-2] * N_WATCHED_CALLS + [1e-7], 0),
+    ],
+)
+def test_an_underflow_is_reported_once(any_backend, sizes, n_warnings):
+    messages = underflow_warnings(make("network", any_backend, dtype=torch.float16), sizes)
+    assert len(messages) == n_warnings
+    assert all("output_dtype=torch.float32" in message for message in messages)
+
+
+def test_a_float32_output_does_not_underflow(any_backend):
+    module = make("network", any_backend, dtype=torch.float16, output_dtype=torch.float32)
+    assert underflow_warnings(module, [1e-10] * 6) == []
+    assert module.params.grad.any()
