@@ -18,6 +18,7 @@ using namespace pybind11::literals;
 namespace {
 
 using tdnn::cuda::KernelReport;
+using tdnn::sycl::ObservedLaunch;
 using Unlocked = py::call_guard<py::gil_scoped_release>;
 
 void bind_cuda(py::module_& module) {
@@ -59,9 +60,20 @@ void bind_sycl(py::module_& module) {
       .def_property_readonly("address", [](const tdnn::Queue& self) {
         return reinterpret_cast<std::uintptr_t>(self.stream());
       });
+
+  using Seen = const ObservedLaunch&;
+  py::class_<ObservedLaunch>(module, "SyclLaunch")
+      .def_property_readonly("type", [](Seen self) { return self.name.type; })
+      .def_property_readonly("constants", [](Seen self) { return self.name.constants; })
+      .def_property_readonly("n_threads", [](Seen self) { return self.shape.n_threads; })
+      .def_property_readonly("local_bytes", [](Seen self) { return self.shape.local_bytes; })
+      .def_property_readonly("large_registers",
+                             [](Seen self) { return self.shape.large_registers; })
+      .def_readonly("n_groups", &ObservedLaunch::n_groups)
+      .def_property_readonly("args", [](Seen self) { return py::bytes(self.args); });
   module.def(
       "sycl_dry_run",
-      [](const std::string& variant, tdnn::sycl::KernelObserver observer) {
+      [](const std::string& variant, tdnn::sycl::LaunchObserver observer) {
         return tdnn::gpu::make_backend(
             tdnn::sycl::make_dry_run_device(variant, std::move(observer)));
       },

@@ -31,7 +31,15 @@ $(DPCPP)/ready: extern/dpcpp.yml | venv
 	$(PIP) install --quiet --no-deps --ignore-installed --prefix $(DPCPP) tbb==2022.3.0
 	@touch $@
 
-# What Intel's GPU compiler makes of the kernels. ARGS=--help explains the columns.
+# ---- Intel's GPU compiler and driver, which run with no GPU. Delete the folder to get newer ones.
+
 .PHONY: arc-report
-arc-report: install-all
+
+export TDNN_INTEL_GPU ?= $(TOOLCHAIN)/intel-gpu
+
+$(TDNN_INTEL_GPU)/versions:
+	mk/intel_gpu.sh $(@D)
+
+# What the compiler makes of the kernels. ARGS=--help explains the columns.
+arc-report: install-all $(VENV)/extra-test $(TDNN_INTEL_GPU)/versions
 	$(PY) tools/arc_report.py $(ARGS)

@@ -1,46 +1,92 @@
-"""Asks the real planner how it would launch each SYCL kernel on an Intel GPU."""
+"""Asks the real planner how it would launch the SYCL kernels on an Intel GPU."""
 
+import bisect
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
-from tiny_dpcpp_nn import Encoding, Network, _native
+from tiny_dpcpp_nn import Encoding, Network, NetworkWithInputEncoding, _native
 from tiny_dpcpp_nn._backends.dry_run import passes
 from tiny_dpcpp_nn._model.spec import ModelSpec
 
 N_ROWS = 1 << 20
+MAX_GROUP_ROWS = 1 << 13
 
 
-@dataclass
+@dataclass(frozen=True)
 class Launch:
-    large_registers: bool
-    local_bytes: int  # the most that any model asked for
-    sample_bytes: float  # for the first model that used the kernel
+    kernel: str
+    constants: tuple[int, ...] = ()
+    large_registers: bool = False
+    local_bytes: int = 0
+    n_groups: int = 0
+    args: bytes = b""
 
 
-def models() -> Iterator[tuple[ModelSpec, torch.dtype]]:
+@dataclass(frozen=True)
+class Model:
+    """A ReLU network, an encoding, or both."""
+
+    n_inputs: int
+    width: int = 0
+    depth: int = 0
+    n_outputs: int = 0
+    dtype: torch.dtype = torch.float16
+    encoding: dict | None = None
+
+    def __str__(self) -> str:
+        source = self.encoding["otype"] if self.encoding else self.n_inputs
+        return f"{source}-{self.width}x{self.depth}-{self.n_outputs}" if self.width else f"{source}"
+
+    def spec(self) -> ModelSpec:
+        network = {"otype": "FullyFusedMLP", "n_neurons": self.width, "n_hidden_layers": self.depth}
+        sizes = (self.n_inputs, self.n_outputs)
+        if not self.encoding:
+            return Network(*sizes, network, device="meta")._spec
+        if not self.width:
+            return Encoding(self.n_inputs, self.encoding, device="meta")._spec
+        return NetworkWithInputEncoding(*sizes, self.encoding, network, device="meta")._spec
+
+    def deeper(self) -> "Model":
+        return replace(self, depth=self.depth + 1)
+
+
+# Each of these has its own rows in the report, with counts. The last two are NeRF's.
+FEATURED = [Model(64, 64, 4, 64), Model(32, 64, 1, 16), Model(32, 64, 2, 3)]
+
+
+def sweep() -> Iterator[Model]:
+    """Between them, these use nearly every kernel. The commonest come first."""
     for dtype, width in itertools.product((torch.float16, torch.bfloat16), (64, 16, 32, 128)):
-        for depth, sizes in itertools.product((4, 0, 1, 2, 3, 7, 15, 200), (width, 3, 159)):
-            config = {"otype": "FullyFusedMLP", "n_neurons": width, "n_hidden_layers": depth}
-            yield Network(sizes, min(sizes, 128), config, device="meta")._spec, dtype
+        for depth, sizes in itertools.product((4, 0, 1, 2, 15, 200), (width, 3, 159)):
+            yield Model(sizes, width, depth, min(sizes, 128), dtype)
     for n_inputs, n_features in itertools.product((3, 1, 2, 4), (2, 1, 4, 8)):
-        config = {"otype": "HashGrid", "n_features_per_level": n_features, "log2_hashmap_size": 15}
-        yield Encoding(n_inputs, config, device="meta")._spec, torch.float16
-    for name in ("Frequency", "TriangleWave", "OneBlob", "SphericalHarmonics"):
-        yield Encoding(3, {"otype": name}, device="meta")._spec, torch.float16
+        grid = {"otype": "HashGrid", "n_features_per_level": n_features, "log2_hashmap_size": 15}
+        yield Model(n_inputs, encoding=grid)
+    for name in ("HashGrid", "Frequency", "TriangleWave", "OneBlob", "SphericalHarmonics"):
+        yield Model(3, encoding={"otype": name})
+        yield Model(3, 64, 2, 16, encoding={"otype": name})
 
 
-def launches(variant: str) -> dict[str, Launch]:
-    """By kernel type. The planner raises if it asks for more local memory than the device has."""
+def launches(variant: str, model: Model, n_rows: int = N_ROWS) -> dict[str, Launch]:
+    """The first launch of each kernel in the model's passes.
+
+    The planner raises if it asks for more local memory than the device has.
+    """
     found: dict[str, Launch] = {}
-    loaded: list[tuple[str, int, int, bool]] = []
-    backend = _native.sycl_dry_run(variant, lambda *kernel: loaded.append(kernel))
-    for spec, dtype in models():
-        for sample_bytes in passes(backend, spec, dtype, N_ROWS):
-            for name, _, local_bytes, large_registers in loaded:
-                launch = found.setdefault(name, Launch(large_registers, 0, sample_bytes))
-                launch.local_bytes = max(launch.local_bytes, local_bytes)
-            loaded.clear()
+
+    def observe(x: "_native.SyclLaunch") -> None:
+        shape = (x.large_registers, x.local_bytes, x.n_groups)
+        found.setdefault(x.type, Launch(x.type, tuple(x.constants), *shape, x.args))
+
+    for _ in passes(_native.sycl_dry_run(variant, observe), model.spec(), model.dtype, n_rows):
+        pass
     return found
+
+
+def rows_of_a_group(variant: str, model: Model, kernel: str) -> int:
+    """The most rows that the planner gives to a single work-group."""
+    counts = range(1, MAX_GROUP_ROWS)
+    return bisect.bisect(counts, 1, key=lambda n: launches(variant, model, n)[kernel].n_groups)

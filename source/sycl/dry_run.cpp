@@ -1,15 +1,36 @@
 #include "sycl/dry_run.h"
 
-#include "runtime/idle_kernel.h"
 #include "runtime/loading_device.h"
 #include "sycl/device_info.h"
 
 namespace tdnn::sycl {
 namespace {
 
+class Kernel final : public gpu::Kernel {
+ public:
+  Kernel(gpu::KernelName name, gpu::KernelShape shape, int groups_per_core,
+         const LaunchObserver& observer)
+      : name_(std::move(name)),
+        shape_(shape),
+        groups_per_core_(groups_per_core),
+        observer_(observer) {}
+
+  int groups_per_core() const override { return groups_per_core_; }
+
+  void launch(Index n_groups, const void* args, std::size_t args_bytes, void*) const override {
+    observer_({name_, shape_, n_groups, {static_cast<const char*>(args), args_bytes}});
+  }
+
+ private:
+  gpu::KernelName name_;
+  gpu::KernelShape shape_;
+  int groups_per_core_;
+  const LaunchObserver& observer_;
+};
+
 class Device final : public runtime::LoadingDevice {
  public:
-  Device(const std::string& variant, KernelObserver observer) : observer_(std::move(observer)) {
+  Device(const std::string& variant, LaunchObserver observer) : observer_(std::move(observer)) {
     launcher::DeviceFacts facts{};
     facts.name = "dry run";
     facts.driver = "no driver";
@@ -28,17 +49,16 @@ class Device final : public runtime::LoadingDevice {
  private:
   std::unique_ptr<gpu::Kernel> load(const gpu::KernelName& name,
                                     const gpu::KernelShape& shape) override {
-    observer_(name.type, shape.n_threads, shape.local_bytes, shape.large_registers);
-    return std::make_unique<runtime::IdleKernel>(1);
+    return std::make_unique<Kernel>(name, shape, 1, observer_);
   }
 
-  KernelObserver observer_;
+  LaunchObserver observer_;
 };
 
 }  // namespace
 
 std::shared_ptr<gpu::Device> make_dry_run_device(const std::string& variant,
-                                                 KernelObserver observer) {
+                                                 LaunchObserver observer) {
   return std::make_shared<Device>(variant, std::move(observer));
 }
 

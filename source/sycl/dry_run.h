@@ -1,4 +1,4 @@
-// A SYCL device that launches nothing, and tells which kernels a model would use on an Intel GPU.
+// A SYCL device that launches nothing, and tells what a model would launch on an Intel GPU.
 #pragma once
 
 #include <functional>
@@ -7,11 +7,16 @@
 
 namespace tdnn::sycl {
 
-using KernelObserver = std::function<void(const std::string& type, int n_threads, int local_bytes,
-                                          bool large_registers)>;
+struct ObservedLaunch {
+  gpu::KernelName name;
+  gpu::KernelShape shape;
+  Index n_groups;
+  std::string args;
+};
+using LaunchObserver = std::function<void(ObservedLaunch)>;
 
 // Plans as for an Arc A770 (`variant` xmx8), an Arc B580 (xmx16) or a Meteor Lake (plain).
 std::shared_ptr<gpu::Device> make_dry_run_device(const std::string& variant,
-                                                 KernelObserver observer);
+                                                 LaunchObserver observer);
 
 }  // namespace tdnn::sycl

@@ -1,0 +1,62 @@
+"""The Intel GPUs that the kernels are compiled for, and what a network's kernel must meet there."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+NETWORK = re.compile(
+    r"mlp::\w*?(?P<pass>Forward|Backward)\w*<\w+<\w+>,(?P<width>\d+)(?:,(?P<last>\d))?"
+)
+COUNTED_MODEL = "64-64x4-64"
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str  # ocloc's
+    variant: str
+    register_bytes: int
+    fuses_threads: bool = False
+    # For COUNTED_MODEL in float16.
+    max_loop: float | None = None
+    max_backward_slots: int | None = None
+
+
+DEVICES = [
+    Device("dg2-g10", "xmx8", 32, True, 10.5, 1700),  # Arc A
+    Device("bmg-g21", "xmx16", 64, False, 8.3, 460),  # Arc B
+    Device("lnl-m", "xmx16", 64),  # Lunar Lake
+    Device("ptl-h", "xmx16", 64),  # Panther Lake
+    Device("mtl-h", "plain", 32, True),  # Meteor Lake
+]
+
+
+@dataclass(frozen=True)
+class Figures:
+    spill_bytes: int
+    loop: float | None
+    slots: float | None
+    seconds: float
+
+
+def allowed_spill(variant: str, width: int, order: int) -> int | None:
+    """In bytes. The order of inference is 0."""
+    if variant == "plain":
+        return None if width > 64 else 2047 if order else 0
+    return 0 if order == 0 or width <= 64 or (order == 1 and variant == "xmx16") else None
+
+
+def missed_targets(kernel: str, device: Device, model: str, figures: Figures) -> Iterator[str]:
+    """Compile time has a target too, but depends on the machine, so it fails nothing."""
+    network = NETWORK.search(kernel)
+    if not network:
+        return
+    order = 0 if network["pass"] == "Forward" else int(network["last"] or 1)
+    limit = allowed_spill(device.variant, int(network["width"]), order)
+    if limit is not None and figures.spill_bytes > limit:
+        yield f"spills more than {limit} bytes"
+    if model != COUNTED_MODEL or figures.slots is None:
+        return
+    if order == 0 and device.max_loop and not (figures.loop and figures.loop <= device.max_loop):
+        yield f"has no layer loop of at most {device.max_loop} instructions a useful dpas"
+    if order == 1 and device.max_backward_slots and figures.slots > device.max_backward_slots:
+        yield f"takes more than {device.max_backward_slots} slots a row"
