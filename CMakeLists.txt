@@ -16,6 +16,7 @@ add_library(tiny_dpcpp_nn STATIC source/model.cpp source/spec.cpp)
 target_include_directories(tiny_dpcpp_nn PUBLIC include PRIVATE source)
 target_compile_options(tiny_dpcpp_nn PRIVATE -Wall -Wextra)
 
+add_subdirectory(source/operations)
 add_subdirectory(source/cpu)
 add_subdirectory(source/gpu)
 add_subdirectory(source/runtime)

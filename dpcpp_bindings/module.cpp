@@ -10,6 +10,7 @@
 namespace py = pybind11;
 
 void bind_gpu(py::module_& module);
+void bind_operations(py::module_& module);
 
 namespace tdnn::bindings {
 namespace {
@@ -134,37 +135,13 @@ void backward(const Model& model, const VectorView& params, const MatrixView& x,
   run(model, call, make_context(stream, n_threads), allocate);
 }
 
-void adam_step(const Backend& backend, const VectorView& params, const VectorView& gradients,
-               const VectorView& first_moments, const VectorView& second_moments,
-               const VectorView& steps, Index n_dense, float learning_rate, float beta1,
-               float beta2, float epsilon, float l2_reg, Address stream, int n_threads) {
-  const Index n = params.second;
-  if (n_dense < 0 || n_dense > n) refuse("n_dense", "must be from 0 to the number of parameters");
-  const AdamStep step{n,
-                      n_dense,
-                      checked_vector("params", params, n),
-                      checked_vector("gradients", gradients, n),
-                      checked_vector("first_moments", first_moments, n),
-                      checked_vector("second_moments", second_moments, n),
-                      checked_vector<int>("steps", steps, n),
-                      learning_rate,
-                      beta1,
-                      beta2,
-                      epsilon,
-                      l2_reg};
-  py::gil_scoped_release released;
-  backend.adam_step(step, make_context(stream, n_threads));
-}
-
 }  // namespace
 }  // namespace tdnn::bindings
 
 PYBIND11_MODULE(_native, module) {
   using namespace tdnn;
   py::register_exception<Unavailable>(module, "Unavailable", PyExc_RuntimeError);
-  py::class_<Backend>(module, "Backend")
-      .def("description", &Backend::description)
-      .def("adam_step", &bindings::adam_step);
+  py::class_<Backend>(module, "Backend").def("description", &Backend::description);
   py::class_<Model>(module, "Model")
       .def(py::init(&bindings::make_model))
       .def("feature_stride", &Model::feature_stride)
@@ -173,4 +150,5 @@ PYBIND11_MODULE(_native, module) {
       .def("backward", &bindings::backward);
   module.def("make_cpu_backend", &make_cpu_backend);
   bind_gpu(module);
+  bind_operations(module);
 }

@@ -114,6 +114,9 @@ struct AdamStep {
   float l2_reg = 1e-8f;
 };
 
+// A kernel that is not part of a model, with its arguments. Only the library makes these.
+struct OperationCall;
+
 // The objects that a back end makes stay valid after it is destroyed.
 class Backend {
  public:
@@ -126,7 +129,8 @@ class Backend {
   virtual std::unique_ptr<EncodedNetwork> encoded_network(const EncodingSpec& encoding,
                                                           const NetworkSpec& network,
                                                           DType dtype) const = 0;
-  virtual void adam_step(const AdamStep& step, const Context& context) const = 0;
+  virtual void run(const OperationCall& call, const Context& context) const;
+  virtual void adam_step(const AdamStep& step, const Context& context) const;
 };
 
 }  // namespace tdnn

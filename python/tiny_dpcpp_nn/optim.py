@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from ._backends.adam import adam_step
 from ._backends.tensors import check_storage, readable
 from ._model.config.reader import as_number
 from ._module.base import spec_of
-from ._reference.adam import reference_adam_step
+from ._operations.adam import adam_step
 
 __all__ = ["Adam"]
 
@@ -72,17 +71,8 @@ class Adam(torch.optim.Optimizer):
         plain = readable("a parameter", params, params.device)
         values = _flat(plain, arrays[0].dtype)
         gradients = _flat(readable("a gradient", gradients, params.device), values.dtype)
-        settings: dict[str, Any] = {
-            "n_dense": state["n_dense"],
-            "learning_rate": float(group["lr"]),
-            "beta1": group["betas"][0],
-            "beta2": group["betas"][1],
-            "epsilon": group["eps"],
-            "l2_reg": group["l2_reg"],
-        }
-        tensors = (values, gradients, *arrays)
-        if values.dtype != torch.float32 or not adam_step(*tensors, **settings):
-            reference_adam_step(*tensors, **settings)
+        settings = (float(group["lr"]), *group["betas"], group["eps"], group["l2_reg"])
+        adam_step(values, gradients, *arrays, state["n_dense"], *settings)
         if plain is not params or values.data_ptr() != params.data_ptr():
             params.copy_(values.view(params.shape))
 

@@ -1,6 +1,7 @@
 #include "cpu/encoding.h"
 #include "cpu/isa.h"
 #include "cpu/network.h"
+#include "cpu/operations.h"
 #include "tiny_dpcpp_nn/cpu.h"
 
 namespace tdnn {
@@ -97,20 +98,8 @@ class CpuBackend final : public Backend {
     return std::make_unique<CpuEncodedNetwork>(*isa_.kernels, encoding, network);
   }
 
-  void adam_step(const AdamStep& step, const Context& context) const override {
-    if (step.n_params <= 0) return;
-    require_present(step.params, "params");
-    require_present(step.gradients, "gradients");
-    require_present(step.first_moments, "first_moments");
-    require_present(step.second_moments, "second_moments");
-    require_present(step.steps, "steps");
-    const Index n_tiles = count_tiles(step.n_params);
-    const int n_workers = count_workers(n_tiles, 32 * kTileRows, context.n_threads);
-    const Index n_shares = 8 * n_workers;
-    for_each_item(n_shares, n_workers, context.n_threads, [&](int, Index i) {
-      const Rows share = share_of({0, step.n_params}, i, n_shares);
-      isa_.kernels->adam_step(step, share.begin, share.end);
-    });
+  void run(const OperationCall& call, const Context& context) const override {
+    run_operation(*isa_.kernels, call, context.n_threads);
   }
 
  private:

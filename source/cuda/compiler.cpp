@@ -118,6 +118,7 @@ gpu::DeviceInfo Compiler::device_info(const std::string& device_name) const {
   info.description = device_name + ", " + description_;
   info.matrix_unit = gpu::MatrixUnit::tensor_cores;
   info.policy = policy_;
+  info.n_lanes = 32;
   info.vector_atomics = vector_atomics_;
   info.warp_groups = warp_groups_;
   return info;

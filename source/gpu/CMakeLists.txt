@@ -1,4 +1,4 @@
-target_sources(tiny_dpcpp_nn PRIVATE adam.cpp encoding/encoded_network.cpp encoding/encoding.cpp
+target_sources(tiny_dpcpp_nn PRIVATE operations.cpp encoding/encoded_network.cpp encoding/encoding.cpp
                                      encoding/formula_part.cpp encoding/grid_gather.cpp
                                      encoding/grid_kernels.cpp encoding/grid_plan.cpp
                                      encoding/grid_scatter.cpp)

@@ -1,4 +1,5 @@
 #include "gpu/functions.h"
+#include "gpu/operations.h"
 
 namespace tdnn::gpu {
 namespace {
@@ -19,12 +20,13 @@ class GpuBackend final : public Backend {
                                                   DType dtype) const override {
     return make_encoded_network(device_, encoding, network, dtype);
   }
-  void adam_step(const AdamStep& step, const Context& context) const override {
-    gpu::adam_step(*device_, step, context.stream);
+  void run(const OperationCall& call, const Context& context) const override {
+    operations_.run(call, context.stream);
   }
 
  private:
   std::shared_ptr<Device> device_;
+  OperationLauncher operations_{*device_};
 };
 
 }  // namespace

@@ -12,6 +12,5 @@ std::unique_ptr<Encoding> make_encoding(std::shared_ptr<Device> device, const En
 std::unique_ptr<EncodedNetwork> make_encoded_network(std::shared_ptr<Device> device,
                                                      const EncodingSpec& encoding,
                                                      const NetworkSpec& network, DType dtype);
-void adam_step(Device& device, const AdamStep& step, void* stream);
 
 }  // namespace tdnn::gpu

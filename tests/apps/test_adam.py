@@ -8,7 +8,7 @@ from torch.nn.utils import parametrize, prune
 
 import tiny_dpcpp_nn as tnn
 from support import MODULES, draw_inputs, grid, make, mlp
-from tiny_dpcpp_nn import optim
+from tiny_dpcpp_nn._operations.adam import adam_step
 
 SETTINGS = {"lr": 0.01, "betas": (0.8, 0.95), "eps": 1e-6, "l2_reg": 0.05}
 N_WEIGHTS = 16 * 16 * 2
@@ -54,9 +54,7 @@ def assert_follows_the_formula(params, n_dense, tolerance=2e-6):
 
 def test_step_follows_the_formula(any_backend, monkeypatch):
     if any_backend.name != "reference":
-        monkeypatch.setattr(
-            optim, "reference_adam_step", lambda *_, **__: pytest.fail("no kernel ran")
-        )
+        monkeypatch.setattr(adam_step, "reference", lambda *_: pytest.fail("no kernel ran"))
     model = small_model()
     assert model.backend == any_backend.name
     assert_follows_the_formula(model.params, N_WEIGHTS)

@@ -1,4 +1,5 @@
 import ctypes
+import dataclasses
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,9 +8,10 @@ import torch
 
 import tiny_dpcpp_nn as tdnn
 from support import assert_close, grid, mlp, randomize
-from tiny_dpcpp_nn import _native
+from tiny_dpcpp_nn import _backends, _native
 from tiny_dpcpp_nn._backends.cuda import open_cuda, open_dry_run
 from tiny_dpcpp_nn._backends.dry_run import passes
+from tiny_dpcpp_nn._operations.adam import adam_step
 
 on_cuda = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 FORMULAS = {
@@ -77,13 +79,12 @@ def test_what_cannot_run_gives_the_reason_and_the_remedy(monkeypatch):
 
 @on_cuda
 def test_a_thread_with_no_context_gets_none_left_behind(backend):
-    native = open_cuda(backend.device)
     arrays = [torch.ones(5, device=backend.device) for _ in range(4)]
     arrays.append(torch.zeros(5, dtype=torch.int32, device=backend.device))
-    vectors = [(array.data_ptr(), 5) for array in arrays]
+    opened = dataclasses.replace(_backends.select("cuda", backend.device), stream=lambda: 0)
 
     def step():
-        native.adam_step(*vectors, 5, 0.1, 0.9, 0.99, 1e-8, 0, 0, 1)
+        adam_step.launch(opened, (*arrays, 5, 0.1, 0.9, 0.99, 1e-8, 0))
         context = ctypes.c_void_p()
         assert ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context)) == 0
         return context.value

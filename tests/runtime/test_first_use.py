@@ -12,6 +12,7 @@ import tiny_dpcpp_nn as tdnn
 from support import assert_matches_reference, derivatives, draw_inputs, grid, mlp, randomize
 from tiny_dpcpp_nn import _backends
 from tiny_dpcpp_nn._backends import first_use, launchers, probe
+from tiny_dpcpp_nn._operations.adam import adam_step
 
 pytestmark = on_sycl
 
@@ -130,7 +131,7 @@ def test_nothing_is_checked_during_a_capture(probes, monkeypatch):
 
 
 def test_adam_is_checked(backend, kernels, monkeypatch):
-    assert first_use.trusts_adam(_backends.select("sycl", backend.device))
+    assert adam_step.is_trusted(_backends.select("sycl", backend.device))
     (kernels / "Adam.spv").unlink()
     monkeypatch.setattr(first_use, "_build_digest", uuid.uuid4)
     as_in_a_new_process(monkeypatch)

@@ -18,7 +18,7 @@ from . import launchers
 from .choice import Backend
 from .executor import Gradients, NativeExecutor
 from .extension import native
-from .probe import Layout, Pass, Probe, find_adam_fault, own_autograd, repeats_for
+from .probe import Layout, Pass, Probe, own_autograd, repeats_for
 
 
 def is_capturing() -> bool:
@@ -35,7 +35,9 @@ def _build_digest() -> str:
     return digest.hexdigest()
 
 
-def _passes(backend: Backend, what: str, subject: object, check: Callable[[], str | None]) -> bool:
+def passes_check(
+    backend: Backend, what: str, subject: object, check: Callable[[], str | None]
+) -> bool:
     """Runs `check` unless its verdict is on disk, and warns if that is bad."""
     device = backend.native.description()
     key = repr(("verdict", device, _build_digest(), subject))
@@ -83,7 +85,7 @@ class CheckedExecutor(NativeExecutor):
         signature = (call, bool(call.wanted) and torch.are_deterministic_algorithms_enabled())
         # A capture cannot wait. The check is left to the next call outside one.
         if not (signature in self._checked or self.is_rejected or is_capturing()):
-            self.is_rejected |= not _passes(
+            self.is_rejected |= not passes_check(
                 self._backend,
                 f"this model's {call.name} kernel",
                 (self._arguments, signature),
@@ -120,13 +122,3 @@ class CheckedExecutor(NativeExecutor):
             found = composed_backward(self.reference, x, params, dy, v, wanted, dy_first_order)
         dx, dparams, ddy = (None if t is None else t.contiguous() for t in found)
         return dx, dparams, ddy
-
-
-_adam_verdicts: dict[Backend, bool] = {}
-
-
-def trusts_adam(backend: Backend) -> bool:
-    if backend not in _adam_verdicts and not is_capturing():
-        check = functools.partial(find_adam_fault, backend)
-        _adam_verdicts[backend] = _passes(backend, "the Adam kernel", "adam", check)
-    return _adam_verdicts.get(backend, True)

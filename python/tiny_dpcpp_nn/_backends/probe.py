@@ -15,7 +15,6 @@ from torch import Tensor
 
 from .._model.layout import layers
 from .._model.spec import Activation, ModelSpec, Part
-from .._reference.adam import reference_adam_step
 from .._reference.derivatives import composed_backward
 from .._reference.stages import Stage, TorchNetwork, chain, encoding_stage, reference_stage
 from .choice import Backend
@@ -199,25 +198,6 @@ class Probe:
             results["the weights' gradient"] = dparams[: self.spec.n_network_params]
             results["the tables' gradient"] = dparams[self.spec.n_network_params :]
         return {name: t for name, t in results.items() if t is not None and t.numel()}
-
-
-def find_adam_fault(backend: Backend) -> str | None:
-    """As `Probe.find_fault`, for one step of the optimizer."""
-    generator = torch.Generator().manual_seed(0)
-    settings: dict[str, Any] = {"n_dense": 100, "learning_rate": 1.0, "beta1": 0.9, "beta2": 0.99}
-    settings |= {"epsilon": 1e-8, "l2_reg": 0.1}
-    with own_autograd(), torch.device("cpu"):
-        expected = [*torch.rand(4, 4 * N_ROWS, generator=generator, dtype=torch.float32)]
-        expected.append(torch.arange(4 * N_ROWS, dtype=torch.int32))
-        expected[1][::3] = 0
-        got = [tensor.to(backend.device, copy=True) for tensor in expected]
-        arrays = [(tensor.data_ptr(), tensor.numel()) for tensor in got]
-        backend.native.adam_step(*arrays, *settings.values(), backend.stream(), 1)
-        reference_adam_step(*expected, **settings)
-        errors = [_relative_error(*pair) for pair in zip(got, expected, strict=True)]
-    if all(error <= _OUTPUT_BOUND[torch.float32] for error in errors):
-        return None
-    return f"the parameters and moments have relative errors {[f'{e:.2g}' for e in errors]}"
 
 
 def _one_repeat(result: Tensor, n_repeats: int) -> Tensor:

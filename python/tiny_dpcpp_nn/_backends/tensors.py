@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 
 DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}  # tdnn::DType
+# tdnn::Arguments::Element. The code after the last stands for any of DTYPE_CODES.
+_ELEMENTS = (*DTYPE_CODES, torch.int32, torch.int64, torch.uint8, torch.bool)
+_ANY_FLOAT = len(_ELEMENTS)
 
 
 def has_own_memory(tensor: Tensor) -> bool:
@@ -78,3 +81,42 @@ def matrix_view(tensor: Tensor | None) -> tuple[int, int, int, int, int] | None:
 
 def vector_view(tensor: Tensor | None) -> tuple[int, int] | None:
     return None if tensor is None else (tensor.data_ptr(), tensor.numel())
+
+
+def array_view(
+    name: str, tensor: object, device: torch.device, element: int, is_updated: bool
+) -> tuple[Tensor, int, int, int, torch.Size]:
+    """An operation's argument: a tensor to keep alive, its address, element, row stride and shape.
+
+    An input is converted to `element` from any other type of its kind.
+    """
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, but is a {type(tensor).__name__}")
+    if element == _ANY_FLOAT and tensor.dtype in DTYPE_CODES and tensor.dim() in (1, 2):
+        is_spaced = tensor.dim() == 1 and tensor.layout == torch.strided and tensor.stride(0) != 1
+        plain = readable(name, tensor.unsqueeze(1) if is_spaced else tensor, device)
+        return plain, plain.data_ptr(), DTYPE_CODES[plain.dtype], plain.stride(0), tensor.shape
+    element %= _ANY_FLOAT
+    dtype = _ELEMENTS[element]
+    plain = readable(name, tensor, device)
+    if plain.dtype != dtype:
+        if plain.is_floating_point() != dtype.is_floating_point or plain.is_complex():
+            raise TypeError(f"{name} must hold {dtype}, but holds {plain.dtype}")
+        plain = plain.to(dtype)
+    plain = plain.contiguous()
+    if is_updated:
+        if plain is not tensor:
+            raise ValueError(
+                f"{name} is changed in place, so it must be a contiguous array of {dtype}"
+            )
+        torch.autograd.graph.increment_version(tensor)
+    return plain, plain.data_ptr(), element, 0, plain.shape
+
+
+def new_array(
+    shape: list[int], device: torch.device, element: int, is_zeroed: bool
+) -> tuple[Tensor, int]:
+    """An operation's result, and its address."""
+    make = torch.zeros if is_zeroed else torch.empty
+    tensor = make(shape, dtype=_ELEMENTS[element], device=device)
+    return tensor, tensor.data_ptr()

@@ -12,7 +12,6 @@ def reference_adam_step(
     first_moments: Tensor,
     second_moments: Tensor,
     steps: Tensor,
-    *,
     n_dense: int,
     learning_rate: float,
     beta1: float,

@@ -22,8 +22,13 @@
 #define TDNN_DEVICE inline __attribute__((always_inline))
 #define TDNN_INLINE __attribute__((always_inline))  // for a lambda
 #endif
+#if defined(__CUDACC__) || defined(__SYCL_DEVICE_ONLY__)
 #define TDNN_UNROLL _Pragma("unroll")
 #define TDNN_NO_UNROLL _Pragma("unroll 1")
+#else
+#define TDNN_UNROLL _Pragma("GCC unroll 16")
+#define TDNN_NO_UNROLL _Pragma("GCC unroll 1")
+#endif
 
 namespace tdnn::kernels {
 
@@ -76,6 +81,8 @@ struct Fixed {
 
 #if defined(__CUDACC__)
 #include "tiny_dpcpp_nn/kernels/arch/cuda.h"
-#else
+#elif defined(__SYCL_DEVICE_ONLY__)
 #include "tiny_dpcpp_nn/kernels/arch/sycl.h"
+#else
+#include "tiny_dpcpp_nn/kernels/arch/host.h"
 #endif

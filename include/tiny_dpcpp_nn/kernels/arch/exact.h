@@ -3,7 +3,7 @@
 //   atomic_add(long long*, value), atomic_max(unsigned*, value)   global memory
 //   fetch_add_local(int*, value)                                  wraps, and returns the old value
 //   sqrt                                                          of subnormal numbers too
-//   expm1                                                         to float32 accuracy
+//   exp, expm1, log                                               to float32 accuracy
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/arch.h"
@@ -19,8 +19,10 @@ TDNN_DEVICE void atomic_max(unsigned* to, unsigned value) { atomicMax(to, value)
 TDNN_DEVICE int fetch_add_local(int* to, int value) { return atomicAdd(to, value); }
 TDNN_DEVICE float sqrt(float x) { return sqrtf(x); }
 TDNN_DEVICE float expm1(float x) { return expm1f(x); }
+TDNN_DEVICE float exp(float x) { return expf(x); }
+TDNN_DEVICE float log(float x) { return logf(x); }
 
-#else
+#elif defined(__SYCL_DEVICE_ONLY__)
 
 TDNN_DEVICE void atomic_add(long long* to, long long value) {
   __spirv_AtomicIAdd((__attribute__((opencl_global)) long*)to, spirv::device, spirv::relaxed,
@@ -36,6 +38,23 @@ TDNN_DEVICE int fetch_add_local(int* to, int value) {
 }
 TDNN_DEVICE float sqrt(float x) { return __spirv_ocl_sqrt(x); }
 TDNN_DEVICE float expm1(float x) { return __spirv_ocl_expm1(x); }
+TDNN_DEVICE float exp(float x) { return __spirv_ocl_exp(x); }
+TDNN_DEVICE float log(float x) { return __spirv_ocl_log(x); }
+
+#else
+
+TDNN_DEVICE void atomic_add(long long* to, long long value) {
+  __atomic_fetch_add(to, value, __ATOMIC_RELAXED);
+}
+TDNN_DEVICE void atomic_max(unsigned* to, unsigned value) {
+  unsigned seen = __atomic_load_n(to, __ATOMIC_RELAXED);
+  while (seen < value &&
+         !__atomic_compare_exchange_n(to, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+}
+TDNN_DEVICE float sqrt(float x) { return __builtin_sqrtf(x); }
+TDNN_DEVICE float expm1(float x) { return __builtin_expm1f(x); }
+TDNN_DEVICE float exp(float x) { return __builtin_expf(x); }
+TDNN_DEVICE float log(float x) { return __builtin_logf(x); }
 
 #endif
 

@@ -8,7 +8,7 @@
 
 namespace tdnn::kernels::arch {
 
-#if defined(__CUDACC__)
+#if !defined(__SYCL_DEVICE_ONLY__)
 
 template <int N>
 constexpr int kVectorAlignment = alignof(Vec<int, N>);

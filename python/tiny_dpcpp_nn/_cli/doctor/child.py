@@ -16,7 +16,8 @@ import torch
 from ... import _backends
 from ..._backends import choice, launchers
 from ..._backends.extension import native, require_native
-from ..._backends.probe import N_ROWS, Layout, Pass, Probe, find_adam_fault, repeats_for
+from ..._backends.probe import N_ROWS, Layout, Pass, Probe, repeats_for
+from ..._operations.adam import adam_step
 from .cases import CASES
 
 PREFIX = "doctor: "
@@ -82,7 +83,7 @@ def check(name: str, device: str, case_name: str) -> None:
     case = CASES[case_name]
     if not case:
         say(step="optimizer step")
-        return say(fault=find_adam_fault(backend))
+        return say(fault=adam_step.find_fault(backend))
     dtype = torch.float32 if name == "cpu" else case.dtype
     probe = Probe(backend, case.spec(), dtype, dtype)
     layouts = tuple(Layout(each, 0, 0) for each in (torch.float32, dtype, torch.float32))

@@ -1,0 +1,120 @@
+"""Calls a kernel that is not part of a model. docs/architecture.md says how to add one."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .choice import Backend, requested, select
+from .extension import native
+from .first_use import is_capturing, passes_check
+from .probe import own_autograd
+from .tensors import array_view, new_array
+
+OPERATIONS: dict[str, "Operation"] = {}
+_TOLERANCE = 1e-3  # in the L2 norm, beside the rounding of a 16-bit result
+
+
+@functools.lru_cache(maxsize=64)
+def _backend_under(settings: bytes, device: torch.device) -> Backend | None:
+    return select(requested(), device)
+
+
+def backend_for(device: torch.device) -> Backend | None:
+    """The back end that runs operations on `device`, or None for the reference."""
+    return _backend_under(native.settings(), device) if native else select(requested(), device)
+
+
+class Operation:
+    """The struct `name` of source/operations/CMakeLists.txt, as a function.
+
+    It takes its arguments by position, as the struct's `describe` lists them, and the first tensor
+    among them decides the device. It returns its one result, a tuple of several, or None.
+
+    `reference` is the same function in plain torch. It runs where there is no kernel, and on
+    float64 tensors. `example` draws arguments on the CPU, on which the two are compared: in the
+    tests, and before the first use on an Intel GPU.
+    """
+
+    def __init__(
+        self, name: str, reference: Callable[..., Any], example: Callable[[torch.Generator], tuple]
+    ) -> None:
+        self.name, self.reference, self._example = name, reference, example
+        self._verdicts: dict[Backend, bool] = {}
+        OPERATIONS[name] = self
+
+    def __call__(self, *arguments: Any) -> Any:
+        tensors = [each for each in arguments if isinstance(each, Tensor)]
+        backend = backend_for(tensors[0].device)
+        if (
+            backend is None
+            or torch.float64 in [tensor.dtype for tensor in tensors]
+            or (backend.is_checked and not self.is_trusted(backend))
+        ):
+            with torch.no_grad():
+                return self.reference(*arguments)
+        return self.launch(backend, arguments)
+
+    def launch(self, backend: Backend, arguments: tuple) -> Any:
+        """Runs the kernel, checked or not."""
+        results = native.run_operation(
+            backend.native,
+            self.name,
+            arguments,
+            backend.device,
+            array_view,
+            new_array,
+            backend.stream(),
+            torch.get_num_threads(),
+        )
+        return results[0] if len(results) == 1 else results or None
+
+    def is_trusted(self, backend: Backend) -> bool:
+        # A capture cannot wait. The check is left to the next call outside one.
+        if backend not in self._verdicts and not is_capturing():
+            self._verdicts[backend] = passes_check(
+                backend, f"the {self.name} kernel", self.name, lambda: self.find_fault(backend)
+            )
+        return self._verdicts.get(backend, True)
+
+    def example(self, device: torch.device | str = "cpu", seed: int = 0) -> tuple:
+        with torch.device("cpu"):
+            drawn = self._example(torch.Generator().manual_seed(seed))
+        return tuple(x.to(device, copy=True) if isinstance(x, Tensor) else x for x in drawn)
+
+    def find_fault(self, backend: Backend, seed: int = 0) -> str | None:
+        """Which result is wrong and by how much, or None. This waits for the device."""
+        with own_autograd(), torch.device("cpu"), torch.autocast("cpu", enabled=False):
+            ours, theirs = self.example(backend.device, seed), self.example("cpu", seed)
+            got = _by_name(self.launch(backend, ours), ours)
+            expected = _by_name(self.reference(*theirs), theirs)
+            if got.keys() != expected.keys():
+                return f"it gives {list(got)}, not {list(expected)}"
+            for name, tensor in got.items():
+                if fault := _difference(tensor.cpu(), expected[name]):
+                    return f"{name} {fault}"
+        return None
+
+
+def _by_name(results: Any, arguments: tuple) -> dict[str, Tensor]:
+    """Every tensor that a call may have written."""
+    groups = {"result": results if isinstance(results, tuple) else [results], "argument": arguments}
+    return {
+        f"{kind} {i}": value
+        for kind, values in groups.items()
+        for i, value in enumerate(values)
+        if isinstance(value, Tensor)
+    }
+
+
+def _difference(got: Tensor, expected: Tensor) -> str | None:
+    if got.shape != expected.shape:
+        return f"has shape {list(got.shape)}, not {list(expected.shape)}"
+    limit = _TOLERANCE + (torch.finfo(got.dtype).eps if got.is_floating_point() else 0)
+    got, expected = got.double(), expected.double()
+    distance = (got - expected).where(got != expected, 0).norm()
+    error = float(distance / expected.nan_to_num(math.nan, 0, 0).norm().clamp_min(1e-30))
+    return None if error <= limit else f"has relative error {error:.2g}, above {limit:.2g}"

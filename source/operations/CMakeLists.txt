@@ -1,0 +1,22 @@
+# The list of operations: a header under kernels/, then the types in it. Each type gets an entry in
+# table.cpp, for every back end, and a SPIR-V module.
+function(tdnn_operations header)
+  set_property(GLOBAL APPEND_STRING PROPERTY tdnn_operation_includes
+               "#include \"tiny_dpcpp_nn/kernels/${header}\"\n")
+  foreach(type IN LISTS ARGN)
+    set_property(GLOBAL APPEND_STRING PROPERTY tdnn_operation_entries " X(\"${header}\", ${type})")
+    set_property(GLOBAL APPEND PROPERTY tdnn_operations "${header} ${type}")
+  endforeach()
+endfunction()
+
+tdnn_operations(optimizer/adam.h Adam)
+
+get_property(includes GLOBAL PROPERTY tdnn_operation_includes)
+get_property(entries GLOBAL PROPERTY tdnn_operation_entries)
+file(CONFIGURE OUTPUT operation_list.h CONTENT "@includes@#define TDNN_OPERATIONS(X)@entries@\n")
+
+target_sources(tiny_dpcpp_nn PRIVATE adam_step.cpp arguments.cpp table.cpp)
+set_source_files_properties(
+  table.cpp TARGET_DIRECTORY tiny_dpcpp_nn PROPERTIES
+  INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}"
+  COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math;-fno-strict-aliasing")

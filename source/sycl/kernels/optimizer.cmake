@@ -1,1 +1,0 @@
-tdnn_sycl_kernel(HEADER optimizer/adam.h TYPE Adam)
