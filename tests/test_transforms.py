@@ -172,7 +172,7 @@ def test_autocast_with_a_gradient_scaler(any_backend):
     module = make("both", any_backend)
     model = torch.nn.Sequential(torch.nn.Linear(3, 3), module, torch.nn.Linear(2, 1)).to(device)
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    scaler = torch.amp.GradScaler(device.type, init_scale=2.0**22)
+    scaler = tnn.GradScaler(device.type, init_scale=2.0**22)
     x, losses = draw_inputs(module, 64), []
     for _ in range(50):
         optimizer.zero_grad()

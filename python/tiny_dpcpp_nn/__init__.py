@@ -2,6 +2,7 @@
 
 from ._compat.drop_in import install_as_tinycudann
 from ._version import __version__ as __version__
+from .amp import GradScaler
 from .modules import (
     Encoding,
     Module,
@@ -16,6 +17,7 @@ from .trainer import Trainer, create_from_config
 __all__ = [
     "Adam",
     "Encoding",
+    "GradScaler",
     "Module",
     "Network",
     "NetworkWithInputEncoding",
