@@ -1,0 +1,59 @@
+"""The commands, which choose device xpu by themselves."""
+
+import json
+import re
+
+import pytest
+
+from support import grid, mlp
+from tiny_dpcpp_nn._cli import main
+
+# Narrow, since each kernel is compiled for seconds.
+NETWORKS = {"encoding": grid(), "network": mlp(16, 1)}
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert status == 0, printed
+        assert "warning" not in printed.err
+        return printed.out
+
+    return run
+
+
+@pytest.fixture
+def train(command, tmp_path):
+    def run(name, config, *flags):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        printed = command(name, "--config", tmp_path / "config.json", "--output", tmp_path, *flags)
+        assert "xpu:0" in printed
+        assert "back end sycl" in printed
+        return float(re.findall(r"PSNR (\S+) dB", printed)[-1])
+
+    return run
+
+
+def test_doctor(command):
+    report = json.loads(command("doctor", "--json", "--backend", "sycl", "--check", "adam"))
+    (device,) = report["devices"]
+    assert (device["device"], device["checks"]) == ("xpu:0", [{"name": "adam", "status": "ok"}])
+
+
+def test_fit_image_trains_and_resumes(train):
+    first = train("fit-image", NETWORKS, "--batch-size", 1024, "--steps", 2)
+    assert train("fit-image", NETWORKS, "--batch-size", 1024, "--steps", 40, "--resume") > first + 1
+
+
+def test_nerf(train):
+    config = {
+        **NETWORKS,
+        "dir_encoding": {"otype": "SphericalHarmonics", "degree": 2},
+        "rgb_network": mlp(16, 1),
+        "sampling": {"n_samples": 32, "occupancy_resolution": 16},
+    }
+    flags = ["--downscale", 8, "--batch-size", 2048, "--test-views", 1, "--frames", 1]
+    first = train("nerf", config, *flags, "--steps", 2)
+    assert train("nerf", config, *flags, "--steps", 40, "--resume") > first + 1
