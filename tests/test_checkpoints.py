@@ -150,6 +150,15 @@ def test_what_each_release_stored(backend, folder):
     assert_close(modules["to_torch"](case["x"]), case["y"], TOLERANCE[torch.float32])
 
 
+@pytest.mark.parametrize("name", ["1.pt", "2.pt"])
+def test_the_trainers_that_each_release_stored(name):
+    stored = torch.load(STORED[0].with_name("trainers") / name, weights_only=False)
+    assert len(stored["cases"]) >= 13
+    for otype, (trainer, loss, params) in stored["cases"].items():
+        assert_close(trainer.training_step(stored["x"], stored["target"]), loss, 2e-5, otype)
+        assert_close(trainer.inference_model.params, params, 2e-5, otype)
+
+
 def test_an_intel_checkpoint_never_loses_its_bias():
     module = tnn.NetworkWithInputEncoding(3, 2, mlp(WIDTH), {"otype": "Identity"}, use_bias=False)
     with pytest.raises(RuntimeError, match="Leave use_bias out"):

@@ -92,6 +92,22 @@ def refuses_functions() -> bool:
     return not kinds or "Functionalize" in kinds or kinds.count("Jvp") > 1
 
 
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_has_global_hooks = _private("nn.modules.module._has_any_global_hook", lambda: True)
+
+
+def has_hooks(module: torch.nn.Module, params: Tensor) -> bool:
+    """Whether a call of `module`, or the gradient of `params`, runs a user's code too."""
+    state = vars(module)
+    return bool(
+        any(state.get(name, True) for name in _HOOKS)
+        or state.get("forward")
+        or _has_global_hooks()
+        or getattr(params, "_backward_hooks", True)
+        or getattr(params, "_post_accumulate_grad_hooks", True)
+    )
+
+
 def _has_dual_level() -> bool:
     return not _raises(forward_ad.make_dual, torch.zeros(()), torch.zeros(()))
 

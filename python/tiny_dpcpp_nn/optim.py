@@ -46,13 +46,12 @@ class Adam(torch.optim.Optimizer):
         # torch has cast all state to its parameter's dtype, which suits neither counts nor moments.
         for group, saved_group in zip(self.param_groups, state_dict["param_groups"], strict=True):
             for params, index in zip(group["params"], saved_group["params"], strict=True):
-                if saved := state_dict["state"].get(index):
+                if set(saved := state_dict["state"].get(index, ())) - {"n_dense"}:
                     self.state[params] = _restored_state(params, saved)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with torch.enable_grad():
-            loss = closure() if closure else None
+        loss = torch.enable_grad()(closure)() if closure else None
         for group in self.param_groups:
             for params in group["params"]:
                 if params.grad is not None and params.numel():
@@ -61,8 +60,8 @@ class Adam(torch.optim.Optimizer):
 
     def _update(self, params: Tensor, gradients: Tensor, group: dict[str, Any]) -> None:
         state = self.state[params]
-        if not state:
-            state.update(_new_state(params))
+        if "steps" not in state:
+            state.update(_new_state(params) | state)  # a Composite has set n_dense
         elif state["steps"].device != params.device:
             state.update(_restored_state(params, state))
         arrays = [state[name] for name in _ARRAYS]

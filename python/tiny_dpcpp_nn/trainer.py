@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -9,13 +10,17 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from ._files.access import blaming
 from ._files.json_files import read_json_object
 from ._model.config.reader import Reader
 from ._module.base import Device
+from ._training.averages import follow
+from ._training.direct import direct_backward
 from ._training.losses import parse_loss
-from ._training.optimizers import follow, parse_optimizer
+from ._training.optimizers import Recipe
+from ._training.wrappers import kind_of
 from .modules import NetworkWithInputEncoding
 
 __all__ = ["Trainer", "create_from_config"]
@@ -29,6 +34,8 @@ class Trainer:
     With a `process_group`, gradients are averaged over its processes. They must start equal.
     """
 
+    _average_period = 1  # for pickles that have none
+
     def __init__(
         self,
         model: torch.nn.Module,
@@ -38,29 +45,44 @@ class Trainer:
     ) -> None:
         reader = Reader("config", config)
         self._loss = parse_loss(reader.get("loss", {}))
-        recipe = parse_optimizer(reader.get("optimizer", {}))
+        recipe = Recipe(reader.get("optimizer", {}), model)
         reader.warn_of_near_misses()
         self.model = model
-        self.optimizer = recipe.make_optimizer(model.parameters())
+        self.optimizer = recipe.optimizer
         self.n_steps = 0
-        self._schedule = recipe.make_schedule(self.optimizer)
-        self._average = recipe.make_average(model)
+        self._schedule = recipe.schedule
+        self._average, self._average_period = recipe.average, recipe.average_period
         self._process_group = process_group
 
     @property
     def inference_model(self) -> torch.nn.Module:
-        """The average under an EMA optimizer, once there is one, else `model`."""
-        if self._average is None or self.n_steps == 0:
+        """The average under an EMA or Average optimizer, once there is one, else `model`."""
+        if self._average is None or self.n_steps < self._average_period:
             return self.model
         return follow(self._average, self.model).module
 
-    @torch.enable_grad()
     def training_step(self, x: Tensor, target: Tensor) -> Tensor:
         """Returns the loss before the step, as a tensor, so that nothing waits for the device."""
         if not isinstance(target, Tensor):
             raise TypeError(f"target must be a torch.Tensor, but is a {type(target).__name__}")
+        if self._process_group is not None:
+            loss = self._backward(self._parallel_model, x, target)
+        elif (direct := direct_backward(self.model, self._loss, x, target)) is not None:
+            loss = direct
+        else:
+            loss = self._backward(self.model, x, target)
+        self.optimizer.step()
+        if self._schedule is not None:
+            self._schedule.step()
+        self.n_steps += 1
+        if self._average is not None and self.n_steps % self._average_period == 0:
+            follow(self._average, self.model).update_parameters(self.model)
+        return loss
+
+    @torch.enable_grad()
+    def _backward(self, model: torch.nn.Module, x: Tensor, target: Tensor) -> Tensor:
         self.optimizer.zero_grad()
-        prediction = self.model(x)
+        prediction = model(x)
         if target.shape != prediction.shape or not target.numel():
             raise ValueError(
                 f"target must have the output's shape {list(prediction.shape)} and not be empty, "
@@ -69,14 +91,6 @@ class Trainer:
         prediction = prediction.to(torch.promote_types(prediction.dtype, torch.float32))
         loss = self._loss(prediction, target.detach().to(prediction))
         loss.backward()
-        if self._process_group is not None:
-            self._average_gradients(self._process_group)
-        self.optimizer.step()
-        if self._schedule is not None:
-            self._schedule.step()
-        if self._average is not None:
-            follow(self._average, self.model).update_parameters(self.model)
-        self.n_steps += 1
         return loss.detach()
 
     @torch.no_grad()
@@ -89,12 +103,16 @@ class Trainer:
             for module in training:
                 module.training = True
 
-    def _average_gradients(self, group: dist.ProcessGroup) -> None:
-        for params in self.model.parameters():
-            if params.requires_grad and params.numel():
-                if params.grad is None:
-                    params.grad = torch.zeros_like(params)
-                dist.all_reduce(params.grad.div_(group.size()), group=group)
+    @functools.cached_property
+    def _parallel_model(self) -> torch.nn.Module:
+        """Made at the first step, when the model is on its device."""
+        return DistributedDataParallel(
+            self.model,
+            process_group=self._process_group,
+            init_sync=False,
+            broadcast_buffers=False,
+            find_unused_parameters=True,
+        )
 
     def _parts(self) -> dict[str, Any]:
         parts = {
@@ -117,12 +135,11 @@ class Trainer:
                 f"this trainer's state has {', '.join(parts)} and n_steps, but the one given has "
                 f"{', '.join(map(str, state_dict))}. Use the config that it was saved with"
             )
-        if ("betas" in state_dict["optimizer"]["param_groups"][0]) != (
-            "betas" in self.optimizer.defaults
-        ):
+        ours, theirs = kind_of(self.optimizer.state_dict()), kind_of(state_dict["optimizer"])
+        if ours != theirs:
             raise ValueError(
-                f"this trainer's optimizer is {type(self.optimizer).__name__}, but the state is "
-                "another's. Use the config that it was saved with"
+                f"this trainer's optimizer is {ours}, but the state is another's, {theirs}. "
+                "Use the config that it was saved with"
             )
         for name, part in parts.items():
             part.load_state_dict(state_dict[name])

@@ -10,6 +10,7 @@ function(tdnn_operations header)
 endfunction()
 
 tdnn_operations(optimizer/adam.h Adam)
+tdnn_operations(optimizer/loss.h Loss)
 
 get_property(includes GLOBAL PROPERTY tdnn_operation_includes)
 get_property(entries GLOBAL PROPERTY tdnn_operation_entries)

@@ -122,8 +122,8 @@ def test_inference_uses_the_bias_corrected_average():
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"loss": {"otype": "Huber"}}, "L1, L2, RelativeL1, .*Variance.*'Huber'"),
-        ({"optimizer": {"otype": "Shampoo"}}, "Adam, SGD, ExponentialDecay, EMA.*'Shampoo'"),
+        ({"loss": {"otype": "Hinge"}}, "L1, L2, RelativeL1, .*Variance.*'Hinge'"),
+        ({"optimizer": {"otype": "Lion"}}, "Adam, SGD, ExponentialDecay, EMA.*'Lion'"),
         ({"optimizer": {"otype": "EMA", "nested": {"beta1": 1}}}, r"\['nested'\]\['beta1'\]"),
         ({"optimizer": {"otype": "EMA", "nested": {"otype": "EMA"}}}, "only one"),
         ({"optimizer": {"otype": "ExponentialDecay", "decay_interval": 0}}, "decay_interval"),

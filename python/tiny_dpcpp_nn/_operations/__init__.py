@@ -4,6 +4,6 @@ Importing this package declares them all, so that `OPERATIONS` is whole.
 """
 
 from .._backends.operation import OPERATIONS
-from . import adam
+from . import adam, loss
 
-__all__ = ["OPERATIONS", "adam"]
+__all__ = ["OPERATIONS", "adam", "loss"]

@@ -1,21 +1,28 @@
-"""An optimizer config: Adam or SGD, inside any decays and at most one average."""
+"""Builds the optimizer, the schedule and the average that a config describes.
+
+Pickles name `Decay`, `_rate_factor`, `_Average` and `_average` by this file's path.
+"""
 
 import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
-from torch.optim.swa_utils import AveragedModel
 
-from .._model.config.reader import Reader
+from .._model.config.reader import Reader, is_list
 from ..optim import Adam
+from .averages import Average, ExponentialMean, WindowAverage
+from .blocks import Piece
+from .layerwise import Novograd, Shampoo
+from .wrappers import Batched, Composite, Lookahead, Range
 
 MAX_NESTING = 16
+MAX_SAMPLES = 2**16
 MAX_STEP = 2**63 - 1
 
 # Keys of tiny-cuda-nn's Adam that ours lacks, with the values at which they do nothing.
@@ -29,71 +36,43 @@ _UNSUPPORTED = {
 }
 
 
+_Average = ExponentialMean
+
+
+def _average(decay: float, *arguments: Any) -> None:
+    ExponentialMean(decay)(*arguments)
+
+
 @dataclasses.dataclass(frozen=True)
 class Decay:
     base: float
     start: int
     interval: int
     end: int
+    period: int = 1
 
     def factor(self, steps_done: int) -> float:
-        return self.base ** max(0, (min(steps_done, self.end) - self.start) // self.interval + 1)
-
-
-@dataclasses.dataclass
-class Recipe:
-    make_optimizer: Callable[..., torch.optim.Optimizer] = Adam
-    decays: list[Decay] = dataclasses.field(default_factory=list)
-    average_decay: float | None = None
-
-    def make_schedule(self, optimizer: torch.optim.Optimizer) -> LambdaLR | None:
-        if not self.decays:
-            return None
-        # A partial can be pickled, and leaves nothing in the schedule's state dict.
-        return LambdaLR(optimizer, functools.partial(_rate_factor, self.decays))
-
-    def make_average(self, model: torch.nn.Module) -> AveragedModel | None:
-        if self.average_decay is None:
-            return None
-        return AveragedModel(model, multi_avg_fn=_Average(self.average_decay))
+        steps_done = min(steps_done // self.period, self.end)
+        return self.base ** max(0, (steps_done - self.start) // self.interval + 1)
 
 
 def _rate_factor(decays: list[Decay], steps_done: int) -> float:
     return math.prod(decay.factor(steps_done) for decay in decays)
 
 
-@dataclasses.dataclass
-class _Average:
-    decay: float
-    # What rounding took from 16-bit averages, whose small steps would otherwise all be lost.
-    remainders: dict[tuple, Tensor] = dataclasses.field(default_factory=dict)
+@dataclasses.dataclass(frozen=True)
+class _Scope:
+    """What the optimizers round one have decided for it."""
 
-    def __call__(
-        self, averages: Sequence[Tensor], params: Sequence[Tensor], n_averaged: Tensor | int
-    ) -> None:
-        """With this weight the average is already corrected for its bias towards 0."""
-        weight = torch.as_tensor((1 - self.decay) / (1 - self.decay ** (n_averaged + 1)))
-        for i, (average, current) in enumerate(zip(averages, params, strict=True)):
-            if average.itemsize > 2:
-                average.lerp_(current, weight.to(average.dtype))
-                continue
-            key = (average.device, average.dtype, i)
-            exact = average.float().add_(self.remainders.get(key, 0))
-            exact.lerp_(current.float(), weight.float())
-            self.remainders[key] = exact.sub_(average.copy_(exact))
+    pieces: list[Piece]
+    decays: tuple[Decay, ...] = ()
+    period: int = 1  # the trainer's steps to one of this optimizer's
+    depth: int = 1
+    is_partial: bool = False  # whether it is inside a Composite
 
-
-def _average(decay: float, *arguments: Any) -> None:
-    """Stored trainers name this function."""
-    _Average(decay)(*arguments)
-
-
-def follow(average: AveragedModel, model: torch.nn.Module) -> AveragedModel:
-    """Moves the average if the model has changed its device or dtype."""
-    ours, theirs = next(average.parameters()), next(model.parameters())
-    if (ours.device, ours.dtype) != (theirs.device, theirs.dtype):
-        average.module.to(theirs.device, theirs.dtype)
-    return average
+    @property
+    def params(self) -> list[torch.Tensor]:
+        return [piece.values for piece in self.pieces]
 
 
 def _number(reader: Reader, key: str, default: float, below: float = math.inf) -> float:
@@ -104,9 +83,132 @@ def _number(reader: Reader, key: str, default: float, below: float = math.inf) -
     return value
 
 
-def _read_adam(reader: Reader, recipe: Recipe) -> None:
-    recipe.make_optimizer = functools.partial(
-        Adam,
+class Recipe:
+    """`optimizer`, and what the trainer steps after it, for the parameters of `model`."""
+
+    def __init__(self, config: Any, model: torch.nn.Module) -> None:
+        self._model = model
+        self._decays: list[list[Decay]] = []  # of each parameter group
+        self.average: Average | None = None
+        self.average_period = 1
+        scope = _Scope([Piece.of(params) for params in model.parameters()])
+        self.optimizer = self._build(Reader("optimizer", config), scope)
+        # A partial can be pickled, and leaves nothing in the schedule's state dict.
+        factors: Any = [functools.partial(_rate_factor, decays) for decays in self._decays]
+        self.schedule = LambdaLR(self.optimizer, factors) if any(self._decays) else None
+
+    def _build(self, reader: Reader, scope: _Scope) -> Optimizer:
+        if scope.depth > MAX_NESTING:
+            raise ValueError(f"optimizers may be nested {MAX_NESTING} deep, but these are deeper")
+        otype = reader.choice("otype", "Adam", _OTYPES)
+        if otype in _LEAVES:
+            self._decays.append(list(scope.decays))
+            optimizer = _LEAVES[otype](reader, scope)
+        else:
+            optimizer = _WRAPPERS[otype](
+                self, reader, dataclasses.replace(scope, depth=scope.depth + 1)
+            )
+        reader.warn_of_near_misses()
+        return optimizer
+
+    def _nested(self, reader: Reader, scope: _Scope, **changes: Any) -> Optimizer:
+        nested = Reader(reader.name("nested"), reader.get("nested", {}))
+        return self._build(nested, dataclasses.replace(scope, **changes))
+
+    def _decay(self, reader: Reader, scope: _Scope) -> Optimizer:
+        decay = Decay(
+            base=_number(reader, "decay_base", 0.1),
+            start=reader.count("decay_start", 10_000, 0, MAX_STEP),
+            interval=reader.count("decay_interval", 10_000, 1, MAX_STEP),
+            end=reader.count("decay_end", 10**7, 0, MAX_STEP),
+            period=scope.period,
+        )
+        return self._nested(reader, scope, decays=(*scope.decays, decay))
+
+    def _averaged(self, reader: Reader, scope: _Scope, average: Average) -> Optimizer:
+        if self.average is not None:
+            raise ValueError(f"{reader.path} is a second EMA or Average, but there may be only one")
+        if scope.is_partial:
+            raise ValueError(f"{reader.path} averages the whole model: put it round the Composite")
+        self.average, self.average_period = average, scope.period
+        return self._nested(reader, scope)
+
+    def _ema(self, reader: Reader, scope: _Scope) -> Optimizer:
+        mean = ExponentialMean(_number(reader, "decay", 0.99, 1))
+        return self._averaged(reader, scope, Average(self._model, multi_avg_fn=mean))
+
+    def _window(self, reader: Reader, scope: _Scope) -> Optimizer:
+        n_samples = reader.count("n_samples", 128, 1, MAX_SAMPLES)
+        return self._averaged(reader, scope, WindowAverage(self._model, n_samples))
+
+    def _batched(self, reader: Reader, scope: _Scope) -> Optimizer:
+        period = reader.count("batch_size_multiplier", 16, 1, MAX_STEP)
+        nested = self._nested(reader, scope, period=scope.period * period)
+        return Batched(scope.params, nested, period)
+
+    def _lookahead(self, reader: Reader, scope: _Scope) -> Optimizer:
+        period, alpha = reader.count("n_steps", 16, 1, MAX_STEP), _fraction(reader, "alpha", 0.5)
+        return Lookahead(scope.params, self._nested(reader, scope), period, alpha)
+
+    def _composite(self, reader: Reader, scope: _Scope) -> Optimizer:
+        name, configs = reader.name("nested"), reader.get("nested")
+        if not is_list(configs) or not configs:
+            raise ValueError(f"{name} must be a list of one or more optimizers, but is {configs!r}")
+        children = [Reader(f"{name}[{i}]", config) for i, config in enumerate(configs)]
+        counts = _counts(name, children, sum(params.numel() for params in scope.params))
+        nested, ranges, start = [], [], 0
+        for child, count in zip(children, counts, strict=True):
+            if found := _ranges(scope.pieces, start, start + count):
+                ranges += [each for each, _ in found]
+                inner = dataclasses.replace(scope, pieces=[p for _, p in found], is_partial=True)
+                nested.append(self._build(child, inner))
+            start += count
+        return Composite(scope.params, nested, ranges)
+
+
+def _counts(name: str, children: list[Reader], n_params: int) -> list[int]:
+    """How many parameters each child of a Composite takes. One that does not say takes the rest."""
+    key = "n_params_to_optimize"
+    counts = [child.count(key, 0, 0, n_params) for child in children]
+    silent = [i for i, child in enumerate(children) if key not in child]
+    if len(silent) > 1:
+        raise ValueError(f"{name}: only one nested optimizer may omit {key}")
+    n_left = n_params - sum(counts)
+    if n_left < 0 or not (silent or any(counts)):
+        raise ValueError(
+            f"{name}: {key} adds up to {sum(counts)}, but there are {n_params} parameters"
+        )
+    if silent:
+        counts[silent[0]] = n_left
+    elif n_left:
+        warnings.warn(f"{name}: {key} leaves the last {n_left} parameters untrained", stacklevel=2)
+    return counts
+
+
+def _ranges(pieces: list[Piece], start: int, end: int) -> list[tuple[Range, Piece]]:
+    """What lies from `start` to `end` when the pieces are laid end to end."""
+    found = []
+    for piece in pieces:
+        size = piece.values.numel()
+        if (low := max(start, 0)) < (high := min(end, size)):
+            alias = piece.values.detach().view(-1)[low:high].detach()
+            found.append(
+                (Range(piece.values, low, alias), Piece(alias, piece.blocks_between(low, high)))
+            )
+        start, end = start - size, end - size
+    return found
+
+
+def _fraction(reader: Reader, key: str, default: float) -> float:
+    value = reader.number(key, default)
+    if not 0 <= value <= 1:
+        raise ValueError(f"{reader.name(key)} must be from 0 to 1, but is {value!r}")
+    return value
+
+
+def _adam(reader: Reader, scope: _Scope) -> Optimizer:
+    adam = Adam(
+        scope.params,
         lr=_number(reader, "learning_rate", 1e-3),
         betas=(_number(reader, "beta1", 0.9, 1), _number(reader, "beta2", 0.999, 1)),
         eps=_number(reader, "epsilon", 1e-8),
@@ -115,49 +217,51 @@ def _read_adam(reader: Reader, recipe: Recipe) -> None:
     for key, neutral in _UNSUPPORTED.items():
         if reader.get(key, neutral) != neutral:
             warnings.warn(f"{reader.name(key)} is not supported, and is ignored", stacklevel=2)
+    for values, blocks in scope.pieces if scope.is_partial else []:
+        adam.state[values]["n_dense"] = sum(block.size for block in blocks if not block.is_table)
+    return adam
 
 
-def _read_sgd(reader: Reader, recipe: Recipe) -> None:
-    recipe.make_optimizer = functools.partial(
-        torch.optim.SGD,
-        lr=_number(reader, "learning_rate", 1e-3),
-        weight_decay=_number(reader, "l2_reg", 1e-8),
+def _sgd(reader: Reader, scope: _Scope) -> Optimizer:
+    rate, l2_reg = _number(reader, "learning_rate", 1e-3), _number(reader, "l2_reg", 1e-8)
+    return torch.optim.SGD(scope.params, lr=rate, weight_decay=l2_reg)
+
+
+def _layerwise_settings(reader: Reader, beta2: float) -> dict[str, float]:
+    return {
+        "lr": _number(reader, "learning_rate", 1e-3),
+        "beta1": _number(reader, "beta1", 0.9, 1),
+        "beta2": _number(reader, "beta2", beta2, 1),
+        "epsilon": _number(reader, "epsilon", 1e-8),
+        "relative_decay": _number(reader, "relative_decay", 0),
+        "absolute_decay": _number(reader, "absolute_decay", 0),
+    }
+
+
+def _novograd(reader: Reader, scope: _Scope) -> Optimizer:
+    return Novograd(scope.pieces, **_layerwise_settings(reader, 0.999))
+
+
+def _shampoo(reader: Reader, scope: _Scope) -> Optimizer:
+    return Shampoo(
+        scope.pieces,
+        **_layerwise_settings(reader, 0.99),
+        beta3=_number(reader, "beta3", 0.9, 1),
+        beta_shampoo=_number(reader, "beta_shampoo", 0.9, 1),
+        identity=_fraction(reader, "identity", 0.01),
+        l2_reg=_number(reader, "l2_reg", 1e-5),
+        cg_on_momentum=reader.flag("cg_on_momentum", True),
+        frobenius_normalization=reader.flag("frobenius_normalization", True),
     )
 
 
-def _read_decay(reader: Reader, recipe: Recipe) -> None:
-    decay = Decay(
-        base=_number(reader, "decay_base", 0.1),
-        start=reader.count("decay_start", 10_000, 0, MAX_STEP),
-        interval=reader.count("decay_interval", 10_000, 1, MAX_STEP),
-        end=reader.count("decay_end", 10**7, 0, MAX_STEP),
-    )
-    recipe.decays.append(decay)
-
-
-def _read_average(reader: Reader, recipe: Recipe) -> None:
-    if recipe.average_decay is not None:
-        raise ValueError(f"{reader.path} is a second EMA, but there may be only one")
-    recipe.average_decay = _number(reader, "decay", 0.99, 1)
-
-
-_READERS = {
-    "Adam": _read_adam,
-    "SGD": _read_sgd,
-    "ExponentialDecay": _read_decay,
-    "EMA": _read_average,
+_LEAVES = {"Adam": _adam, "SGD": _sgd, "Novograd": _novograd, "Shampoo": _shampoo}
+_WRAPPERS: dict[str, Callable[[Recipe, Reader, _Scope], Optimizer]] = {
+    "ExponentialDecay": Recipe._decay,
+    "EMA": Recipe._ema,
+    "Average": Recipe._window,
+    "Batched": Recipe._batched,
+    "Lookahead": Recipe._lookahead,
+    "Composite": Recipe._composite,
 }
-
-
-def parse_optimizer(config: Any) -> Recipe:
-    recipe, reader = Recipe(), Reader("optimizer", config)
-    for _ in range(MAX_NESTING):
-        read = reader.choice("otype", "Adam", _READERS)
-        read(reader, recipe)
-        if read in (_read_adam, _read_sgd):
-            reader.warn_of_near_misses()
-            return recipe
-        nested = Reader(reader.name("nested"), reader.get("nested", {}))
-        reader.warn_of_near_misses()
-        reader = nested
-    raise ValueError(f"optimizers may be nested {MAX_NESTING} deep, but these are deeper")
+_OTYPES = {name: name for name in ("Adam", "SGD", *_WRAPPERS, *_LEAVES)}

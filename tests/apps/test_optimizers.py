@@ -1,0 +1,213 @@
+"""The optimizers that wrap others, and those that work layer by layer."""
+
+import io
+import pickle
+
+import pytest
+import torch
+
+import tiny_dpcpp_nn as tnn
+from support import MODULES, assert_close, draw_inputs, make
+
+SGD = {"otype": "SGD", "learning_rate": 1, "l2_reg": 0}
+DECAY = {"otype": "ExponentialDecay", "decay_start": 1, "decay_interval": 1, "decay_base": 0.5}
+
+
+class Sloped(torch.nn.Module):
+    """Under `run`, its gradient is the input."""
+
+    def __init__(self, values):
+        super().__init__()
+        self.values = torch.nn.Parameter(values.double().clone())
+
+    def forward(self, slope):
+        return (self.values * slope).sum().view(1)
+
+
+def run(optimizer, start, gradients):
+    """The trainer, and the parameters after each step."""
+    trainer = tnn.Trainer(Sloped(start), {"loss": {"otype": "L1"}, "optimizer": optimizer})
+    history = []
+    for gradient in gradients:
+        trainer.training_step(torch.as_tensor(gradient), torch.tensor([-1e9]))
+        history.append(trainer.model.values.detach().clone())
+    return trainer, torch.stack(history)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "expected"),
+    [
+        ({"otype": "Batched", "batch_size_multiplier": 2, "nested": SGD}, [0, 1.5, 1.5, 5]),
+        (
+            {"otype": "Batched", "batch_size_multiplier": 2, "nested": {**DECAY, "nested": SGD}},
+            [0, 1.5, 1.5, 3.25],
+        ),
+        (
+            {**DECAY, "nested": {"otype": "Batched", "batch_size_multiplier": 2, "nested": SGD}},
+            [0, 0.75, 0.75, 1.1875],
+        ),
+        ({"otype": "Lookahead", "n_steps": 2, "alpha": 0.25, "nested": SGD}, [1, 0.75, 3.75, 2.5]),
+    ],
+)
+def test_steps_of_the_wrappers(optimizer, expected):
+    _, history = run(optimizer, torch.zeros(1), [-1.0, -2.0, -3.0, -4.0])
+    assert history.flatten().tolist() == expected
+
+
+@pytest.mark.parametrize("n_steps", [2, 3, 7])
+def test_average_is_the_mean_of_the_last_steps(n_steps):
+    optimizer = {"otype": "Average", "n_samples": 3, "nested": SGD}
+    trainer, history = run(optimizer, torch.zeros(4), torch.randn(n_steps, 4))
+    assert_close(trainer.inference_model.values, history[-3:].mean(0), 1e-12)
+
+
+def test_composite_gives_each_range_its_optimizer():
+    nested = [{**SGD, "n_params_to_optimize": 2}, {**DECAY, "nested": {"learning_rate": 0.1}}]
+    start, gradients = torch.randn(5), torch.randn(3, 5)
+    _, history = run({"otype": "Composite", "nested": nested}, start, gradients)
+    assert torch.equal(history[:, :2], run(nested[0], start[:2], gradients[:, :2])[1])
+    assert torch.equal(history[:, 2:], run(nested[1], start[2:], gradients[:, 2:])[1])
+
+
+def test_composite_keeps_a_grid_sparse(any_backend):
+    def trained(optimizer):
+        torch.manual_seed(0)
+        module = make("both", any_backend)
+        trainer = tnn.Trainer(module, {"optimizer": optimizer})
+        trainer.training_step(draw_inputs(module, 2), torch.ones(2, 2))
+        return module.params
+
+    adam = {"l2_reg": 0.1, "learning_rate": 0.1}
+    nested = [{**adam, "n_params_to_optimize": 100}, adam]
+    assert_close(trained({"otype": "Composite", "nested": nested}), trained(adam), 1e-6)
+
+
+def test_novograd_follows_its_formula():
+    w, gradients = torch.randn(6).double(), torch.randn(4, 6).double()
+    optimizer = {"otype": "Novograd", "relative_decay": 0.5, "absolute_decay": 0.25}
+    _, history = run(optimizer, w, gradients)
+    v, m = gradients[0].square().sum(), gradients[0] / (gradients[0].norm() + 1e-8)
+    for g, got in zip(gradients, history, strict=True):
+        v = 0.999 * v + 0.001 * g.square().sum()
+        m = 0.9 * m + 0.1 * g / (v.sqrt() + 1e-8)
+        w = w - 1e-3 * (m + 0.5 * w + 0.25 * w.sign())
+        assert_close(got, w, 1e-12)
+
+
+def test_novograd_moves_each_layer_and_level_equally_far():
+    module = MODULES["both"](device="cpu").double()
+    before = [part.clone() for part in module.weights() + module.tables()]
+    trainer = tnn.Trainer(module, {"optimizer": {"otype": "Novograd", "epsilon": 0}})
+    trainer.training_step(torch.rand(64, 3), torch.rand(64, 2))
+    for old, new in zip(before, module.weights() + module.tables(), strict=True):
+        assert float((new - old).norm()) == pytest.approx(1e-3)
+
+
+def test_shampoo_whitens_a_matrix():
+    """With no blend, the first step is Adam's, made orthogonal but no shorter."""
+    gradient = torch.tensor([[1.0, 2, -3], [4, -5, 6], [-7, 8, 9]]).double()
+    optimizer = {"otype": "Shampoo", "identity": 0, "learning_rate": 1, "epsilon": 0}
+    _, history = run(optimizer, torch.zeros(3, 3), [gradient])
+    left, _, right = torch.linalg.svd(gradient.sign())
+    assert_close(history[0], -(3**0.5) * left @ right, 1e-9)
+
+
+def test_shampoo_is_adam_on_a_vector():
+    start, gradients = torch.randn(5), torch.randn(4, 5)
+    settings = {"beta2": 0.99, "epsilon": 0, "l2_reg": 1e-5}
+    expected = run(settings, start, gradients)[1]
+    assert_close(run({"otype": "Shampoo", "epsilon": 0}, start, gradients)[1], expected, 1e-12)
+
+
+FAST = {"learning_rate": 1e-2}
+OPTIMIZERS = {
+    "Average": {"otype": "Average", "n_samples": 4, "nested": FAST},
+    "Batched": {"otype": "Batched", "batch_size_multiplier": 3, "nested": FAST},
+    "Lookahead": {"otype": "Lookahead", "n_steps": 3, "nested": FAST},
+    "Novograd": {"otype": "Novograd", "learning_rate": 0.1},
+    "Shampoo": {"otype": "Shampoo", **FAST},
+}
+OPTIMIZERS["Composite"] = {
+    "otype": "Composite",
+    "nested": [
+        {**OPTIMIZERS["Shampoo"], "n_params_to_optimize": 700},
+        {
+            **DECAY,
+            "decay_base": 0.99,
+            "nested": OPTIMIZERS["Batched"],
+            "n_params_to_optimize": 1500,
+        },
+        {"otype": "Lookahead", "nested": OPTIMIZERS["Novograd"]},
+    ],
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("n_before", [0, 14])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_each_learns_and_resumes_exactly(name, n_before, dtype):
+    def new_trainer():
+        config = {"loss": {"otype": "L2"}, "optimizer": OPTIMIZERS[name]}
+        return tnn.Trainer(MODULES["both"](device="cpu").to(dtype), config)
+
+    def train(trainer, n_steps):
+        return [float(trainer.training_step(x, x[:, :2])) for _ in range(n_steps)]
+
+    x, trainer, restored, file = torch.rand(64, 3), new_trainer(), new_trainer(), io.BytesIO()
+    before = train(trainer, n_before)
+    torch.save(trainer.state_dict(), file)
+    restored.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    copies = [restored, pickle.loads(pickle.dumps(trainer))]
+    after = train(trainer, 16)
+    assert after[-1] < 0.8 * (before + after)[0]
+    for copy in copies:
+        assert train(copy, 16) == after
+        assert torch.equal(copy.inference(x), trainer.inference(x))
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_each_follows_its_model_to_a_device(backend, name):
+    model = torch.nn.Linear(40, 60)
+    trainer = tnn.Trainer(model, {"loss": {"otype": "L2"}, "optimizer": OPTIMIZERS[name]})
+    x, losses = torch.rand(8, 40), []
+    for device in ("cpu", backend.device):
+        model.to(device)
+        losses += [float(trainer.training_step(x.to(device), torch.ones(8, 60))) for _ in range(4)]
+    assert losses[-1] < losses[3]
+    assert trainer.inference(x.to(device)).device == device
+
+
+def test_the_state_of_another_optimizer_is_refused():
+    first, second = (
+        tnn.Trainer(Sloped(torch.ones(1)), {"optimizer": OPTIMIZERS[name]})
+        for name in ("Batched", "Shampoo")
+    )
+    with pytest.raises(ValueError, match=r"is Shampoo, but .* Batched\(Adam\)"):
+        second.load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "message"),
+    [
+        ({"otype": "Average", "n_samples": 0}, "n_samples"),
+        ({"otype": "Average", "nested": {"otype": "EMA"}}, "only one"),
+        ({"otype": "Batched", "batch_size_multiplier": 0.5}, "batch_size_multiplier"),
+        ({"otype": "Lookahead", "alpha": 2}, "alpha"),
+        ({"otype": "Novograd", "beta2": 1}, "beta2"),
+        ({"otype": "Shampoo", "identity": -1}, "identity"),
+        ({"otype": "Composite"}, "list of one or more"),
+        ({"otype": "Composite", "nested": [{}, {}]}, "only one .* n_params_to_optimize"),
+        ({"otype": "Composite", "nested": [{"n_params_to_optimize": 3}] * 2}, "adds up to 6"),
+        ({"otype": "Composite", "nested": [{"otype": "EMA"}]}, "round the Composite"),
+    ],
+)
+def test_bad_configs_are_explained(optimizer, message):
+    with pytest.raises(ValueError, match=message):
+        tnn.Trainer(Sloped(torch.ones(4)), {"optimizer": optimizer})
+
+
+def test_parameters_that_a_composite_leaves_out_are_reported():
+    optimizer = {"otype": "Composite", "nested": [{"n_params_to_optimize": 3}]}
+    with pytest.warns(UserWarning, match="last 1 parameters untrained"):
+        _, history = run(optimizer, torch.zeros(4), torch.ones(1, 4))
+    assert (history[0] != 0).tolist() == [True, True, True, False]
