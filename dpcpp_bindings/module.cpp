@@ -38,7 +38,8 @@ NetworkSpec to_network(py::handle spec) {
   read("n_inputs", network.n_inputs)("n_outputs", network.n_outputs)("width", network.width);
   read("n_hidden_layers", network.n_hidden_layers)("bias", network.bias);
   read("activation", network.activation)("output_activation", network.output_activation);
-  read("input_padding", network.input_padding);
+  read("input_padding", network.input_padding)("skip_layers", network.skip_layers);
+  read("softplus_beta", network.softplus_beta)("sine_omega", network.sine_omega);
   return network;
 }
 

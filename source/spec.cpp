@@ -1,6 +1,7 @@
 #include "tiny_dpcpp_nn/spec.h"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 #include <string>
 
@@ -8,11 +9,18 @@ namespace tdnn {
 namespace {
 
 constexpr int kMaxColumns = 1 << 16;
+constexpr int kMaxWidth = 256;
 
 void require_range(const char* name, Index value, Index low, Index high) {
   if (value >= low && value <= high) return;
   throw std::invalid_argument(std::string(name) + " must be from " + std::to_string(low) + " to " +
                               std::to_string(high) + ", but is " + std::to_string(value));
+}
+
+void require_positive(const char* name, float value) {
+  if (value > 0 && std::isfinite(value)) return;
+  throw std::invalid_argument(std::string(name) + " must be positive and finite, but is " +
+                              std::to_string(value));
 }
 
 void validate_grid(const EncodingPart& grid) {
@@ -37,8 +45,17 @@ void validate_grid(const EncodingPart& grid) {
 
 }  // namespace
 
+float NetworkSpec::factor_of(Activation kind) const {
+  return kind == Activation::softplus ? softplus_beta : kind == Activation::sine ? sine_omega : 0;
+}
+
 LayerTable NetworkSpec::layers() const {
-  return {n_inputs, n_outputs, width, n_hidden_layers, 0, bias};
+  int skips = 0;
+  for (int layer : skip_layers) {
+    require_range("a skip layer", layer, 1, std::min(n_hidden_layers - 1, LayerTable::kLastSkip));
+    skips |= 1 << layer;
+  }
+  return {n_inputs, n_outputs, width, n_hidden_layers, skips, bias};
 }
 
 int NetworkSpec::padded_inputs() const { return LayerTable::padded(n_inputs); }
@@ -49,10 +66,13 @@ Index NetworkSpec::n_params() const { return layers().n_params(); }
 void NetworkSpec::validate() const {
   require_range("n_inputs", n_inputs, 1, kMaxColumns);
   require_range("n_hidden_layers", n_hidden_layers, 0, 1024);
-  require_range("n_outputs", n_outputs, 1, n_hidden_layers ? kMaxColumns : 128);
-  if (n_hidden_layers) require_range("width", width, 1, 128);
-  require_range("activation", int(activation), 0, int(Activation::squareplus));
-  require_range("output_activation", int(output_activation), 0, int(Activation::squareplus));
+  require_range("n_outputs", n_outputs, 1, n_hidden_layers ? kMaxColumns : kMaxWidth);
+  if (n_hidden_layers) require_range("width", width, 1, kMaxWidth);
+  require_range("activation", int(activation), 0, int(Activation::elu));
+  require_range("output_activation", int(output_activation), 0, int(Activation::elu));
+  require_positive("softplus_beta", softplus_beta);
+  require_positive("sine_omega", sine_omega);
+  layers();  // checks the skip layers
 }
 
 int EncodingPart::n_outputs() const {

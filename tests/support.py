@@ -12,7 +12,8 @@ import torch
 import tiny_dpcpp_nn as tnn
 from tiny_dpcpp_nn._model.layout import layers
 from tiny_dpcpp_nn._model.spec import Activation
-from tiny_dpcpp_nn._reference.network import activate, pad_inputs
+from tiny_dpcpp_nn._reference.network import activate
+from tiny_dpcpp_nn._reference.network import network as reference_network
 from tiny_dpcpp_nn._reference.stages import encoding_stage
 
 # Bounds on the relative error, in the L2 norm, of outputs and of first derivatives. Second
@@ -62,6 +63,13 @@ def make(kind, backend, **options):
     return module
 
 
+def expected_backend(backend, module):
+    """For a network of up to 256 neurons, which only a GPU may leave to matrix products."""
+    network = module._spec.network
+    is_fused = not (network and backend.is_gpu_code) or network.is_fusable(backend.name)
+    return backend.name if is_fused else f"{backend.name}+matmul"
+
+
 def run_python(*arguments, path=(), **environment):
     """Runs a fresh interpreter that finds this package, these helpers and `path`."""
     folders = [*path, Path(tnn.__file__).parents[1], Path(__file__).parent]
@@ -91,8 +99,9 @@ def randomize(module):
         gain = {Activation.EXPONENTIAL: 0.4, Activation.SINE: 3, Activation.NONE: 3}
         for weight, bias in layers(spec.network, params[: spec.n_network_params]):
             weight *= math.sqrt(gain.get(spec.network.activation, 5) / weight.shape[1])
+            weight /= spec.network.sine_omega if spec.network.activation == Activation.SINE else 1
             if bias is not None:
-                bias *= 0.3
+                bias *= 0.3 / spec.network.sine_omega
     with torch.no_grad():
         module.params.copy_(params.to(module.dtype))
     return module
@@ -110,17 +119,15 @@ def _distance_from_kinks(module, x):
     spec, params = module._spec, module.params.detach().cpu().double()
     if spec.encoding:
         x = encoding_stage(spec.encoding, torch.float64)(x, params[spec.n_network_params :])
-    network = spec.network
-    values = pad_inputs(network, x.double())
-    distance = torch.full((len(x),), math.inf)
-    for i, layer in enumerate(layers(network, params[: spec.n_network_params])):
-        sums, activation = torch.nn.functional.linear(values, *layer), network.activation
-        if i == network.n_hidden_layers:
-            sums, activation = sums[:, : network.n_outputs], network.output_activation
-        if activation in _KINKED:
-            distance = distance.minimum(sums.abs().amin(1) / sums.square().mean().sqrt())
-        values = activate(activation, sums)
-    return distance
+    distances = [torch.full((len(x),), math.inf)]
+
+    def measure(nonlinearity, sums):
+        if nonlinearity.kind in _KINKED:
+            distances.append(sums.abs().amin(1) / sums.square().mean().sqrt())
+        return activate(nonlinearity, sums)
+
+    reference_network(spec.network, x, params[: spec.n_network_params], measure)
+    return torch.stack(distances).amin(0)
 
 
 def draw_inputs(module, n_rows, low=0.0, high=1.0):

@@ -79,8 +79,10 @@ def test_from_torch(backend, layers):
     [
         ([], "at least one Linear"),
         ([nn.ReLU(), nn.Linear(3, 3)], "must directly follow a Linear"),
-        ([nn.Linear(3, 3), nn.GELU()], "but holds GELU"),
-        ([nn.Linear(3, 3), nn.Softplus()], r"Softplus\(beta=10.*but holds Softplus\(beta=1"),
+        ([nn.Linear(3, 3), nn.GELU("tanh")], "but holds GELU"),
+        ([nn.Linear(3, 3), nn.ELU(2)], "but holds ELU"),
+        ([nn.Linear(3, 3), nn.Softplus(10, 5)], r"but holds Softplus\(beta=10, threshold=5"),
+        ([nn.Linear(3, 3), nn.Softplus(), nn.Linear(3, 3), nn.Softplus(2)], "one softplus_beta"),
         ([nn.Linear(3, 8), nn.Linear(8, 4), nn.Linear(4, 1)], r"one width, but have \[4, 8\]"),
         ([nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 8), nn.Linear(8, 1)], "one activation"),
     ],

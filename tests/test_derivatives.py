@@ -85,7 +85,7 @@ def test_second_order_through_a_grid_and_relu(backend):
     assert_matches_reference(module, draw_inputs(module, 67), order=2)
 
 
-@pytest.mark.parametrize(("width", "suffix"), [(32, ""), (136, "+matmul")])
+@pytest.mark.parametrize(("width", "suffix"), [(32, ""), (264, "+matmul")])
 @pytest.mark.sampled
 def test_grids_of_many_inputs_use_the_reference(backend, width, suffix):
     config = {"otype": "Composite", "nested": [grid(n_dims_to_encode=7), {"otype": "Identity"}]}
@@ -148,9 +148,9 @@ def test_frozen_parameters_get_no_gradient(backend, backward_calls):
     assert module.params.grad is None
 
 
-@pytest.mark.parametrize("width", [32, 136])
+@pytest.mark.parametrize("width", [32, 264])
 @pytest.mark.parametrize("scale", [1e-7, 1e3])
-@pytest.mark.sampled("1e-07-32", "1000.0-32", "1e-07-136")
+@pytest.mark.sampled("1e-07-32", "1000.0-32", "1e-07-264")
 def test_float32_output_keeps_gradients_of_any_size(backend, width, scale):
     options = {"dtype": torch.float16, "output_dtype": torch.float32}
     module = tnn.NetworkWithInputEncoding(3, 2, grid(), mlp(width), **options)
@@ -164,7 +164,7 @@ def test_float32_output_keeps_gradients_of_any_size(backend, width, scale):
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_gradients_of_wide_networks(backend, name):
-    module = randomize(tnn.Network(5, 3, mlp(136, 1, name, name, bias=True)))
+    module = randomize(tnn.Network(5, 3, mlp(264, 1, name, name, bias=True)))
     assert_matches_reference(module, draw_inputs(module, 33))
 
 

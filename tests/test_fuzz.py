@@ -14,7 +14,15 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import tiny_dpcpp_nn as tnn
-from support import TOLERANCE, derivatives, draw_inputs, mlp, randomize, reference_of
+from support import (
+    TOLERANCE,
+    derivatives,
+    draw_inputs,
+    expected_backend,
+    mlp,
+    randomize,
+    reference_of,
+)
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
 
 SENTINEL = 0xFF  # as a float of any width, a NaN
@@ -29,6 +37,8 @@ ACTIVATIONS = [
     "Tanh",
     "Softplus",
     "Squareplus",
+    "GELU",
+    "ELU",
 ]
 
 
@@ -123,14 +133,19 @@ def models(draw, is_sampled):
     if kind is not tnn.Encoding:
         widths = st.integers(17, 32)
         if not is_sampled:
-            widths = st.sampled_from([16, 32, 64, 128]) | st.integers(8, 128)
+            widths = st.sampled_from([16, 32, 64, 128, 256]) | st.integers(8, 256)
         arguments["n_output_dims"] = draw(st.integers(1, 32 if is_sampled else 128))
+        depth = draw(st.integers(1 if is_sampled else 0, 4))
+        skips = st.sets(st.integers(1, depth - 1)) if depth > 1 else st.nothing()
         arguments["network_config"] = mlp(
             draw(widths),
-            draw(st.integers(1 if is_sampled else 0, 4)),
+            depth,
             draw(st.sampled_from(ACTIVATIONS)),
             draw(st.sampled_from(["None", "Sigmoid", "Softplus"])),
             bias=draw(st.booleans()),
+            skip_layers=sorted(draw(st.just(()) | skips)),
+            softplus_beta=draw(st.sampled_from([10, 1, 4.5])),
+            sine_omega=draw(st.sampled_from([1, 30])),
         )
     return kind, arguments
 
@@ -138,7 +153,7 @@ def models(draw, is_sampled):
 def check(backend, kind, arguments, n_rows, order, offset, row_gap):
     torch.manual_seed(0)
     module = randomize(kind(**arguments))
-    assert module.backend == backend.name
+    assert module.backend == expected_backend(backend, module)
     reference, guard = reference_of(module), Guard(backend.device, offset, row_gap)
     module.params = torch.nn.Parameter(guard.holding(module.params))
 

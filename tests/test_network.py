@@ -176,7 +176,7 @@ def test_float32_output(check):
     check(7, 5, mlp(32, 2, "SiLU"), order=2, dtype=torch.float16, output_dtype=torch.float32)
 
 
-@pytest.mark.parametrize(("n_outputs", "config"), [(3, mlp(136, 2, "SiLU")), (129, mlp(32, 0))])
+@pytest.mark.parametrize(("n_outputs", "config"), [(3, mlp(264, 2, "SiLU")), (257, mlp(32, 0))])
 def test_wide_networks_use_matrix_products(backend, n_outputs, config):
     network = randomize(tnn.Network(7, n_outputs, config))
     assert network.backend == f"{backend.name}+matmul"

@@ -56,7 +56,7 @@ def test_compile_the_reference(any_backend, full):
 def test_compile_a_composed_module(backend):
     nested = [grid(n_dims_to_encode=2), grid(n_dims_to_encode=2)]
     config = {"otype": "Composite", "reduction": "Product", "nested": nested}
-    module = tnn.NetworkWithInputEncoding(4, 2, config, mlp(136, 1, "Tanh"))
+    module = tnn.NetworkWithInputEncoding(4, 2, config, mlp(264, 1, "Tanh"))
     check_compiled(randomize(module), "aot_eager")
 
 

@@ -17,14 +17,20 @@ struct NetworkSpec {
   Activation output_activation = Activation::none;
   bool bias = false;
   float input_padding = 1;  // the value of the inputs from n_inputs to padded_inputs()
+  // Hidden layers, counted from 0, that take the padded input after the layer before's output.
+  std::vector<int> skip_layers = {};
+  float softplus_beta = 10;  // softplus is log(1 + exp(beta x)) / beta
+  float sine_omega = 1;      // sine is sin(omega x)
 
+  // softplus_beta or sine_omega for those two activations, and 0 for the others.
+  float factor_of(Activation kind) const;
   LayerTable layers() const;
   int padded_inputs() const;
   int padded_outputs() const;
   Index n_weights() const;
   Index n_params() const;
-  // Throws std::invalid_argument unless the fused kernels take this network: hidden layers of at
-  // most 128 neurons or, with no hidden layer, at most 128 outputs.
+  // Throws std::invalid_argument unless some back end fuses this network: hidden layers of at most
+  // 256 neurons or, with no hidden layer, at most 256 outputs. A GPU back end may refuse more.
   void validate() const;
 };
 

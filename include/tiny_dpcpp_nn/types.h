@@ -18,6 +18,8 @@ enum class Activation : int {
   tanh,
   softplus,
   squareplus,
+  gelu,
+  elu,
 };
 
 enum class Interpolation : int { nearest, linear, smoothstep };

@@ -14,7 +14,7 @@ namespace tdnn::cpu {
 // of the matrix, so that each SIMD lane has one sample.
 constexpr int kTileRows = 64;
 constexpr int kMaxLanes = 16;
-constexpr int kMaxWidth = 128;  // as NetworkSpec::validate() demands
+constexpr int kMaxWidth = 256;  // as NetworkSpec::validate() demands
 
 // Rows of a call's matrices, from `begin` up to `end`.
 struct Rows {
@@ -22,28 +22,33 @@ struct Rows {
   Index end;
 };
 
+// The columns of a layer's matrix that multiply one source.
+struct Operand {
+  int n_inputs;      // without padding; 0 if the layer lacks this source
+  Index weights;     // offset in the parameters
+  Index sums;        // offset in a thread's gradient sums, which have a row for each output
+  Index transposed;  // offset in a job's transposed weights, or -1
+};
+
 struct Layer {
-  int n_inputs;
+  Operand main;  // the layer before's outputs or, in layer 0, the network's input
+  Operand skip;  // the network's input, in a skip layer
   int n_outputs;
   Activation activation;
-  Index weights;  // offset in the parameters
-  int weights_stride;
-  Index biases;    // offset in the parameters, or -1
-  int first_line;  // the outputs of the layers before this one
-  Index sums;      // offset in a thread's gradient sums, which have a row for each output
-  int sums_stride;
-  int bias_column;   // where in such a row kMaxLanes terms of the bias gradient lie, or -1
-  Index transposed;  // offset in a job's transposed weights, or -1
-  int transposed_stride;
+  float factor;  // of the activation
+  int weights_stride, sums_stride, transposed_stride;
+  Index biases;     // offset in a job's biases, or -1
+  Index bias_sums;  // offset in the sums of kMaxLanes terms of the first bias's gradient
+  int first_line;   // the outputs of the layers before this one
 };
 
 struct NetworkJob {
   const Layer* layers;
   int n_layers;
   const float* params;
-  const float* first_biases;  // with the padded inputs folded in; null if there are none
-  const float* transposed;    // null unless the ReLU kernels run
-  int hidden_stride;          // between the rows of their tiles
+  const float* biases;      // with the padded inputs folded in
+  const float* transposed;  // null unless the ReLU kernels run
+  int hidden_stride;        // between the rows of their tiles
 };
 
 // Tiles for the input, and for the outputs of even and odd layers.
@@ -62,6 +67,8 @@ struct BackwardScratch {
   float* curvatures;
   float* gradients[2];
   float* curvature_gradients[2];
+  float* dx;  // these two collect the terms of all layers that read the input
+  float* dv;
   float* rows;  // a tile turned back into rows
   int rows_stride;
   float* sums;

@@ -36,59 +36,76 @@ struct CpuNetwork::BackwardPlan {
 };
 
 CpuNetwork::CpuNetwork(const Kernels& kernels, const NetworkSpec& spec)
-    : kernels_(kernels), spec_(spec) {
+    : kernels_(kernels), spec_(spec), table_(spec.layers()) {
   spec.validate();
-  const LayerTable table = spec.layers();
-  for (int i = 0; i <= spec.n_hidden_layers; ++i) {
-    const bool first = i == 0, last = i == spec.n_hidden_layers;
-    Layer layer{};
-    layer.n_inputs = first ? spec.n_inputs : spec.width;
-    layer.n_outputs = table.used_rows(i);
-    layer.activation = last ? spec.output_activation : spec.activation;
-    layer.weights = table.first_weight(i);
-    layer.weights_stride = table.columns(i);
-    layer.biases = spec.bias ? table.first_bias(i) : -1;
-    layer.first_line = n_lines_;
-    const bool biased = spec.bias || layer.weights_stride > layer.n_inputs;
-    layer.sums = n_sums_;
-    layer.sums_stride = pad_to_lanes(layer.n_inputs) + (biased ? kMaxLanes : 0);
-    layer.bias_column = biased ? pad_to_lanes(layer.n_inputs) : -1;
-    const bool is_plain =
-        layer.activation == Activation::none || layer.activation == Activation::relu;
-    const bool transposed =
-        suits_relu_kernels(spec, kernels.n_lanes) && is_plain && layer.n_outputs % kMaxLanes == 0;
-    layer.transposed = transposed ? n_transposed_ : -1;
-    layer.transposed_stride = stride_for(layer.n_outputs);
-    layers_.push_back(layer);
-
-    if (transposed) n_transposed_ += Index(layer.n_inputs) * layer.transposed_stride;
-    n_sums_ += Index(layer.n_outputs) * layer.sums_stride;
-    n_lines_ += layer.n_outputs;
-    max_inputs_ = std::max(max_inputs_, layer.n_inputs);
-    max_outputs_ = std::max(max_outputs_, layer.n_outputs);
-  }
+  for (int i = 0; i <= spec.n_hidden_layers; ++i) add_layer(i);
 }
 
-Index CpuNetwork::job_floats() const { return pad_to_lanes(layers_[0].n_outputs) + n_transposed_; }
+void CpuNetwork::add_layer(int i) {
+  Layer layer{};
+  layer.n_outputs = table_.used_rows(i);
+  layer.activation = i == spec_.n_hidden_layers ? spec_.output_activation : spec_.activation;
+  layer.factor = spec_.factor_of(layer.activation);
+  layer.weights_stride = table_.columns(i);
+  layer.transposed_stride = stride_for(layer.n_outputs);
+  const bool is_plain =
+      layer.activation == Activation::none || layer.activation == Activation::relu;
+  const bool transposed =
+      suits_relu_kernels(spec_, kernels_.n_lanes) && is_plain && layer.n_outputs % kMaxLanes == 0;
+  const auto add_operand = [&](int first_column, int n_inputs) {
+    const Operand operand{n_inputs, table_.first_weight(i) + first_column,
+                          n_sums_ + layer.sums_stride, transposed ? n_transposed_ : -1};
+    layer.sums_stride += pad_to_lanes(n_inputs);
+    if (transposed) n_transposed_ += Index(n_inputs) * layer.transposed_stride;
+    max_inputs_ = std::max(max_inputs_, n_inputs);
+    return operand;
+  };
+  layer.main = add_operand(0, i ? spec_.width : spec_.n_inputs);
+  if (i && table_.reads_input(i)) layer.skip = add_operand(spec_.width, spec_.n_inputs);
+
+  const bool biased = spec_.bias || n_padding(i);
+  layer.biases = biased ? n_biases_ : -1;
+  layer.bias_sums = n_sums_ + layer.sums_stride;
+  if (biased) layer.sums_stride += kMaxLanes, n_biases_ += pad_to_lanes(layer.n_outputs);
+  layer.first_line = n_lines_;
+  layers_.push_back(layer);
+
+  n_sums_ += Index(layer.n_outputs) * layer.sums_stride;
+  n_lines_ += layer.n_outputs;
+  max_outputs_ = std::max(max_outputs_, layer.n_outputs);
+}
+
+int CpuNetwork::n_padding(int i) const {
+  return table_.reads_input(i) ? spec_.padded_inputs() - spec_.n_inputs : 0;
+}
+
+Index CpuNetwork::job_floats() const { return n_biases_ + n_transposed_; }
+
+void CpuNetwork::fold_biases(int i, const float* params, float* biases) const {
+  const Layer& layer = layers_[i];
+  const int n_padded = n_padding(i);
+  const float* own = spec_.bias ? params + table_.first_bias(i) : nullptr;
+  for (int output = 0; output < layer.n_outputs; ++output) {
+    const float* end = params + layer.main.weights + Index(output + 1) * layer.weights_stride;
+    const float padded = std::accumulate(end - n_padded, end, 0.f);
+    biases[layer.biases + output] = padded * spec_.input_padding + (own ? own[output] : 0);
+  }
+}
 
 NetworkJob CpuNetwork::make_job(const float* params, Index n_rows, bool second_order,
                                 float* workspace) const {
   require_present(params, "params");
   require_present(workspace, "a workspace");
-  const Layer& first = layers_[0];
-  const bool biased = first.bias_column >= 0;
-  for (int i = 0; biased && i < first.n_outputs; ++i) {
-    const float* row = params + Index(i) * first.weights_stride;
-    const float padded = std::accumulate(row + first.n_inputs, row + first.weights_stride, 0.f);
-    workspace[i] = padded * spec_.input_padding + (spec_.bias ? params[first.biases + i] : 0);
-  }
   const bool is_relu = n_transposed_ && n_rows >= kMinReluRows && !second_order;
-  float* transposed = is_relu ? workspace + pad_to_lanes(first.n_outputs) : nullptr;
-  for (const Layer& layer : layers_) {
-    if (is_relu && layer.transposed >= 0) kernels_.transpose_weights(layer, params, transposed);
+  float* transposed = is_relu ? workspace + n_biases_ : nullptr;
+  for (int i = 0; i < int(layers_.size()); ++i) {
+    const Layer& layer = layers_[i];
+    if (layer.biases >= 0) fold_biases(i, params, workspace);
+    if (is_relu && layer.main.transposed >= 0)
+      kernels_.transpose_weights(layer, params, transposed);
   }
-  return {layers_.data(), int(layers_.size()),    params, biased ? workspace : nullptr,
-          transposed,     stride_for(spec_.width)};
+  return {layers_.data(), int(layers_.size()), params,
+          workspace,      transposed,          stride_for(spec_.width)};
 }
 
 ForwardScratch CpuNetwork::forward_scratch(Arena& arena) const {
@@ -127,7 +144,7 @@ void CpuNetwork::forward(const Forward& call, const Context& context) const {
 
 BackwardScratch CpuNetwork::backward_scratch(const NetworkBackward& call, Arena& arena) const {
   const int second_order = call.v.data != nullptr;
-  const int max_lines = std::max(max_inputs_, stride_for(max_outputs_));
+  const int max_lines = stride_for(max_outputs_);
   BackwardScratch scratch{};
   scratch.sums = arena.floats(call.dparams ? n_sums_ : 0);
   scratch.x = arena.tile(spec_.n_inputs);
@@ -138,6 +155,8 @@ BackwardScratch CpuNetwork::backward_scratch(const NetworkBackward& call, Arena&
   scratch.curvatures = arena.tile(second_order * n_lines_);
   for (float*& tile : scratch.gradients) tile = arena.tile(max_lines);
   for (float*& tile : scratch.curvature_gradients) tile = arena.tile(second_order * max_lines);
+  scratch.dx = arena.tile(pad_to_lanes(spec_.n_inputs));
+  scratch.dv = arena.tile(second_order * spec_.n_inputs);
   scratch.rows_stride = stride_for(max_inputs_);
   scratch.rows = arena.tile(scratch.rows_stride);
   return scratch;
@@ -158,18 +177,24 @@ std::size_t CpuNetwork::workspace_bytes(const NetworkBackward& call, int n_threa
 }
 
 // Adds up the workers' sums for one output of a layer, always in the same order.
-void CpuNetwork::write_gradient(const Layer& layer, int output, float* sums,
-                                const BackwardPlan& plan, float* dparams) const {
-  float* total = sums + layer.sums + Index(output) * layer.sums_stride;
+void CpuNetwork::write_gradient(int i, int output, float* sums, const BackwardPlan& plan,
+                                float* dparams) const {
+  const Layer& layer = layers_[i];
+  sums += Index(output) * layer.sums_stride;
+  float* total = sums + layer.main.sums;
   for (int worker = 1; worker < plan.n_workers; ++worker) {
     add_to(total, total + worker * plan.worker_floats(), layer.sums_stride);
   }
-  float* row = dparams + layer.weights + Index(output) * layer.weights_stride;
-  std::copy_n(total, layer.n_inputs, row);
-  if (layer.bias_column < 0) return;
-  const float bias = std::accumulate(total + layer.bias_column, total + layer.sums_stride, 0.f);
-  std::fill(row + layer.n_inputs, row + layer.weights_stride, bias * spec_.input_padding);
-  if (spec_.bias) dparams[layer.biases + output] = bias;
+  float* row = dparams + Index(output) * layer.weights_stride;
+  for (const Operand& operand : {layer.main, layer.skip}) {
+    std::copy_n(sums + operand.sums, operand.n_inputs, row + operand.weights);
+  }
+  if (layer.biases < 0) return;
+  const float bias =
+      std::accumulate(sums + layer.bias_sums, sums + layer.bias_sums + kMaxLanes, 0.f);
+  float* end = row + layer.main.weights + layer.weights_stride;
+  std::fill(end - n_padding(i), end, bias * spec_.input_padding);
+  if (spec_.bias) dparams[table_.first_bias(i) + output] = bias;
 }
 
 void CpuNetwork::backward(const NetworkBackward& call, const Context& context) const {
@@ -205,8 +230,8 @@ void CpuNetwork::backward(const NetworkBackward& call, const Context& context) c
 
   const int n_writers = count_workers(p.n_workers, 16 * n_sums_, context.n_threads);
   for_each_worker(n_writers, context.n_threads, [&](int writer) {
-    for (const Layer& layer : layers_) {
-      const auto start = [&](Index i) { return int(layer.n_outputs * i / n_writers); };
+    for (int layer = 0; layer < int(layers_.size()); ++layer) {
+      const auto start = [&](Index i) { return int(layers_[layer].n_outputs * i / n_writers); };
       for (int output = start(writer), end = start(writer + 1); output < end; ++output) {
         write_gradient(layer, output, first_scratch, p, call.dparams);
       }

@@ -30,17 +30,23 @@ class CpuNetwork final : public Network {
  private:
   struct BackwardPlan;
 
+  void add_layer(int layer);
+  // The last columns of a layer, which meet the input's padding and so act as a bias.
+  int n_padding(int layer) const;
+  void fold_biases(int layer, const float* params, float* biases) const;
   BackwardPlan plan(const NetworkBackward& call, int n_threads) const;
   BackwardScratch backward_scratch(const NetworkBackward& call, Arena& arena) const;
-  void write_gradient(const Layer& layer, int output, float* sums, const BackwardPlan& plan,
+  void write_gradient(int layer, int output, float* sums, const BackwardPlan& plan,
                       float* dparams) const;
 
   const Kernels& kernels_;
   NetworkSpec spec_;
+  LayerTable table_;
   std::vector<Layer> layers_;
   int n_lines_ = 0;  // the outputs of all layers
   int max_inputs_ = 0;
   int max_outputs_ = 0;
+  Index n_biases_ = 0;
   Index n_sums_ = 0;
   Index n_transposed_ = 0;  // 0 if the ReLU kernels do not take this network
 };

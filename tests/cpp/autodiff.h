@@ -30,6 +30,10 @@ inline Var operator*(Var a, Var b) {
 }
 inline Var exp(Var x) { return unary(x, std::exp(x.value), std::exp(x.value)); }
 inline Var log1p(Var x) { return unary(x, std::log1p(x.value), 1 / (1 + x.value)); }
+constexpr double kErfcSlope = -1.1283791670955126;  // at 0
+inline Var erfc(Var x) {
+  return unary(x, std::erfc(x.value), kErfcSlope * std::exp(-x.value * x.value));
+}
 inline Var sin(Var x) { return unary(x, std::sin(x.value), std::cos(x.value)); }
 inline Var cos(Var x) { return unary(x, std::cos(x.value), -std::sin(x.value)); }
 inline Var pow(Var x, double p) {
@@ -62,6 +66,9 @@ inline Jet operator*(Jet a, Jet b) {
 inline Jet operator-(Jet a, Jet b) { return a + b * -1; }
 inline Jet exp(Jet x) { return {exp(x.value), exp(x.value) * x.tangent}; }
 inline Jet log1p(Jet x) { return {log1p(x.value), pow(x.value + 1, -1) * x.tangent}; }
+inline Jet erfc(Jet x) {
+  return {erfc(x.value), exp(x.value * x.value * -1) * kErfcSlope * x.tangent};
+}
 inline Jet sin(Jet x) { return {sin(x.value), cos(x.value) * x.tangent}; }
 inline Jet cos(Jet x) { return {cos(x.value), sin(x.value) * x.tangent * -1}; }
 inline Jet pow(Jet x, double p) { return {pow(x.value, p), pow(x.value, p - 1) * p * x.tangent}; }

@@ -1,5 +1,7 @@
 #include "reference.h"
 
+#include <algorithm>
+
 namespace tdnn::test {
 namespace {
 
@@ -83,32 +85,39 @@ void append_features(const EncodingPart& part, Jet x, Jets& y) {
 
 }  // namespace
 
-Jet activate(Activation activation, Jet z) {
+Jet activate(const NetworkSpec& spec, Activation activation, Jet z) {
+  const double beta = spec.softplus_beta;
   switch (activation) {
     case Activation::none: return z;
     case Activation::relu: return z.number() > 0 ? z : 0;
     case Activation::leaky_relu: return z.number() > 0 ? z : 0.01 * z;
     case Activation::silu: return z * sigmoid(z);
     case Activation::exponential: return exp(z);
-    case Activation::sine: return sin(z);
+    case Activation::sine: return sin(spec.sine_omega * z);
     case Activation::sigmoid: return sigmoid(z);
     case Activation::tanh: return 2 * sigmoid(2 * z) - 1;
-    case Activation::softplus: return 0.1 * log1p(exp(10 * z));
+    case Activation::softplus: return 1 / beta * log1p(exp(beta * z));
     case Activation::squareplus: return 0.05 * (10 * z + pow(100 * z * z + 4, 0.5));
+    case Activation::gelu: return 0.5 * z * erfc(-std::sqrt(0.5) * z);
+    case Activation::elu: return z.number() > 0 ? z : exp(z) - 1;
   }
   return z;
 }
 
 Jets evaluate(const NetworkSpec& spec, const Jets& params, Jets x) {
   x.resize(spec.padded_inputs(), spec.input_padding);
+  const Jets input = x;
   Index weight = 0, bias = spec.n_weights();
   for (int layer = 0; layer <= spec.n_hidden_layers; ++layer) {
     const bool last = layer == spec.n_hidden_layers;
+    if (std::count(spec.skip_layers.begin(), spec.skip_layers.end(), layer)) {
+      x.insert(x.end(), input.begin(), input.end());
+    }
     Jets y(last ? spec.n_outputs : spec.width);
     for (Jet& z : y) {
       if (spec.bias) z = params[bias++];
-      for (const Jet& input : x) z = z + params[weight++] * input;
-      z = activate(last ? spec.output_activation : spec.activation, z);
+      for (const Jet& value : x) z = z + params[weight++] * value;
+      z = activate(spec, last ? spec.output_activation : spec.activation, z);
     }
     x = y;
   }

@@ -8,7 +8,7 @@ namespace tdnn::test {
 
 using Jets = std::vector<Jet>;
 
-Jet activate(Activation activation, Jet z);
+Jet activate(const NetworkSpec& spec, Activation activation, Jet z);
 Jets evaluate(const NetworkSpec& spec, const Jets& params, Jets x);
 Jets evaluate(const EncodingSpec& spec, const Jets& params, Jets x);
 

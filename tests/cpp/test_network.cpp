@@ -13,9 +13,10 @@ void compare_network(const NetworkSpec& s, Index n_rows, int n_threads) {
 }
 
 TEST(network_activation_pairs) {
-  for (int pair = 0; pair < 100; ++pair) {
-    compare_network({draw_int(1, 17), draw_int(2, 5), draw_int(5, 12), 2, Activation(pair / 10),
-                     Activation(pair % 10), pair % 3 == 0},
+  constexpr int kN = int(Activation::elu) + 1;
+  for (int pair = 0; pair < kN * kN; ++pair) {
+    compare_network({draw_int(1, 17), draw_int(2, 5), draw_int(5, 12), 2, Activation(pair / kN),
+                     Activation(pair % kN), pair % 3 == 0},
                     draw_int(3, 19), 1);
   }
 }
@@ -54,6 +55,24 @@ TEST(relu_networks) {
     }
   }
   compare_network({64, 64, 64, 3, Activation::relu, Activation::none, true}, 1003, 3);
+}
+
+TEST(networks_of_width_256) {
+  for (Activation activation : {Activation::relu, Activation::sine}) {
+    compare_network({19, 3, draw_from({208, 256}), 2, activation, Activation::none, true}, 9, 1);
+  }
+}
+
+TEST(skip_layers_and_factors) {
+  for (int i = 0; i < 12; ++i) {
+    NetworkSpec spec{draw_from({3, 16, 39}), draw_from({1, 16}), draw_from({20, 32, 64}), 3};
+    spec.activation = draw_from({Activation::relu, Activation::softplus, Activation::sine});
+    if (i % 2) spec.activation = Activation::relu;
+    spec.bias = draw_from({false, true});
+    spec.skip_layers = i % 3 ? std::vector{i % 3} : std::vector{1, 2};
+    spec.softplus_beta = 3, spec.sine_omega = 2.5;
+    compare_network(spec, draw_int(60, 75), 1);
+  }
 }
 
 TEST(relu_network_with_few_zeros) {
@@ -101,7 +120,7 @@ TEST(activations_are_accurate_in_their_tails) {
   for (float size : {0.01f, 0.3f, 30.f}) {
     for (float value : draw_floats(50, -size, size)) z.push_back(value);
   }
-  for (int i = 1; i <= int(Activation::squareplus); ++i) {
+  for (int i = 1; i <= int(Activation::elu); ++i) {
     const NetworkSpec spec{1, 1, 16, 0, Activation::none, Activation(i), false, 0};
     Floats x = z, y(z.size() + 5), params(spec.n_params(), 1);
     for (float value : {-80.f, 60.f, 8191.f, -1e5f, 3e30f}) {
@@ -112,10 +131,11 @@ TEST(activations_are_accurate_in_their_tails) {
       run_forward(*backend->network(spec, DType::float32),
                   Forward{Index(x.size()), params.data(), {x.data(), 1}, {y.data(), 1}}, 1);
       for (std::size_t k = 0; k < x.size(); ++k) {
-        const double exact = activate(spec.output_activation, x[k]).number();
-        // Softplus rounds 10 z, and its tail magnifies that.
+        const double exact = activate(spec, spec.output_activation, x[k]).number();
+        // Softplus rounds 10 z and GELU z^2, and their tails magnify that.
         const double ulps =
-            4 + (spec.output_activation == Activation::softplus ? 5 * std::abs(x[k]) : 0);
+            4 + (spec.output_activation == Activation::softplus ? 5 * std::abs(x[k]) : 0) +
+            (spec.output_activation == Activation::gelu && x[k] < 0 ? x[k] * x[k] / 2 : 0);
         const double floor = spec.output_activation == Activation::sine ? 1e-10 : 1e-29;
         if (std::abs(y[k] - exact) <= ulps * 0x1p-23 * std::abs(exact) + floor) continue;
         check(false, "inexact at " + std::to_string(x[k]));
@@ -135,7 +155,7 @@ TEST(sigmoid_has_an_accurate_curvature_near_0) {
 TEST(network_keeps_a_nan_in_its_row) {
   const int n_rows = 70, bad_row = 33;
   std::vector<NetworkSpec> specs;
-  for (int i = 0; i <= int(Activation::squareplus); ++i) {
+  for (int i = 0; i <= int(Activation::elu); ++i) {
     for (int width : {16, 64}) specs.push_back({1, 1, width, 2, Activation(i), Activation(i)});
   }
   for (const NetworkSpec& spec : specs) {

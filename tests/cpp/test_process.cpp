@@ -58,7 +58,7 @@ TEST(bad_calls_are_refused) {
   const Backend& backend = *backends()[0];
   const Matrix x{s.x.data(), 16}, half{s.x.data(), 16, DType::float16};
   check_throws("only float32", [&] { backend.network(s.spec, DType::bfloat16); });
-  check_throws("width", [&] { backend.network({3, 3, 129, 1}, DType::float32); });
+  check_throws("width", [&] { backend.network({3, 3, 257, 1}, DType::float32); });
   check_throws("only float32",
                [&] { run_forward(*s.network, Forward{1, s.params.data(), half, x}, 1); });
   check_throws("negative", [&] { run_forward(*s.network, Forward{-1, s.params.data(), x, x}, 1); });

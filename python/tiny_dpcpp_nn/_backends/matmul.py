@@ -12,28 +12,32 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._model.layout import layers
-from .._model.spec import Activation, NetworkSpec
-from .._reference.network import LEAKY_SLOPE, SHARPNESS, activate, network, pad_inputs
+from .._model.spec import Activation, NetworkSpec, Nonlinearity
+from .._reference.network import LEAKY_SLOPE, SQUAREPLUS_SHARPNESS, activate, network, pad_inputs
 from .._reference.products import without_autocast
 from .executor import Executor, Gradients
 
 
-def _through(activation: Activation, sums: Tensor, gradient: Tensor) -> Tensor:
+def _through(nonlinearity: Nonlinearity, sums: Tensor, gradient: Tensor) -> Tensor:
     """The gradient before an activation, from the one after it."""
-    aten = torch.ops.aten
+    aten, factor = torch.ops.aten, nonlinearity.factor or 1
     rules = {
         Activation.NONE: lambda: gradient,
         Activation.RELU: lambda: aten.threshold_backward(gradient, sums, 0),
         Activation.LEAKY_RELU: lambda: aten.leaky_relu_backward(gradient, sums, LEAKY_SLOPE, False),
         Activation.SILU: lambda: aten.silu_backward(gradient, sums),
         Activation.EXPONENTIAL: lambda: gradient * sums.exp(),
-        Activation.SINE: lambda: gradient * sums.cos(),
+        Activation.SINE: lambda: gradient * (factor * sums).cos_().mul_(factor),
         Activation.SIGMOID: lambda: aten.sigmoid_backward(gradient, sums.sigmoid()),
         Activation.TANH: lambda: aten.tanh_backward(gradient, sums.tanh()),
-        Activation.SOFTPLUS: lambda: gradient * (SHARPNESS * sums).sigmoid(),
-        Activation.SQUAREPLUS: lambda: gradient * (1 + (SHARPNESS / 2 * sums).atan().sin()) / 2,
+        Activation.SOFTPLUS: lambda: gradient * (factor * sums).sigmoid(),
+        Activation.SQUAREPLUS: lambda: (
+            gradient * (1 + (SQUAREPLUS_SHARPNESS / 2 * sums).atan().sin()) / 2
+        ),
+        Activation.GELU: lambda: aten.gelu_backward(gradient, sums),
+        Activation.ELU: lambda: aten.elu_backward(gradient, 1, 1, 1, False, sums),
     }
-    return rules[activation]()  # type: ignore[no-any-return]
+    return rules[nonlinearity.kind]()  # type: ignore[no-any-return]
 
 
 def _float32_product(a: Tensor, b: Tensor) -> Tensor:
@@ -74,16 +78,19 @@ class MatmulExecutor(Executor):
         spec = self._network
         dx, dparams, _ = self.new_gradients(x, params, dy, wanted)
         targets = [] if dparams is None else layers(spec, dparams)
+        if dx is not None:
+            dx.zero_()
         with without_autocast(x):
             weights = layers(spec, params.to(self.dtype))
             values = [pad_inputs(spec, x.to(self.dtype))]
             sums = [functional.linear(values[0], *weights[0])]
-            for layer in weights[1:]:
-                values.append(activate(spec.activation, sums[-1]))
-                sums.append(functional.linear(values[-1], *layer))
+            for i in range(1, len(weights)):
+                hidden = activate(spec.nonlinearity(i - 1), sums[-1])
+                values.append(torch.cat([hidden, values[0]], 1) if spec.reads_input(i) else hidden)
+                sums.append(functional.linear(values[-1], *weights[i]))
 
             last = sums.pop()[:, : spec.n_outputs].float()
-            gradient = _through(spec.output_activation, last, dy.float())
+            gradient = _through(spec.nonlinearity(spec.n_hidden_layers), last, dy.float())
             unit = _magnitude(gradient) / 16
             gradient = functional.pad((gradient / unit).to(self.dtype), (0, -spec.n_outputs % 16))
             for i in reversed(range(len(weights))):
@@ -92,8 +99,11 @@ class MatmulExecutor(Executor):
                     torch.mul(_float32_product(gradient.T, values.pop()), unit, out=dweight)
                     if dbias is not None:
                         torch.mul(gradient.sum(0, dtype=torch.float32), unit, out=dbias)
+                weight = weights[i][0]
+                if dx is not None and spec.reads_input(i):
+                    columns = weight[:, spec.width if i else 0 :]
+                    dx.add_((gradient @ columns)[:, : spec.n_inputs].float() * unit)
                 if i:
-                    gradient = _through(spec.activation, sums.pop(), gradient @ weights[i][0])
-            if dx is not None:
-                dx.copy_((gradient @ weights[0][0])[:, : spec.n_inputs].float() * unit)
+                    gradient = gradient @ weight[:, : spec.width]
+                    gradient = _through(spec.nonlinearity(i - 1), sums.pop(), gradient)
         return dx, dparams, None

@@ -150,6 +150,8 @@ class Probe:
         if spec.network:
             for weight, _ in layers(spec.network, params[: spec.n_network_params]):
                 weight *= math.sqrt(_GAINS.get(spec.network.activation, 6) / weight.shape[1])
+                if spec.network.activation == Activation.SINE:
+                    weight /= spec.network.sine_omega
         x = uniform(N_ROWS, spec.n_inputs, low=0 if spec.encoding else -1)
         dy, v = uniform(N_ROWS, spec.n_outputs), uniform(N_ROWS, spec.n_inputs)
         first_order = uniform(N_ROWS, spec.n_outputs)

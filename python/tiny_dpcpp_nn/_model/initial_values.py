@@ -21,12 +21,18 @@ def initial_params(spec: ModelSpec, seed: int) -> Tensor:
     network, tables = params[: spec.n_network_params], params[spec.n_network_params :]
     if spec.network:
         network.zero_()
-        for i, (weight, _) in enumerate(layers(spec.network, network)):
+        is_sine = spec.network.activation == Activation.SINE
+        for i, (weight, bias) in enumerate(layers(spec.network, network)):
             n_out, n_in = weight.shape
-            if spec.network.activation != Activation.SINE:
+            if not is_sine:
                 bound = math.sqrt(6 / (n_in + n_out))
-            else:
+            elif not spec.network.starts_as_siren:
                 bound = math.sqrt(6 / n_in) if i else _FIRST_SINE_FREQUENCY / n_in
+            else:
+                n_in -= len(spec.padding_columns) if spec.network.reads_input(i) else 0
+                bound = math.sqrt(6 / n_in) / spec.network.sine_omega if i else 1 / n_in
+                if bias is not None:
+                    bias.uniform_(-(n_in**-0.5), n_in**-0.5, generator=generator)
             weight.uniform_(-bound, bound, generator=generator)
     tables.uniform_(-_GRID_BOUND, _GRID_BOUND, generator=generator)
     return params

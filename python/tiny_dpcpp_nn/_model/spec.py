@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
-MAX_FUSED_WIDTH = 128
+MAX_CPU_WIDTH, MAX_GPU_WIDTH = 256, 128  # of a fused network
+LAST_FUSED_SKIP = 30
 MAX_NATIVE_GRID_INPUTS = 4
 
 
@@ -20,6 +22,15 @@ class Activation(IntEnum):
     TANH = 7
     SOFTPLUS = 8
     SQUAREPLUS = 9
+    GELU = 10
+    ELU = 11
+
+
+class Nonlinearity(NamedTuple):
+    """An activation, with the beta of a Softplus or the omega of a Sine."""
+
+    kind: Activation
+    factor: float | None = None
 
 
 class Interpolation(IntEnum):
@@ -52,13 +63,29 @@ class NetworkSpec:
     output_activation: Activation
     bias: bool = False
     input_padding: float = 1.0
+    skip_layers: tuple[int, ...] = ()
+    softplus_beta: float = 10.0
+    sine_omega: float = 1.0
+    starts_as_siren: bool = False
+
+    def reads_input(self, layer: int) -> bool:
+        """Whether the last columns of this layer's matrix multiply the network's padded input."""
+        return layer == 0 or layer in self.skip_layers
+
+    def nonlinearity(self, layer: int) -> Nonlinearity:
+        kind = self.activation if layer < self.n_hidden_layers else self.output_activation
+        factors = {Activation.SOFTPLUS: self.softplus_beta, Activation.SINE: self.sine_omega}
+        return Nonlinearity(kind, factors.get(kind))
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
         """The stored [out, in] shape of each matrix."""
-        hidden = [self.width] * self.n_hidden_layers
-        sizes = [round_up(self.n_inputs, 16), *hidden, round_up(self.n_outputs, 16)]
-        return [(sizes[i + 1], sizes[i]) for i in range(len(sizes) - 1)]
+        padded_inputs = round_up(self.n_inputs, 16)
+        rows = [self.width] * self.n_hidden_layers + [round_up(self.n_outputs, 16)]
+        return [
+            (rows[i], (self.width if i else 0) + (padded_inputs if self.reads_input(i) else 0))
+            for i in range(len(rows))
+        ]
 
     @property
     def n_weights(self) -> int:
@@ -68,9 +95,11 @@ class NetworkSpec:
     def n_params(self) -> int:
         return self.n_weights + (sum([rows for rows, _ in self.shapes]) if self.bias else 0)
 
-    @property
-    def is_fusable(self) -> bool:
-        return (self.width if self.n_hidden_layers else self.n_outputs) <= MAX_FUSED_WIDTH
+    def is_fusable(self, backend: str) -> bool:
+        width = self.width if self.n_hidden_layers else self.n_outputs
+        if backend == "cpu":
+            return width <= MAX_CPU_WIDTH and max(self.skip_layers, default=0) <= LAST_FUSED_SKIP
+        return width <= MAX_GPU_WIDTH and not self.skip_layers
 
 
 @dataclass(frozen=True)

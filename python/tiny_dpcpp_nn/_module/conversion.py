@@ -11,33 +11,47 @@ from torch import Tensor, nn
 from .._model.config.model import parse_again
 from .._model.config.network import ACTIVATIONS
 from .._model.layout import layers
-from .._model.spec import Activation, ModelSpec, NetworkSpec
-from .._reference.network import LEAKY_SLOPE, SHARPNESS, activate
+from .._model.spec import Activation, ModelSpec, NetworkSpec, Nonlinearity
+from .._reference.network import LEAKY_SLOPE, activate
 from .._reference.stages import encoding_stage
 
 _NAMES = {activation: name for name, activation in reversed(ACTIVATIONS.items())}
-_TORCH_ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
-    Activation.RELU: nn.ReLU,
-    Activation.LEAKY_RELU: lambda: nn.LeakyReLU(LEAKY_SLOPE),
-    Activation.SILU: nn.SiLU,
-    Activation.SIGMOID: nn.Sigmoid,
-    Activation.TANH: nn.Tanh,
-    Activation.SOFTPLUS: lambda: nn.Softplus(SHARPNESS),
+_TORCH_ACTIVATIONS: dict[Activation, Callable[[Any], nn.Module]] = {
+    Activation.RELU: lambda _: nn.ReLU(),
+    Activation.LEAKY_RELU: lambda _: nn.LeakyReLU(LEAKY_SLOPE),
+    Activation.SILU: lambda _: nn.SiLU(),
+    Activation.SIGMOID: lambda _: nn.Sigmoid(),
+    Activation.TANH: lambda _: nn.Tanh(),
+    Activation.SOFTPLUS: nn.Softplus,
+    Activation.GELU: lambda _: nn.GELU(),
+    Activation.ELU: lambda _: nn.ELU(),
 }
+_SETTINGS = ("negative_slope", "threshold", "approximate", "alpha")  # that must be ours
+_FACTOR_KEYS = {Activation.SOFTPLUS: "softplus_beta", Activation.SINE: "sine_omega"}
+_NONE = Nonlinearity(Activation.NONE)
 
 
 class TorchActivation(nn.Module):
-    """An activation that torch.nn lacks."""
+    """An activation that torch.nn lacks. `omega` is that of a Sine."""
 
-    def __init__(self, name: str) -> None:
+    omega = 1.0  # older pickles have none
+
+    def __init__(self, name: str, omega: float = 1.0) -> None:
         super().__init__()
-        self.name = name
+        self.name, self.omega = name, omega
 
     def forward(self, x: Tensor) -> Tensor:
-        return activate(ACTIVATIONS[self.name], x)
+        return activate(Nonlinearity(ACTIVATIONS[self.name], self.omega), x)
 
     def extra_repr(self) -> str:
-        return self.name
+        return self.name if self.omega == 1 else f"{self.name}, omega={self.omega}"
+
+
+class TorchSkip(nn.Sequential):
+    """The result of these layers, followed by their input."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.cat([super().forward(input), input], -1)  # type: ignore[no-untyped-call]
 
 
 class TorchEncoding(nn.Module):
@@ -79,18 +93,19 @@ def _linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:
 def _network_layers(spec: NetworkSpec, params: Tensor) -> list[nn.Module]:
     modules: list[nn.Module] = []
     for i, (weight, bias) in enumerate(layers(spec, params)):
-        if i == 0:
-            weight, padding = weight.tensor_split([spec.n_inputs], 1)
+        if i in spec.skip_layers:
+            modules = [TorchSkip(*modules)]
+        if spec.reads_input(i):
+            weight, padding = weight.tensor_split([weight.shape[1] - -spec.n_inputs % 16], 1)
             if padding.numel() and spec.input_padding:
                 bias = padding.sum(1) if bias is None else bias + padding.sum(1)
-        is_last = i == spec.n_hidden_layers
-        n_rows = spec.n_outputs if is_last else spec.width
+        n_rows = spec.n_outputs if i == spec.n_hidden_layers else spec.width
         modules.append(_linear(weight[:n_rows], None if bias is None else bias[:n_rows]))
-        activation = spec.output_activation if is_last else spec.activation
-        if activation in _TORCH_ACTIVATIONS:
-            modules.append(_TORCH_ACTIVATIONS[activation]())
-        elif activation != Activation.NONE:
-            modules.append(TorchActivation(_NAMES[activation]))
+        kind, factor = spec.nonlinearity(i)
+        if kind in _TORCH_ACTIVATIONS:
+            modules.append(_TORCH_ACTIVATIONS[kind](factor))
+        elif kind != Activation.NONE:
+            modules.append(TorchActivation(_NAMES[kind], factor or 1.0))
     return modules
 
 
@@ -103,29 +118,44 @@ def to_torch(spec: ModelSpec, arguments: dict[str, Any], params: Tensor) -> nn.S
     return nn.Sequential(*modules)
 
 
-def _activation_name(module: nn.Module) -> str:
+def _nonlinearity(module: nn.Module) -> Nonlinearity:
     if isinstance(module, TorchActivation):
-        return module.name
-    for activation, make in _TORCH_ACTIVATIONS.items():
-        ours = make()
-        settings = [key for key in ("negative_slope", "beta", "threshold") if hasattr(ours, key)]
-        if type(module) is type(ours) and all(vars(module)[k] == vars(ours)[k] for k in settings):
-            return _NAMES[activation]
-    allowed = ", ".join(repr(make()) for make in _TORCH_ACTIVATIONS.values())
+        kind = ACTIVATIONS[module.name]
+        return Nonlinearity(kind, module.omega if kind == Activation.SINE else None)
+    for kind, make in _TORCH_ACTIVATIONS.items():
+        beta = getattr(module, "beta", None)
+        ours = make(beta)
+        if type(module) is type(ours) and all(
+            vars(module).get(k) == vars(ours).get(k) for k in _SETTINGS
+        ):
+            return Nonlinearity(kind, beta)
+    allowed = ", ".join(repr(make("any")) for make in _TORCH_ACTIVATIONS.values())
     raise ValueError(f"sequential may hold Linear, Identity, {allowed}, but holds {module!r}")
 
 
-def _flattened(module: nn.Module) -> list[nn.Module]:
-    kinds = [kind for kind in (nn.Sequential, nn.Linear) if isinstance(module, kind)]
+def _flattened(module: nn.Module, found: list[nn.Module]) -> list[nn.Module]:
+    """Adds the leaves to `found`. A TorchSkip follows its own."""
+    kind = next((k for k in (TorchSkip, nn.Sequential, nn.Linear) if isinstance(module, k)), None)
     has_hooks = module._forward_hooks or module._forward_pre_hooks
-    if has_hooks or any(type(module).forward is not kind.forward for kind in kinds):
+    if has_hooks or (kind and type(module).forward is not kind.forward):
         raise ValueError(
             f"in sequential, {type(module).__name__} has a hook or a forward method of its own, "
             "which a Network would not run"
         )
+    if kind is TorchSkip and found:
+        raise ValueError("in sequential, a skip connection must start at the input")
     if isinstance(module, nn.Sequential):
-        return [leaf for child in module for leaf in _flattened(child)]
-    return [] if type(module) is nn.Identity else [module]
+        for child in module:
+            _flattened(child, found)
+    if kind is not nn.Sequential and type(module) is not nn.Identity:
+        found.append(module)
+    return found
+
+
+def _only(what: str, found: set[Any], default: Any) -> Any:
+    if len(found) > 1:
+        raise ValueError(f"{what}, but have {sorted(found)}")
+    return next(iter(found), default)
 
 
 def read_sequential(sequential: nn.Module) -> tuple[list[nn.Linear], dict[str, Any]]:
@@ -134,32 +164,39 @@ def read_sequential(sequential: nn.Module) -> tuple[list[nn.Linear], dict[str, A
         kind = type(sequential).__name__
         raise TypeError(f"sequential must be a torch.nn.Sequential, but is a {kind}")
     linears: list[nn.Linear] = []
-    activations: list[str] = []
-    for module in _flattened(sequential):
+    activations: list[Nonlinearity] = []
+    skips: list[int] = []
+    for module in _flattened(sequential, []):
         if isinstance(module, nn.Linear):
             linears.append(module)
-            activations.append("None")
-            continue
-        name = _activation_name(module)
-        if not linears or activations[-1] != "None":
-            raise ValueError(f"in sequential, {module!r} must directly follow a Linear")
-        activations[-1] = name
+            activations.append(_NONE)
+        elif isinstance(module, TorchSkip):
+            skips.append(len(linears))
+        else:
+            activation = _nonlinearity(module)
+            if not linears or activations[-1] != _NONE or len(linears) in skips:
+                raise ValueError(f"in sequential, {module!r} must directly follow a Linear")
+            activations[-1] = activation
     if not linears:
         raise ValueError("sequential must hold at least one Linear, but holds none")
-    widths = {m.out_features for m in linears[:-1]} | {m.in_features for m in linears[1:]}
-    for what, found in (("width", widths), ("activation", set(activations[:-1]))):
-        if len(found) > 1:
-            raise ValueError(f"hidden layers must have one {what}, but have {sorted(found)}")
-    # A padding column can hold the first layer's bias.
-    needs_storage = linears[1:] if linears[0].in_features % 16 else linears
-    return linears, {
+    n_inputs = linears[0].in_features
+    widths = {m.out_features for m in linears[:-1]}
+    widths |= {m.in_features - n_inputs * (i in skips) for i, m in enumerate(linears) if i}
+    names = [_NAMES[activation.kind] for activation in activations]
+    # A padding column can hold the bias of a layer that reads the input.
+    has_padding = [0, *skips] if n_inputs % 16 else []
+    config = {
         "otype": "FullyFusedMLP",
-        "n_neurons": max(widths, default=16),
+        "n_neurons": _only("hidden layers must have one width", widths, 16),
         "n_hidden_layers": len(linears) - 1,
-        "activation": activations[0] if widths else "None",
-        "output_activation": activations[-1],
-        "bias": any(linear.bias is not None for linear in needs_storage),
+        "activation": _only("hidden layers must have one activation", set(names[:-1]), "None"),
+        "output_activation": names[-1],
+        "bias": any(m.bias is not None for i, m in enumerate(linears) if i not in has_padding),
     }
+    for activation_kind, key in _FACTOR_KEYS.items():
+        if factors := {factor for kind, factor in activations if kind == activation_kind}:
+            config[key] = _only(f"all layers must have one {key}", factors, None)
+    return linears, config | ({"skip_layers": skips} if skips else {})
 
 
 @torch.no_grad()

@@ -48,6 +48,8 @@ def convert_encoding(spec: EncodingSpec | None, values: Tensor | None) -> Tensor
 def convert_network(spec: ModelSpec, values: Tensor, interleaved: bool) -> Tensor:
     network = spec.network
     assert network
+    if network.skip_layers:
+        raise ValueError("that package has no network with skip_layers")
     width, n_stored = network.width, network.shapes[0][1]
     if values.numel() != n_network_params(network):
         raise ValueError(

@@ -70,7 +70,7 @@ class _Builder:
         arguments = (spec, dtype, dtype if output_dtype == dtype else torch.float32)
 
         def make() -> Executor:
-            if spec.network and not spec.network.is_fusable:
+            if spec.network and not spec.network.is_fusable(backend.name):
                 return MatmulExecutor(*arguments)
             return (CheckedExecutor if backend.is_checked else NativeExecutor)(*arguments, backend)
 
@@ -86,7 +86,7 @@ class _Builder:
         """The stage, and the name that tells users which parts of it are not fused."""
         encoding, network, names = spec.encoding, spec.network, [self.backend.name]
         has_dtype = self.backend.name == "cpu" or self.dtype != torch.float32
-        is_fused = not network or (network.is_fusable and has_dtype)
+        is_fused = not network or (network.is_fusable(self.backend.name) and has_dtype)
         if is_fused and (not encoding or (encoding.parts and all(map(has_kernel, encoding.parts)))):
             return self.executor_stage(spec, output_dtype), self.backend.name
 

@@ -2,40 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from .._model.layout import layers
-from .._model.spec import Activation, NetworkSpec
+from .._model.spec import Activation, NetworkSpec, Nonlinearity
 from .products import linear
 
 LEAKY_SLOPE = 0.01
-SHARPNESS = 10  # of Softplus and Squareplus
+SQUAREPLUS_SHARPNESS = 10
 
 
-def activate(activation: Activation, x: Tensor) -> Tensor:
-    if activation == Activation.RELU:
-        return torch.relu(x)
-    if activation == Activation.LEAKY_RELU:
-        return functional.leaky_relu(x, LEAKY_SLOPE)
-    if activation == Activation.SILU:
-        return functional.silu(x)
-    if activation == Activation.EXPONENTIAL:
-        return torch.exp(x)
-    if activation == Activation.SINE:
-        return torch.sin(x)
-    if activation == Activation.SIGMOID:
-        return torch.sigmoid(x)
-    if activation == Activation.TANH:
-        return torch.tanh(x)
-    if activation == Activation.SOFTPLUS:
-        return functional.softplus(x, SHARPNESS)
-    if activation == Activation.SQUAREPLUS:
-        # The square overflows float16 from |x| = 26.
-        z = x.to(torch.promote_types(x.dtype, torch.float32)) * SHARPNESS
-        return ((z + torch.sqrt(z * z + 4)) / (2 * SHARPNESS)).to(x.dtype)
-    return x
+def _squareplus(x: Tensor) -> Tensor:
+    # The square overflows float16 from |x| = 26.
+    z = x.to(torch.promote_types(x.dtype, torch.float32)) * SQUAREPLUS_SHARPNESS
+    return ((z + torch.sqrt(z * z + 4)) / (2 * SQUAREPLUS_SHARPNESS)).to(x.dtype)
+
+
+_FUNCTIONS: dict[Activation, Callable[[Tensor, Any], Tensor]] = {
+    Activation.NONE: lambda x, _: x,
+    Activation.RELU: lambda x, _: torch.relu(x),
+    Activation.LEAKY_RELU: lambda x, _: functional.leaky_relu(x, LEAKY_SLOPE),
+    Activation.SILU: lambda x, _: functional.silu(x),
+    Activation.EXPONENTIAL: lambda x, _: torch.exp(x),
+    Activation.SINE: lambda x, omega: torch.sin(x if omega == 1 else omega * x),
+    Activation.SIGMOID: lambda x, _: torch.sigmoid(x),
+    Activation.TANH: lambda x, _: torch.tanh(x),
+    Activation.SOFTPLUS: lambda x, beta: functional.softplus(x, beta),
+    Activation.SQUAREPLUS: lambda x, _: _squareplus(x),
+    Activation.GELU: lambda x, _: functional.gelu(x),
+    Activation.ELU: lambda x, _: functional.elu(x),
+}
+
+
+def activate(nonlinearity: Nonlinearity, x: Tensor) -> Tensor:
+    return _FUNCTIONS[nonlinearity.kind](x, nonlinearity.factor)
 
 
 def pad_inputs(spec: NetworkSpec, x: Tensor) -> Tensor:
@@ -43,12 +48,19 @@ def pad_inputs(spec: NetworkSpec, x: Tensor) -> Tensor:
     return functional.pad(x, (0, n_padding), value=spec.input_padding) if n_padding else x
 
 
-def network(spec: NetworkSpec, x: Tensor, params: Tensor) -> Tensor:
-    """Computes in the dtype of `params`."""
-    *hidden, (weight, bias) = layers(spec, params)
-    x = pad_inputs(spec, x.to(params.dtype))
-    for layer in hidden:
-        x = activate(spec.activation, linear(x, *layer))
-    n = spec.n_outputs
-    x = linear(x, weight[:n], None if bias is None else bias[:n])
-    return activate(spec.output_activation, x)
+def network(
+    spec: NetworkSpec,
+    x: Tensor,
+    params: Tensor,
+    activation: Callable[[Nonlinearity, Tensor], Tensor] = activate,
+) -> Tensor:
+    """Computes in the dtype of `params`. `activation` is given each layer's sums in turn."""
+    values = x = pad_inputs(spec, x.to(params.dtype))
+    for i, (weight, bias) in enumerate(layers(spec, params)):
+        if i in spec.skip_layers:
+            values = torch.cat([values, x], -1)
+        if i == spec.n_hidden_layers:
+            n = spec.n_outputs
+            weight, bias = weight[:n], None if bias is None else bias[:n]
+        values = activation(spec.nonlinearity(i), linear(values, weight, bias))
+    return values

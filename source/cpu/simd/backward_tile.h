@@ -1,7 +1,7 @@
 // What both kinds of backward kernel share: one tile of a call, and the walk over the tiles.
 #pragma once
 
-#include "cpu/simd/product.h"
+#include "cpu/simd/network_forward.h"
 
 namespace tdnn::cpu::TDNN_ISA {
 
@@ -23,14 +23,20 @@ class TileOfCall {
                     [&](Index at) { store(tile + at, load(tile + at) * load(factors + at)); });
   }
 
+  // The columns of layer i that multiply the network's input. There may be none.
+  const Operand& input_operand(int i) const {
+    return i ? job_.layers[i].skip : job_.layers[0].main;
+  }
+
   // Adds to the sums of layer i. `gradient` has a row for each output, and `in` for each sample.
-  Product weight_gradient(int i, Factor gradient, const float* in, Index in_stride) const {
+  Product weight_gradient(int i, const Operand& operand, Factor gradient, const float* in,
+                          Index in_stride) const {
     const Layer& layer = job_.layers[i];
     Product p =
-        product_of(gradient, in, in_stride, s_.sums + layer.sums, layer.sums_stride, lookahead_);
+        product_of(gradient, in, in_stride, s_.sums + operand.sums, layer.sums_stride, lookahead_);
     p.n_rows = layer.n_outputs;
     p.n_terms = n_rows_;
-    p.n_columns = whole_vectors(layer.n_inputs);
+    p.n_columns = whole_vectors(operand.n_inputs);
     p.finish = Finish::add;
     return p;
   }
@@ -51,7 +57,7 @@ void network_backward(const NetworkJob& job, const NetworkBackward& call, Rows r
   __builtin_memset(scratch.rows, 0,
                    sizeof(float) * rows_in_tile(rows.begin, rows.end) * scratch.rows_stride);
   for_each_tile(rows, [&](Index row, int n_rows) {
-    const int n_inputs = job.layers[0].n_inputs, n_outputs = job.layers[job.n_layers - 1].n_outputs;
+    const int n_inputs = n_inputs_of(job), n_outputs = job.layers[job.n_layers - 1].n_outputs;
     Lookahead lookahead;  // what is added last comes first
     lookahead.add(call.x, n_inputs, row + kTileRows, rows);
     lookahead.add(call.v, n_inputs, row + kTileRows, rows);

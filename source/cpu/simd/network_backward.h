@@ -8,17 +8,16 @@
 //   g = W^T g;  h = W^T h
 #pragma once
 
-#include "cpu/simd/backward_tile.h"
-#include "cpu/simd/network_forward.h"
+#include "cpu/simd/line_gradients.h"
 
 namespace tdnn::cpu::TDNN_ISA {
 
-class BackwardTile : public TileOfCall {
+class BackwardTile : public LineGradients {
  public:
-  using TileOfCall::TileOfCall;
+  using LineGradients::LineGradients;
 
   void run() const {
-    const int n_inputs = job_.layers[0].n_inputs;
+    const int n_inputs = n_inputs_of(job_);
     load_tile(call_.x, row_, n_rows_, n_inputs, s_.x);
     if (second_order()) load_tile(call_.v, row_, n_rows_, n_inputs, s_.v);
     for (int i = 0; i <= last_; ++i) go_forward(i);
@@ -36,8 +35,8 @@ class BackwardTile : public TileOfCall {
   bool has_curvatures(int i) const { return second_order() && is_curved(activation(i)); }
 
   float* lines(float* all, int i) const { return line(all, job_.layers[i].first_line); }
-  const float* input(int i) const { return i ? lines(s_.values, i - 1) : s_.x; }
-  const float* input_tangent(int i) const { return i ? lines(s_.tangents, i - 1) : s_.v; }
+  LayerInputs input(int i) const { return {i ? lines(s_.values, i - 1) : s_.x, s_.x}; }
+  LayerInputs input_tangent(int i) const { return {i ? lines(s_.tangents, i - 1) : s_.v, s_.v}; }
 
   // The product gives a line for each output of layer i.
   void multiply_gated(Product p, int i) const {
@@ -58,7 +57,8 @@ class BackwardTile : public TileOfCall {
     }
     if (!second_order() || (i == last_ && !curvatures && !call_.ddy.data)) return;
     float* tangent = lines(s_.tangents, i);
-    multiply_gated(layer_product(job_, i, input_tangent(i), tangent, n_rows_, lookahead_), i);
+    multiply_gated(layer_product(job_, i, input_tangent(i), nullptr, tangent, n_rows_, lookahead_),
+                   i);
     if (curvatures) scale(curvatures, tangent, i);
     if (slopes) scale(tangent, slopes, i);
   }
@@ -71,28 +71,26 @@ class BackwardTile : public TileOfCall {
       h = s_.curvature_gradients[last_ % 2];
       load_tile(call_.dy_first_order, row_, n_rows_, n_outputs(last_), h);
     }
+    InputGradient dx{s_.dx}, dv{s_.dv};
     for (int i = last_; i >= 0; --i) {
       if (h && has_slopes(i)) scale(h, lines(s_.slopes, i), i);
       if (has_curvatures(i)) h = add_curvature(i, g, h);
       if (has_slopes(i)) scale(g, lines(s_.slopes, i), i);
 
+      const float* of_value = second_order() ? h : g;
       if (call_.dparams && second_order()) add_weight_gradient(i, g, input_tangent(i));
-      if (const float* of_value = second_order() ? h : g; of_value && call_.dparams) {
+      if (call_.dparams && of_value) {
         add_weight_gradient(i, of_value, input(i));
         add_bias_gradient(i, of_value);
       }
-
-      const Matrix& g_result = second_order() ? call_.dv : call_.dx;
-      if (i > 0 || g_result.data) g = pull_back(i, g, s_.gradients[(i + 1) % 2]);
-      if (h && (i > 0 || call_.dx.data)) h = pull_back(i, h, s_.curvature_gradients[(i + 1) % 2]);
+      if (call_.dx.data && of_value) add_input_gradient(i, of_value, dx);
+      if (call_.dv.data) add_input_gradient(i, g, dv);
+      if (i == 0) break;
+      g = pull_back(i, g, s_.gradients[(i + 1) % 2]);
+      if (h) h = pull_back(i, h, s_.curvature_gradients[(i + 1) % 2]);
     }
-    const int n_inputs = job_.layers[0].n_inputs;
-    if (second_order() && !h && call_.dx.data) {
-      h = s_.curvature_gradients[0];
-      fill_tile(h, n_inputs, n_rows_, 0);
-    }
-    store_tile(second_order() ? h : g, n_rows_, n_inputs, call_.dx, row_);
-    store_tile(g, n_rows_, n_inputs, call_.dv, row_);
+    write(dx, call_.dx);
+    write(dv, call_.dv);
   }
 
   float* add_curvature(int i, const float* g, const float* h) const {
@@ -104,36 +102,9 @@ class BackwardTile : public TileOfCall {
     return sum;
   }
 
-  // out = W^T gradient
   float* pull_back(int i, const float* gradient, float* out) const {
-    const Layer& layer = job_.layers[i];
-    Product p = layer_product(job_, i, gradient, out, n_rows_, lookahead_);
-    p.a_row_stride = 1;
-    p.a_column_stride = layer.weights_stride;
-    p.n_rows = layer.n_inputs;
-    p.n_terms = layer.n_outputs;
-    multiply_gated(p, i - 1);
+    multiply_gated(transposed_product(i, job_.layers[i].main, gradient, out), i - 1);
     return out;
-  }
-
-  // The sum runs over the samples, so here the lanes hold the layer's inputs.
-  void add_weight_gradient(int i, const float* gradient, const float* in) const {
-    transpose(in, kTileRows, s_.rows, s_.rows_stride, job_.layers[i].n_inputs, n_rows_);
-    multiply(weight_gradient(i, {gradient, kTileRows}, s_.rows, s_.rows_stride));
-  }
-
-  void add_bias_gradient(int i, const float* gradient) const {
-    const Layer& layer = job_.layers[i];
-    if (layer.bias_column < 0) return;
-    const int last_vector = whole_vectors(n_rows_) - kLanes;
-    const Ints in_use = lane_numbers() < n_rows_ - last_vector;
-    for (int output = 0; output < layer.n_outputs; ++output) {
-      const float* terms = line(gradient, output);
-      Vec sum = in_use ? load(terms + last_vector) : Vec{};
-      for (int at = 0; at < last_vector; at += kLanes) sum += load(terms + at);
-      float* total = s_.sums + layer.sums + Index(output) * layer.sums_stride + layer.bias_column;
-      store(total, load(total) + sum);
-    }
   }
 };
 

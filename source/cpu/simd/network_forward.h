@@ -6,54 +6,70 @@
 
 namespace tdnn::cpu::TDNN_ISA {
 
-inline const float* biases_of(const NetworkJob& job, int i) {
-  const Index offset = job.layers[i].biases;
-  return i == 0 ? job.first_biases : offset >= 0 ? job.params + offset : nullptr;
+inline int n_inputs_of(const NetworkJob& job) { return job.layers[0].main.n_inputs; }
+
+inline const float* biases_of(const NetworkJob& job, const Layer& layer) {
+  return layer.biases >= 0 ? job.biases + layer.biases : nullptr;
 }
 
-// out = W in, for the weights W of layer i.
-inline Product layer_product(const NetworkJob& job, int i, const float* in, float* out, int n_rows,
-                             Lookahead& lookahead) {
+// What a layer reads: the result of the layer before, and the network's input.
+struct LayerInputs {
+  const float* main;
+  const float* skip;
+  Index main_pitch = kTileRows, skip_pitch = kTileRows;
+};
+
+// out = W in + biases, for the weights W of layer i. The caller may set how the result is finished,
+// and must multiply it. What a skip layer adds is in `out` by then.
+inline Product layer_product(const NetworkJob& job, int i, const LayerInputs& in,
+                             const float* biases, float* out, int n_rows, Lookahead& lookahead) {
   const Layer& layer = job.layers[i];
-  Product p = product_of({job.params + layer.weights, layer.weights_stride}, in, kTileRows, out,
-                         kTileRows, lookahead);
-  p.n_rows = layer.n_outputs;
-  p.n_terms = layer.n_inputs;
-  p.n_columns = whole_vectors(n_rows);
+  const auto product = [&](const Operand& operand, const float* lines, Index pitch) {
+    Product p = product_of({job.params + operand.weights, layer.weights_stride}, lines, pitch, out,
+                           kTileRows, lookahead);
+    p.n_rows = layer.n_outputs;
+    p.n_terms = operand.n_inputs;
+    p.n_columns = whole_vectors(n_rows);
+    p.row_biases = biases;
+    return p;
+  };
+  Product p = product(layer.main, in.main, in.main_pitch);
+  if (layer.skip.n_inputs) {
+    multiply(product(layer.skip, in.skip, in.skip_pitch));
+    p.resumes = true;
+  }
   return p;
 }
 
 // Layer i, from `in` to out.values. A ReLU is part of the product, unless its slopes are wanted.
-inline void apply_layer(const NetworkJob& job, int i, const float* in, const ActivationTiles& out,
-                        Lookahead& lookahead, Index in_pitch = kTileRows) {
+inline void apply_layer(const NetworkJob& job, int i, const LayerInputs& in,
+                        const ActivationTiles& out, Lookahead& lookahead) {
   const Layer& layer = job.layers[i];
-  Product p = layer_product(job, i, in, out.values, out.n_rows, lookahead);
-  p.b_stride = in_pitch;
-  p.row_biases = biases_of(job, i);
+  Product p = layer_product(job, i, in, biases_of(job, layer), out.values, out.n_rows, lookahead);
   if (layer.activation == Activation::relu && !out.slopes) p.finish = Finish::relu;
   multiply(p);
-  if (p.finish != Finish::relu) activate(layer.activation, out);
+  if (p.finish != Finish::relu) activate(layer, out);
 }
 
-inline void forward_tile(const NetworkJob& job, Sheet in, const Matrix& y, Index row, int n_rows,
+inline void forward_tile(const NetworkJob& job, Sheet x, const Matrix& y, Index row, int n_rows,
                          const ForwardScratch& scratch, Lookahead& lookahead) {
   const int n_outputs = job.layers[job.n_layers - 1].n_outputs;
   lookahead.add(y, n_outputs, row, {row, row + n_rows});
+  LayerInputs in{x.data, x.data, x.pitch, x.pitch};
   for (int i = 0; i < job.n_layers; ++i) {
     float* out = scratch.outputs[i % 2];
-    apply_layer(job, i, in.data, {out, nullptr, nullptr, job.layers[i].n_outputs, n_rows},
-                lookahead, in.pitch);
-    in = {out, kTileRows};
+    apply_layer(job, i, in, {out, nullptr, nullptr, job.layers[i].n_outputs, n_rows}, lookahead);
+    in.main = out, in.main_pitch = kTileRows;
   }
-  store_tile(in.data, n_rows, n_outputs, y, row);
+  store_tile(in.main, n_rows, n_outputs, y, row);
 }
 
 inline void network_forward(const NetworkJob& job, const Forward& call, Rows rows,
                             const ForwardScratch& scratch) {
   for_each_tile(rows, [&](Index row, int n_rows) {
-    load_tile(call.x, row, n_rows, job.layers[0].n_inputs, scratch.x);
+    load_tile(call.x, row, n_rows, n_inputs_of(job), scratch.x);
     Lookahead lookahead;
-    lookahead.add(call.x, job.layers[0].n_inputs, row + kTileRows, rows);
+    lookahead.add(call.x, n_inputs_of(job), row + kTileRows, rows);
     forward_tile(job, {scratch.x, kTileRows}, call.y, row, n_rows, scratch, lookahead);
   });
 }
@@ -65,7 +81,7 @@ TDNN_INLINE void for_each_sheet_tile(const NetworkJob& job, Sheet x, Rows rows, 
     float* tile = x.data + (row - rows.begin);
     Lookahead lookahead;
     if (row + 2 * kTileRows <= rows.end) {
-      lookahead.add(tile + kTileRows, x.pitch, job.layers[0].n_inputs, kTileRows);
+      lookahead.add(tile + kTileRows, x.pitch, n_inputs_of(job), kTileRows);
     }
     visit(tile, row, n_rows, lookahead);
   });

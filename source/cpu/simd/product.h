@@ -15,7 +15,7 @@ enum class Finish {
   add,   // to what c holds
 };
 
-// c[i][j] = finish(row_biases[i] or column_biases[j] + sum over k of a[i][k] * b[k][j])
+// c[i][j] = finish(row_biases[i] or column_biases[j] or c[i][j] + sum over k of a[i][k] * b[k][j])
 struct Product {
   const float* a;
   Index a_row_stride;
@@ -30,6 +30,7 @@ struct Product {
   Finish finish;
   const float* row_biases;
   const float* column_biases;
+  bool resumes;  // c holds the sums of earlier terms, biases included
   const float* gate;
   Lookahead* lookahead;
 };
@@ -104,7 +105,14 @@ __attribute__((noinline)) int multiply_blocks(const Product& p, int row, int col
       TDNN_UNROLL
       for (int j = 0; j < Vectors; ++j) sums[i][j] = bias;
     }
-    if (p.column_biases) {
+    if (p.resumes) {
+      TDNN_UNROLL
+      for (int i = 0; i < Rows; ++i) {
+        TDNN_UNROLL
+        for (int j = 0; j < Vectors; ++j)
+          sums[i][j] = load(p.c + (row + i) * p.c_stride + column + j * kLanes);
+      }
+    } else if (p.column_biases) {
       TDNN_UNROLL
       for (int j = 0; j < Vectors; ++j) {
         const Vec bias = load(p.column_biases + column + j * kLanes);

@@ -13,21 +13,40 @@ class ReluBackwardTile : public TileOfCall {
 
   void run() const {
     const Index stride = job_.hidden_stride;
-    const Factor x = padded(call_.x, job_.layers[0].n_inputs, s_.rows, s_.rows_stride);
+    const Factor x = padded(call_.x, n_inputs_of(job_), s_.rows, s_.rows_stride);
     const auto input = [&](int i) { return i ? Factor{values(i - 1), stride} : x; };
     for (int i = 0; i < last_; ++i) {
-      apply_to_rows(job_, i, input(i), values(i), stride, n_rows_, lookahead_);
+      apply_to_rows(job_, i, input(i), x, values(i), stride, n_rows_, lookahead_);
     }
     Factor g = output_gradient();
+    const int n_inputs = n_inputs_of(job_);
+    const bool is_dx_direct = n_inputs % kLanes == 0;
+    const Matrix dx = is_dx_direct && call_.dx.data
+                          ? Matrix{row_of(call_.dx, row_), call_.dx.stride}
+                          : Matrix{s_.dx, whole_vectors(n_inputs)};
+    bool is_dx_set = false;
     for (int i = last_; i >= 0; --i) {
-      if (call_.dparams) add_weight_gradient(i, g, input(i));
-      if (call_.dparams && job_.layers[i].bias_column >= 0) add_bias_gradient(i, g);
+      const Layer& layer = job_.layers[i];
+      if (call_.dparams) {
+        add_weight_gradient(i, layer.main, g, input(i));
+        if (layer.skip.n_inputs) add_weight_gradient(i, layer.skip, g, x);
+        if (layer.biases >= 0) add_bias_gradient(i, g);
+      }
+      if (call_.dx.data && input_operand(i).n_inputs) {
+        Product p = pull_back(i, input_operand(i), g, row_of(dx, 0), dx.stride);
+        p.resumes = is_dx_set;
+        multiply_gradient(i, p);
+        is_dx_set = true;
+      }
       if (i == 0) break;
-      float* next = s_.gradients[(i - 1) % 2];
-      pull_back(i, g, next, stride);
-      g = {next, stride};
+      Product p = pull_back(i, layer.main, g, s_.gradients[(i - 1) % 2], stride);
+      p.finish = Finish::gate, p.gate = values(i - 1);
+      multiply_gradient(i, p);
+      g = {p.c, stride};
     }
-    if (call_.dx.data) write_input_gradient(g);
+    if (call_.dx.data && !is_dx_direct) {
+      copy_rows({s_.dx, dx.stride}, row_of(call_.dx, row_), call_.dx.stride, n_inputs);
+    }
   }
 
  private:
@@ -78,32 +97,25 @@ class ReluBackwardTile : public TileOfCall {
     return {rows, stride};
   }
 
-  void pull_back(int i, Factor g, float* out, Index out_stride) const {
+  // out = g W, for some columns W of layer i.
+  Product pull_back(int i, const Operand& operand, Factor g, float* out, Index out_stride) const {
     const Layer& layer = job_.layers[i];
-    Product p = product_of(g, job_.params + layer.weights, layer.weights_stride, out, out_stride,
+    Product p = product_of(g, job_.params + operand.weights, layer.weights_stride, out, out_stride,
                            lookahead_);
     p.n_rows = n_rows_;
     p.n_terms = layer.n_outputs;
-    p.n_columns = whole_vectors(layer.n_inputs);
-    if (i > 0) p.finish = Finish::gate, p.gate = values(i - 1);
-    multiply_gradient(i, p);
+    p.n_columns = whole_vectors(operand.n_inputs);
+    return p;
   }
 
-  void write_input_gradient(Factor g) const {
-    const int n_inputs = job_.layers[0].n_inputs;
-    float* const dx = row_of(call_.dx, row_);
-    if (n_inputs % kLanes == 0) return pull_back(0, g, dx, call_.dx.stride);
-    pull_back(0, g, s_.rows, s_.rows_stride);
-    copy_rows({s_.rows, s_.rows_stride}, dx, call_.dx.stride, n_inputs);
-  }
-
-  void add_weight_gradient(int i, Factor g, Factor in) const {
-    multiply_gradient(i, weight_gradient(i, {g.data, 1, g.row_stride}, in.data, in.row_stride));
+  void add_weight_gradient(int i, const Operand& operand, Factor g, Factor in) const {
+    multiply_gradient(
+        i, weight_gradient(i, operand, {g.data, 1, g.row_stride}, in.data, in.row_stride));
   }
 
   void add_bias_gradient(int i, Factor g) const {
     const Layer& layer = job_.layers[i];
-    float* const totals = s_.sums + layer.sums + layer.bias_column;
+    float* const totals = s_.sums + layer.bias_sums;
     for (int first = 0; first < layer.n_outputs; first += kLanes) {
       Vec sum{};
       for (int k = 0; k < n_rows_; ++k) sum += load(g.data + k * g.row_stride + first);

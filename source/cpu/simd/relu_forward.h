@@ -8,20 +8,32 @@
 namespace tdnn::cpu::TDNN_ISA {
 
 inline void transpose_weights(const Layer& layer, const float* params, float* transposed) {
-  transpose(params + layer.weights, layer.weights_stride, transposed + layer.transposed,
-            layer.transposed_stride, layer.n_outputs, layer.n_inputs);
+  const auto copy = [&](const Operand& operand) {
+    transpose(params + operand.weights, layer.weights_stride, transposed + operand.transposed,
+              layer.transposed_stride, layer.n_outputs, operand.n_inputs);
+  };
+  copy(layer.main);
+  copy(layer.skip);
 }
 
-// Layer i, which has transposed weights.
-inline void apply_to_rows(const NetworkJob& job, int i, Factor in, float* out, Index out_stride,
-                          int n_rows, Lookahead& lookahead) {
+// Layer i, which has transposed weights. `x` is the network's input.
+inline void apply_to_rows(const NetworkJob& job, int i, Factor in, Factor x, float* out,
+                          Index out_stride, int n_rows, Lookahead& lookahead) {
   const Layer& layer = job.layers[i];
-  Product p = product_of(in, job.transposed + layer.transposed, layer.transposed_stride, out,
-                         out_stride, lookahead);
-  p.n_rows = n_rows;
-  p.n_terms = layer.n_inputs;
-  p.n_columns = layer.n_outputs;
-  p.column_biases = biases_of(job, i);
+  const auto product = [&](const Operand& operand, Factor rows) {
+    Product p = product_of(rows, job.transposed + operand.transposed, layer.transposed_stride, out,
+                           out_stride, lookahead);
+    p.n_rows = n_rows;
+    p.n_terms = operand.n_inputs;
+    p.n_columns = layer.n_outputs;
+    p.column_biases = biases_of(job, layer);
+    return p;
+  };
+  Product p = product(layer.main, in);
+  if (layer.skip.n_inputs) {
+    multiply(product(layer.skip, x));
+    p.resumes = true;
+  }
   if (layer.activation == Activation::relu) p.finish = Finish::relu;
   i == 0 ? multiply(p) : multiply_sparse(p);
 }
@@ -30,22 +42,23 @@ inline void apply_to_rows(const NetworkJob& job, int i, Factor in, float* out, I
 inline void apply_to_lines(const NetworkJob& job, float* hidden, float* spare,
                            const ActivationTiles& out, Lookahead& lookahead) {
   const int last = job.n_layers - 1;
-  load_tile({hidden, job.hidden_stride}, 0, out.n_rows, job.layers[last].n_inputs, spare);
-  apply_layer(job, last, spare, out, lookahead);
+  load_tile({hidden, job.hidden_stride}, 0, out.n_rows, job.layers[last].main.n_inputs, spare);
+  apply_layer(job, last, {spare, nullptr}, out, lookahead);
 }
 
-inline void relu_forward_tile(const NetworkJob& job, Factor in, const Matrix& y, Index row,
+inline void relu_forward_tile(const NetworkJob& job, Factor x, const Matrix& y, Index row,
                               int n_rows, const ForwardScratch& scratch, Lookahead& lookahead) {
   const int last = job.n_layers - 1, n_outputs = job.layers[last].n_outputs;
   lookahead.add(y, n_outputs, row, {row, row + n_rows});
   float* hidden = nullptr;
+  Factor in = x;
   for (int i = 0; i < last; ++i) {
     hidden = scratch.outputs[i % 2];
-    apply_to_rows(job, i, in, hidden, job.hidden_stride, n_rows, lookahead);
+    apply_to_rows(job, i, in, x, hidden, job.hidden_stride, n_rows, lookahead);
     in = {hidden, job.hidden_stride};
   }
-  if (job.layers[last].transposed >= 0) {
-    return apply_to_rows(job, last, in, row_of(y, row), y.stride, n_rows, lookahead);
+  if (job.layers[last].main.transposed >= 0) {
+    return apply_to_rows(job, last, in, x, row_of(y, row), y.stride, n_rows, lookahead);
   }
   apply_to_lines(job, hidden, scratch.outputs[last % 2],
                  {hidden, nullptr, nullptr, n_outputs, n_rows}, lookahead);
@@ -56,7 +69,7 @@ inline void relu_forward(const NetworkJob& job, const Forward& call, Rows rows,
                          const ForwardScratch& scratch) {
   for_each_tile(rows, [&](Index row, int n_rows) {
     Lookahead lookahead;
-    lookahead.add(call.x, job.layers[0].n_inputs, row + kTileRows, rows);
+    lookahead.add(call.x, n_inputs_of(job), row + kTileRows, rows);
     relu_forward_tile(job, {row_of(call.x, row), call.x.stride}, call.y, row, n_rows, scratch,
                       lookahead);
   });

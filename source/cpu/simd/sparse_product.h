@@ -49,11 +49,11 @@ inline bool is_mostly_set(const Product& p, const Mask* masks) {
   return 4 * n_set > 3 * p.n_rows * p.n_terms;
 }
 
-// Some columns of the result, whose part of b stays in the first-level cache. If `resumes`, c holds
-// the sums of earlier terms. Returns the first row left.
+// Some columns of the result, whose part of b stays in the first-level cache. Returns the first row
+// left.
 template <int Rows, int Vectors, bool Contiguous>
 __attribute__((noinline)) int multiply_panel(const Product& p, const Mask* masks, int row,
-                                             int column, bool resumes) {
+                                             int column) {
   const char* const b = reinterpret_cast<const char*>(p.b + column);
   const Index a_stride = Contiguous ? 1 : p.a_column_stride, b_bytes = p.b_stride * sizeof(float);
   for (; row + Rows <= p.n_rows; row += Rows) {
@@ -63,7 +63,7 @@ __attribute__((noinline)) int multiply_panel(const Product& p, const Mask* masks
     const float* a[Rows];
     TDNN_UNROLL
     for (int i = 0; i < Rows; ++i) {
-      const float* start = resumes ? p.c + (row + i) * p.c_stride : p.column_biases;
+      const float* start = p.resumes ? p.c + (row + i) * p.c_stride : p.column_biases;
       TDNN_UNROLL
       for (int j = 0; j < Vectors; ++j)
         sums[i][j] = start ? load(start + column + j * kLanes) : Vec{};
@@ -89,15 +89,15 @@ __attribute__((noinline)) int multiply_panel(const Product& p, const Mask* masks
 }
 
 template <bool Contiguous, int Vectors = kMaxSparseVectors>
-void multiply_masked(const Product& p, const Mask* masks, bool resumes, int column = 0) {
+void multiply_masked(const Product& p, const Mask* masks, int column = 0) {
   // A narrow panel needs two rows to hide the latency of its sums.
   constexpr int kRows = 2 * Vectors <= kMaxSparseVectors ? 2 : 1;
   for (; column + Vectors * kLanes <= p.n_columns; column += Vectors * kLanes) {
-    const int row = multiply_panel<kRows, Vectors, Contiguous>(p, masks, 0, column, resumes);
-    if (row < p.n_rows) multiply_panel<1, Vectors, Contiguous>(p, masks, row, column, resumes);
+    const int row = multiply_panel<kRows, Vectors, Contiguous>(p, masks, 0, column);
+    if (row < p.n_rows) multiply_panel<1, Vectors, Contiguous>(p, masks, row, column);
   }
   if constexpr (Vectors > 1) {
-    if (column < p.n_columns) multiply_masked<Contiguous, Vectors - 1>(p, masks, resumes, column);
+    if (column < p.n_columns) multiply_masked<Contiguous, Vectors - 1>(p, masks, column);
   }
 }
 
@@ -111,11 +111,11 @@ inline void multiply_sparse(const Product& p) {
     part.b += first * p.b_stride;
     part.n_terms = min(kMaskTerms, p.n_terms - first);
     if (first + kMaskTerms < p.n_terms) part.finish = Finish::store;
+    if (first > 0) part.resumes = true;
     const bool is_contiguous = p.a_column_stride == 1;
     is_contiguous ? mask_along_rows(part, masks) : mask_along_columns(part, masks);
     if (first == 0 && is_mostly_set(part, masks)) return multiply(p);
-    is_contiguous ? multiply_masked<true>(part, masks, first > 0)
-                  : multiply_masked<false>(part, masks, first > 0);
+    is_contiguous ? multiply_masked<true>(part, masks) : multiply_masked<false>(part, masks);
   }
 }
 

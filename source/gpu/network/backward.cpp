@@ -28,7 +28,7 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
   plan.shape = {
       layers,
       layout_.activation,
-      int(layout_.spec.output_activation),
+      layout_.output_activation,
       layout_.access(call.x, layout_.spec.n_inputs),
       layout_.access(call.dy, layout_.spec.n_outputs),
       layout_.access(call.v, layout_.spec.n_inputs),

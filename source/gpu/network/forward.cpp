@@ -11,7 +11,7 @@ ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source, const m
     : layout_(layout), source_(std::move(source)), tiling_(tiling) {}
 
 mlp::ForwardShape ForwardPass::shape_of(const Forward& call) const {
-  return {layout_.layers, layout_.activation, int(layout_.spec.output_activation),
+  return {layout_.layers, layout_.activation, layout_.output_activation,
           access(call.x, layout_.spec.n_inputs), access(call.y, layout_.spec.n_outputs)};
 }
 

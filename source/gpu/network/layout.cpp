@@ -13,6 +13,13 @@ std::string unit_name(MatrixUnit unit, DType dtype, bool teams = false) {
          std::string(dtype == DType::float16 ? "<Half>" : "<Bfloat>");
 }
 
+int activation_code(const NetworkSpec& spec, Activation kind) {
+  const float factor = spec.factor_of(kind);
+  int bits;
+  std::memcpy(&bits, &factor, sizeof bits);
+  return (bits & ~mlp::kActivationBits) | int(kind);
+}
+
 }  // namespace
 
 NetworkLayout::NetworkLayout(std::shared_ptr<Device> owner, const NetworkSpec& network, DType type)
@@ -31,9 +38,14 @@ NetworkLayout::NetworkLayout(std::shared_ptr<Device> owner, const NetworkSpec& n
     table.width = table.rows(0);
     table.n_hidden = 1;
   }
+  if (table.width > 128 || table.skips) {
+    throw std::invalid_argument(
+        "a fused network on a GPU has at most 128 neurons, and no skip layer");
+  }
   for (width = 16; width < table.width;) width *= 2;
   layers = {table, width / 16, single};
-  activation = int(single ? Activation::none : spec.activation);
+  activation = activation_code(spec, single ? Activation::none : spec.activation);
+  output_activation = activation_code(spec, spec.output_activation);
 
   const MatrixUnit unit = info().matrix_unit;
   n_lanes = unit == MatrixUnit::tensor_cores ? 32 : unit == MatrixUnit::xmx16 ? 16 : 8;

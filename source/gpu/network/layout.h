@@ -28,9 +28,9 @@ struct NetworkLayout {
   DType dtype;
   int width;  // the kernel's
   mlp::Layers layers;
-  int activation;
-  int n_lanes;    // in a sub-group
-  int tile_rows;  // samples in a tile
+  int activation, output_activation;  // as codes
+  int n_lanes;                        // in a sub-group
+  int tile_rows;                      // samples in a tile
 
   const DeviceInfo& info() const { return device->info(); }
   bool has_tensor_cores() const { return info().matrix_unit == MatrixUnit::tensor_cores; }

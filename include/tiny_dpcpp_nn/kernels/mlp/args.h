@@ -19,6 +19,10 @@ constexpr int kWholeTiles = 8;  // and also have a multiple of 16 columns
 // halves the requests to memory. The weights are permuted to match.
 constexpr int kPaired = 16;
 
+// A shape gives an activation as a code: the Activation in these bits, and in the others the
+// leading bits of its float32 factor, if it has one.
+constexpr int kActivationBits = 15;
+
 TDNN_ANYWHERE int tiles_of(int n) { return (n + 15) / 16; }
 
 // The column of a kPaired matrix that holds a feature.

@@ -99,10 +99,10 @@ class Backward {
       using F = decltype(f);
       if constexpr (kOrder == 1 && F::kIsRelu) {
         TDNN_UNROLL
-        for (int m = 0; m < kTiles; m++) a[m] = pack_activated<C, F>(z[m]);
+        for (int m = 0; m < kTiles; m++) a[m] = pack_activated<C>(f, z[m]);
       } else {
         Column derivatives;
-        Rule::template forward<F>(z, derivatives);
+        Rule::forward(f, z, derivatives);
         TDNN_UNROLL
         for (int m = 0; m < kTiles; m++) {
           a[m] = pack_tile<C>(z[m]);
@@ -165,9 +165,8 @@ class Backward {
       const int layer = shape_.layers.n_hidden;
       Column z, derivatives;
       weights_.later_tile(z, layer, tile, fetch(layer));
-      with_activation(shape_.output_activation, [&](auto f) TDNN_INLINE {
-        Rule::template forward<decltype(f)>(z, derivatives);
-      });
+      with_activation(shape_.output_activation,
+                      [&](auto f) TDNN_INLINE { Rule::forward(f, z, derivatives); });
       Rule::backward(g, derivatives);
       if (kOrder == 2 && shape_.ddy) {
         outputs(args_.ddy, shape_.ddy).store(row_, tile, scaled(z[kOrder - 1], 1 / scales_.v));

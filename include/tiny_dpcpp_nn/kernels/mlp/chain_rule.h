@@ -14,14 +14,14 @@ struct ChainRule {
   using Column = typename C::Column;
   static_assert(kOrder == 1 || C::kTiles == 2);
 
-  // Applies the activation F to z, and gives the derivatives that backward() takes.
+  // Applies the activation f to z, and gives the derivatives that backward() takes.
   template <class F>
-  static TDNN_DEVICE void forward(Column& z, Column& derivatives) {
+  static TDNN_DEVICE void forward(F f, Column& z, Column& derivatives) {
     TDNN_UNROLL
     for (int i = 0; i < C::kValues; i++) {
       TDNN_UNROLL
       for (int m = 0; m < C::kTiles / kOrder; m++) {
-        const Jet jet = F::at(z[m][i]);
+        const Jet jet = f.at(z[m][i]);
         z[m][i] = jet.value;
         derivatives[m][i] = jet.slope;
         if constexpr (kOrder == 2) {

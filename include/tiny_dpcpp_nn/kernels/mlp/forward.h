@@ -47,7 +47,7 @@ struct Forward {
       const auto activate = [&](int tile, const typename C::Column& sums) TDNN_INLINE {
         with_activation(shape.activation, [&](auto f) TDNN_INLINE {
           TDNN_UNROLL
-          for (int m = 0; m < kTiles; m++) a[tile][m] = pack_activated<C, decltype(f)>(sums[m]);
+          for (int m = 0; m < kTiles; m++) a[tile][m] = pack_activated<C>(f, sums[m]);
         });
       };
       weights.first_layer(
@@ -70,7 +70,7 @@ struct Forward {
       const auto write = [&](int tile, typename C::Column& out) TDNN_INLINE {
         with_activation(shape.output_activation, [&](auto f) TDNN_INLINE {
           TDNN_UNROLL
-          for (int m = 0; m < kTiles; m++) out[m] = activated<decltype(f)>(out[m]);
+          for (int m = 0; m < kTiles; m++) out[m] = activated(f, out[m]);
         });
         TDNN_UNROLL
         for (int m = 0; m < kTiles; m++) {

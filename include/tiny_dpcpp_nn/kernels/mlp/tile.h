@@ -46,14 +46,14 @@ TDNN_DEVICE Vec<float, N> scaled(Vec<float, N> values, float factor) {
 }
 
 template <class F, int N>
-TDNN_DEVICE Vec<float, N> activated(Vec<float, N> values) {
+TDNN_DEVICE Vec<float, N> activated(F f, Vec<float, N> values) {
   TDNN_UNROLL
-  for (int i = 0; i < N; i++) values[i] = F::at(values[i]).value;
+  for (int i = 0; i < N; i++) values[i] = f.at(values[i]).value;
   return values;
 }
 
 template <class C, class F>
-TDNN_DEVICE typename C::Tile pack_activated(const typename C::Sums& sums) {
+TDNN_DEVICE typename C::Tile pack_activated(F f, const typename C::Sums& sums) {
   if constexpr (F::kIsRelu) {
     typename C::Tile tile;
     TDNN_UNROLL
@@ -62,7 +62,7 @@ TDNN_DEVICE typename C::Tile pack_activated(const typename C::Sums& sums) {
     }
     return tile;
   } else {
-    return pack_tile<C>(activated<F>(sums));
+    return pack_tile<C>(activated(f, sums));
   }
 }
 

@@ -29,7 +29,7 @@ def size_keys(spec: ModelSpec) -> str:
     """The arguments and config keys that decide how many parameters there are."""
     keys = ["n_input_dims"]
     if spec.network:
-        keys += ["n_output_dims", "n_neurons", "n_hidden_layers", "bias"]
+        keys += ["n_output_dims", "n_neurons", "n_hidden_layers", "bias", "skip_layers"]
     if spec.encoding:
         kinds = {part.kind for part in spec.encoding.leaves()}
         keys.append("the encoding's otype")
