@@ -14,7 +14,9 @@ ROUND_SECONDS = 0.05
 N_PROFILED_CALLS = 6
 
 
-def measure(call: Callable[[Tensor], None], inputs: Sequence[Tensor]) -> dict[str, Any]:
+def measure(
+    call: Callable[[Tensor], object], inputs: Sequence[Tensor], on_device: bool = True
+) -> dict[str, Any]:
     """Calls take the inputs in turn, so that none stays in a cache."""
     kind = inputs[0].device.type
     runtime = getattr(torch, kind)
@@ -27,13 +29,14 @@ def measure(call: Callable[[Tensor], None], inputs: Sequence[Tensor]) -> dict[st
         runtime.synchronize()
         return (time.perf_counter() - start) / n
 
-    if kind != "cpu":
+    on_device &= kind != "cpu"
+    if on_device:
         runtime.reset_peak_memory_stats()
         memory_before = runtime.memory_allocated()
     seconds_per_call(3)
     n = max(2, min(500, int(ROUND_SECONDS / seconds_per_call(2))))
     result = {"ms": round(1e3 * statistics.median(seconds_per_call(n) for _ in range(N_ROUNDS)), 4)}
-    if kind != "cpu":
+    if on_device:
         result["torch_peak_mib"] = round((runtime.max_memory_allocated() - memory_before) / 2**20)
         activity = getattr(torch.profiler.ProfilerActivity, kind.upper())
         try:
