@@ -5,6 +5,7 @@
 #   make test-full  the same, with the slow sweeps in full
 #   make lint       ruff, clang-format, mypy and import-linter
 #   make format     rewrite the code as the linters want it
+#   make stubs      write _native.pyi again, after a change to the bindings
 #   make clean      remove the builds and .venv
 #
 #   PYTHON=...      the interpreter, whose torch is kept if it has one
@@ -21,7 +22,7 @@ PIP := $(PY) -m pip --disable-pip-version-check
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help demo test test-full lint format clean venv install install-all FORCE
+.PHONY: help demo test test-full lint format stubs clean venv install install-all FORCE
 
 include $(wildcard mk/*.mk)
 
@@ -54,6 +55,15 @@ format: $(VENV)/extra-lint
 	$(PY) -m ruff check --fix-only .
 	$(PY) -m ruff format .
 	@$(VENV)/bin/clang-format -i $(CXX_FILES)
+
+STUB := python/tiny_dpcpp_nn/_native.pyi
+
+stubs: install $(VENV)/extra-lint
+	$(PY) -m pybind11_stubgen --exit-code --output-dir python tiny_dpcpp_nn._native
+	sed -i -E 's/typing.SupportsInt( . typing.SupportsIndex)?/int/g' $(STUB)
+	sed -i -E 's/typing.SupportsFloat( . typing.SupportsIndex)?/float/g' $(STUB)
+	$(PY) -m ruff check --quiet --fix-only --unsafe-fixes $(STUB)
+	$(PY) -m ruff format --quiet $(STUB)
 
 clean:
 	rm -rf build dist $(VENV)

@@ -1,7 +1,6 @@
 """Times a step of tiny_dpcpp_nn.Adam beside torch's fused Adam, on Instant-NGP's hash grid."""
 
 import argparse
-import functools
 from collections.abc import Callable
 
 import torch
@@ -10,11 +9,11 @@ import tiny_dpcpp_nn as tnn
 from tiny_dpcpp_nn._cli.arguments import add_device_argument, choose_device
 from tiny_dpcpp_nn._cli.bench.libraries import OURS, build
 from tiny_dpcpp_nn._cli.bench.timing import measure
-from tiny_dpcpp_nn._cli.bench.workloads import WORKLOADS
+from tiny_dpcpp_nn._cli.bench.workloads import WORKLOADS, torch_adam
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     OURS: tnn.Adam,
-    "torch": functools.partial(torch.optim.Adam, fused=True),
+    "torch": torch_adam,
 }
 
 

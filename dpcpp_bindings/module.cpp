@@ -8,6 +8,7 @@
 #include "tiny_dpcpp_nn/cpu.h"
 
 namespace py = pybind11;
+using namespace pybind11::literals;
 
 void bind_gpu(py::module_& module);
 void bind_operations(py::module_& module);
@@ -144,11 +145,14 @@ PYBIND11_MODULE(_native, module) {
   py::register_exception<Unavailable>(module, "Unavailable", PyExc_RuntimeError);
   py::class_<Backend>(module, "Backend").def("description", &Backend::description);
   py::class_<Model>(module, "Model")
-      .def(py::init(&bindings::make_model))
+      .def(py::init(&bindings::make_model), "backend"_a, "encoding"_a, "network"_a, "dtype"_a)
       .def("feature_stride", &Model::feature_stride)
       .def("has_second_order", [](const Model& model) { return model.spec().has_second_order(); })
-      .def("forward", &bindings::forward)
-      .def("backward", &bindings::backward);
+      .def("forward", &bindings::forward, "params"_a, "x"_a, "y"_a, "features"_a, "stream"_a,
+           "n_threads"_a, "allocate"_a)
+      .def("backward", &bindings::backward, "params"_a, "x"_a, "features"_a, "dy"_a, "v"_a,
+           "dy_first_order"_a, "dx"_a, "dparams"_a, "ddy"_a, "loss_scale"_a, "deterministic"_a,
+           "stream"_a, "n_threads"_a, "allocate"_a);
   module.def("make_cpu_backend", &make_cpu_backend);
   bind_gpu(module);
   bind_operations(module);

@@ -1,6 +1,8 @@
 """Which back end runs, and what users are told when it is not the one they expect."""
 
+import ast
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -70,3 +72,24 @@ def test_a_module_follows_its_device(backend, choose):
     assert (module.cpu().backend, module.dtype) == ("cpu", torch.float32)
     assert_close(y, 2 * module(x), TOLERANCE[torch.float16])
     assert (module.to(backend.device).backend, module.dtype) == (backend.name, torch.float16)
+
+
+def test_the_stub_has_every_name_of_the_extension():
+    """If not, run `make stubs`."""
+
+    def declared(scope):
+        for node in scope.body:
+            if isinstance(node, ast.ClassDef):
+                yield from (f"{node.name}.{name}" for name in declared(node))
+            if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name[0] != "_":
+                yield node.name
+
+    def bound(scope):
+        for name, value in vars(scope).items():
+            if name[0] != "_":
+                yield name
+                if isinstance(value, type):
+                    yield from (f"{name}.{each}" for each in bound(value))
+
+    stub = ast.parse(Path(tnn.__file__).with_name("_native.pyi").read_text())
+    assert set(declared(stub)) == set(bound(tnn._native))

@@ -1,3 +1,141 @@
-from typing import Any
+from __future__ import annotations
 
-def __getattr__(name: str) -> Any: ...
+import collections.abc
+import typing
+
+__all__: list[str] = [
+    "Backend",
+    "CudaKernelReport",
+    "Model",
+    "SyclLaunch",
+    "SyclQueue",
+    "Unavailable",
+    "cache_folder",
+    "cuda_backend",
+    "cuda_dry_run",
+    "make_cpu_backend",
+    "operation_names",
+    "read_cache",
+    "run_operation",
+    "settings",
+    "sycl_dry_run",
+    "write_cache",
+]
+
+class Unavailable(RuntimeError):
+    pass
+
+class Backend:
+    def description(self) -> str: ...
+
+class Model:
+    def __init__(
+        self, backend: Backend, encoding: typing.Any, network: typing.Any, dtype: int
+    ) -> None: ...
+    def backward(
+        self,
+        params: tuple[int, int],
+        x: tuple[int, int, int, int, int],
+        features: tuple[int, int, int, int, int] | None,
+        dy: tuple[int, int, int, int, int],
+        v: tuple[int, int, int, int, int] | None,
+        dy_first_order: tuple[int, int, int, int, int] | None,
+        dx: tuple[int, int, int, int, int] | None,
+        dparams: tuple[int, int] | None,
+        ddy: tuple[int, int, int, int, int] | None,
+        loss_scale: float,
+        deterministic: bool,
+        stream: int,
+        n_threads: int,
+        allocate: typing.Any,
+    ) -> None: ...
+    def feature_stride(self) -> int: ...
+    def forward(
+        self,
+        params: tuple[int, int],
+        x: tuple[int, int, int, int, int],
+        y: tuple[int, int, int, int, int],
+        features: tuple[int, int, int, int, int] | None,
+        stream: int,
+        n_threads: int,
+        allocate: typing.Any,
+    ) -> None: ...
+    def has_second_order(self) -> bool: ...
+
+class CudaKernelReport:
+    @property
+    def cubin(self) -> bytes: ...
+    @property
+    def groups_per_core(self) -> int: ...
+    @property
+    def local_bytes(self) -> int: ...
+    @property
+    def n_registers(self) -> int: ...
+    @property
+    def n_threads(self) -> int: ...
+    @property
+    def spill_bytes(self) -> int: ...
+    @property
+    def stack_bytes(self) -> int: ...
+    @property
+    def type(self) -> str: ...
+
+class SyclQueue:
+    def __init__(
+        self, launcher: str, queue: int = 0, cpu: bool = True, max_launch_work: float = 0
+    ) -> None:
+        """
+        On the sycl::queue at this address, or else on a new one, as tdnn::SyclOptions says.
+        """
+    def backend(self) -> Backend: ...
+    def wait(self) -> None: ...
+    @property
+    def address(self) -> int: ...
+
+class SyclLaunch:
+    @property
+    def args(self) -> bytes: ...
+    @property
+    def constants(self) -> list[int]: ...
+    @property
+    def large_registers(self) -> bool: ...
+    @property
+    def local_bytes(self) -> int: ...
+    @property
+    def n_groups(self) -> int: ...
+    @property
+    def n_threads(self) -> int: ...
+    @property
+    def type(self) -> str: ...
+
+def cache_folder() -> bytes: ...
+def cuda_backend(device: int, nvrtc: str) -> Backend: ...
+def cuda_dry_run(
+    nvrtc: str, architecture: int, report: collections.abc.Callable[[CudaKernelReport], None]
+) -> Backend: ...
+def make_cpu_backend() -> Backend: ...
+def operation_names() -> list[str]: ...
+def read_cache(key: str) -> str | None: ...
+def run_operation(
+    backend: Backend,
+    name: str,
+    arguments: tuple,
+    device: typing.Any,
+    view: typing.Any,
+    allocate: typing.Any,
+    stream: int,
+    n_threads: int,
+) -> tuple:
+    """
+    `view` and `allocate` are array_view and new_array of _backends.tensors.
+    """
+
+def settings() -> bytes:
+    """
+    The package's environment variables, in far less time than os.environ takes.
+    """
+
+def sycl_dry_run(
+    variant: str, observer: collections.abc.Callable[[SyclLaunch], None]
+) -> Backend: ...
+def write_cache(key: str, value: str) -> None: ...

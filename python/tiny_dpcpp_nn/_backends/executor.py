@@ -83,9 +83,7 @@ class NativeExecutor(Executor):
     ) -> None:
         super().__init__(spec, dtype, output_dtype)
         self.device, self._stream = backend.device, backend.stream
-        self._model: Any = native.Model(
-            backend.native, spec.encoding, spec.network, DTYPE_CODES[dtype]
-        )
+        self._model = native.Model(backend.native, spec.encoding, spec.network, DTYPE_CODES[dtype])
         self._feature_stride = self._model.feature_stride()
         self.has_second_order = self._model.has_second_order()
 
@@ -113,7 +111,7 @@ class NativeExecutor(Executor):
             vector_view(params),
             matrix_view(x),
             matrix_view(y),
-            matrix_view(features),
+            None if features is None else matrix_view(features),
             self._stream(),
             torch.get_num_threads(),
             self.new_workspace,
@@ -140,13 +138,13 @@ class NativeExecutor(Executor):
         self._model.backward(
             vector_view(params),
             matrix_view(x),
-            matrix_view(features),
+            None if features is None else matrix_view(features),
             matrix_view(dy),
-            matrix_view(v),
-            matrix_view(dy_first_order),
-            matrix_view(dx),
-            vector_view(dparams),
-            matrix_view(ddy),
+            None if v is None else matrix_view(v),
+            None if dy_first_order is None else matrix_view(dy_first_order),
+            None if dx is None else matrix_view(dx),
+            None if dparams is None else vector_view(dparams),
+            None if ddy is None else matrix_view(ddy),
             loss_scale,
             torch.are_deterministic_algorithms_enabled(),
             self._stream(),

@@ -71,16 +71,14 @@ def readable(name: str, tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.contiguous()
 
 
-def matrix_view(tensor: Tensor | None) -> tuple[int, int, int, int, int] | None:
+def matrix_view(tensor: Tensor) -> tuple[int, int, int, int, int]:
     """A readable matrix, as the binding takes it. The binding checks the sizes and the dtype."""
-    if tensor is None:
-        return None
     n_rows, n_columns = tensor.shape
     return tensor.data_ptr(), n_rows, n_columns, tensor.stride(0), DTYPE_CODES.get(tensor.dtype, -1)
 
 
-def vector_view(tensor: Tensor | None) -> tuple[int, int] | None:
-    return None if tensor is None else (tensor.data_ptr(), tensor.numel())
+def vector_view(tensor: Tensor) -> tuple[int, int]:
+    return tensor.data_ptr(), tensor.numel()
 
 
 def array_view(

@@ -2,8 +2,9 @@
 
 Every library gets the same float32 inputs through its public modules. A cell is the wall time of a
 call in milliseconds and, on a GPU, after a slash, the time in which any kernel or copy ran. "infer"
-runs under no_grad. "train" is forward and backward. "step" adds an L2 loss and torch's fused Adam.
-"eikonal" back-propagates through the input gradient.
+runs under no_grad. "train" is forward and backward, and "train-dx" also asks for the input's
+gradient. "step" adds an L2 loss and torch's fused Adam. "eikonal" back-propagates through the input
+gradient.
 """
 
 import argparse
@@ -61,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     print(f"{report['device']}, torch {torch.__version__}, {OURS} {__version__}\n")
     _print_row("Workload", "Rows", "Back end", libraries, "Speed-up")
     _print_row("---", "---:", "---", ["---:"] * len(libraries), "---:")
-    speed_ups = []
+    speed_ups: dict[bool, list[float]] = {False: [], True: []}
     for workload in (workload for workload in WORKLOADS if workload.name in args.only):
         n_rows = args.rows or workload.n_rows(device)
         inputs = [workload.inputs(n_rows, device) for _ in range(3)]
@@ -70,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
             row = results[name] = {lib: _time(lib, workload, mode, inputs) for lib in libraries}
             ours = row.get(OURS, {})
             ratio = speed_up(ours, [row[lib] for lib in row if lib != OURS], workload.host_bound)
-            speed_ups += [ratio] if ratio and not workload.host_bound else []
+            speed_ups[workload.is_client] += [ratio] if ratio and not workload.host_bound else []
             cells = [_show(cell) for cell in row.values()]
             _print_row(
                 name, n_rows, ours.get("backend", ""), cells, f"{ratio:.2f}" if ratio else ""
@@ -79,9 +80,11 @@ def run(args: argparse.Namespace) -> int:
                 with write_atomically(args.json) as file:
                     file.write(json.dumps(report, indent=1).encode() + b"\n")
         del inputs
-    if speed_ups:
-        mean = statistics.geometric_mean(speed_ups)
-        print(f"\nGeometric mean over the fastest peer, small-batch aside: {mean:.2f}")
+    for is_client, ratios in speed_ups.items():
+        if ratios:
+            which = "on clients' shapes" if is_client else "small-batch aside"
+            mean = statistics.geometric_mean(ratios)
+            print(f"\nGeometric mean over the fastest peer, {which}: {mean:.2f}")
     for name, row in results.items():
         for library in (library for library in row if "error" in row[library]):
             print(f"{name} failed with {library}: {row[library]['error']}")

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...modules import Network
+from ...modules import Encoding, Network
 from .workloads import Workload
 
 OURS = "tiny_dpcpp_nn"
@@ -63,8 +63,7 @@ class TorchMLP(nn.Module):
 
     def __init__(self, workload: Workload, config: dict[str, Any]) -> None:
         super().__init__()
-        grid = workload.encoding
-        n_inputs = grid["n_levels"] * grid["n_features_per_level"] if grid else workload.n_inputs
+        n_inputs = workload.n_features
         self.layers = nn.Sequential()
         for _ in range(config["n_hidden_layers"]):
             self.layers.append(nn.Linear(n_inputs, config["n_neurons"], bias=False))
@@ -100,8 +99,10 @@ def _import(name: str) -> Any:
 def build(library: str, workload: Workload) -> Any:
     if library.startswith("torch"):
         model = nn.Sequential()
-        if workload.encoding:
+        if workload.encoding and workload.encoding["otype"] == "HashGrid":
             model.append(TorchHashGrid(workload.encoding))
+        elif workload.encoding:
+            model.append(Encoding(workload.n_inputs, workload.encoding, device="cpu").to_torch())
         if workload.network:
             model.append(TorchMLP(workload, workload.network))
         if library == "torch":
