@@ -1,5 +1,6 @@
 """Fully-fused MLPs and input encodings for PyTorch, on Intel Arc, NVIDIA and any CPU."""
 
+from . import rays
 from ._compat.drop_in import install_as_tinycudann
 from ._version import __version__ as __version__
 from .amp import GradScaler
@@ -25,5 +26,6 @@ __all__ = [
     "create_from_config",
     "free_temporary_memory",
     "install_as_tinycudann",
+    "rays",
     "supports_jit_fusion",
 ]

@@ -51,6 +51,13 @@ Index Arguments::take_integer(const char* name, bool is_narrow) {
   return value;
 }
 
+void Arguments::note_scalar(const void* member) {
+  if (std::count(known_sizes_.begin(), known_sizes_.end(), member)) {
+    throw std::logic_error("a scalar must come before the arrays whose size it is");
+  }
+  known_sizes_.push_back(member);
+}
+
 Arguments::Array Arguments::make(Element element, std::vector<Index> shape) {
   void* data = new_output(element, shape, zeroes_outputs_);
   return {data, element, shape.size() > 1 ? shape[1] : 1, std::move(shape)};

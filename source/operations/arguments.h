@@ -10,6 +10,7 @@
 
 #include <initializer_list>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "tiny_dpcpp_nn/types.h"
@@ -33,19 +34,19 @@ class Arguments {
 
   template <class Field, class... Sizes>
   void input(const char* name, Field& field, Sizes&&... sizes) {
-    assign(field, take(name, element_of(field), Use::input, {sizes...}));
+    assign(field, take(name, element_of(field), Use::input, {std::forward<Sizes>(sizes)...}));
   }
 
   // The caller may pass None, which leaves the array null and its sizes as they were.
   template <class Field, class... Sizes>
   void optional(const char* name, Field& field, Sizes&&... sizes) {
-    assign(field, take(name, element_of(field), Use::optional, {sizes...}));
+    assign(field, take(name, element_of(field), Use::optional, {std::forward<Sizes>(sizes)...}));
   }
 
   // Changed in place.
   template <class T, class... Sizes>
   void update(const char* name, T*& field, Sizes&&... sizes) {
-    assign(field, take(name, element_of(field), Use::update, {sizes...}));
+    assign(field, take(name, element_of(field), Use::update, {std::forward<Sizes>(sizes)...}));
   }
 
   // A float, an int, an Index, a bool or an enum.
@@ -55,7 +56,7 @@ class Arguments {
       field = T(next_float(name));
     } else {
       field = T(take_integer(name, sizeof(T) < sizeof(Index)));
-      known_sizes_.push_back(&field);
+      note_scalar(&field);
     }
   }
 
@@ -98,6 +99,7 @@ class Arguments {
 
   Array take(const char* name, Element element, Use use, std::initializer_list<Size> sizes);
   Index take_integer(const char* name, bool is_narrow);
+  void note_scalar(const void* member);
   Array make(Element element, std::vector<Index> shape);
 
   static Element element_of(const Matrix&) { return Element::any_float; }

@@ -42,21 +42,23 @@ class Operation:
     def __init__(
         self, name: str, reference: Callable[..., Any], example: Callable[[torch.Generator], tuple]
     ) -> None:
-        self.name, self.reference, self._example = name, reference, example
+        self.name, self.reference, self.draw = name, reference, example
         self._verdicts: dict[Backend, bool] = {}
         OPERATIONS[name] = self
 
     def __call__(self, *arguments: Any) -> Any:
-        tensors = [each for each in arguments if isinstance(each, Tensor)]
+        if backend := self.backend([each for each in arguments if isinstance(each, Tensor)]):
+            return self.launch(backend, arguments)
+        with torch.no_grad():
+            results = self.reference(*arguments)
+        return results[0] if isinstance(results, tuple) and len(results) == 1 else results
+
+    def backend(self, tensors: list[Tensor]) -> Backend | None:
+        """The one that runs a call on these tensors, or None for the reference."""
         backend = backend_for(tensors[0].device)
-        if (
-            backend is None
-            or torch.float64 in [tensor.dtype for tensor in tensors]
-            or (backend.is_checked and not self.is_trusted(backend))
-        ):
-            with torch.no_grad():
-                return self.reference(*arguments)
-        return self.launch(backend, arguments)
+        if backend is None or torch.float64 in [tensor.dtype for tensor in tensors]:
+            return None
+        return None if backend.is_checked and not self.is_trusted(backend) else backend
 
     def launch(self, backend: Backend, arguments: tuple) -> Any:
         """Runs the kernel, checked or not."""
@@ -82,7 +84,7 @@ class Operation:
 
     def example(self, device: torch.device | str = "cpu", seed: int = 0) -> tuple:
         with torch.device("cpu"):
-            drawn = self._example(torch.Generator().manual_seed(seed))
+            drawn = self.draw(torch.Generator().manual_seed(seed))
         return tuple(x.to(device, copy=True) if isinstance(x, Tensor) else x for x in drawn)
 
     def find_fault(self, backend: Backend, seed: int = 0) -> str | None:

@@ -1,0 +1,212 @@
+// Volume rendering: each sample's weight, and each ray's colour, opacity and depth.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/rays/packing.h"
+
+namespace tdnn::kernels {
+
+struct CompositeInputs {
+  static constexpr int kMaxChannels = 4;
+  static constexpr float kMinOpacity = 0x1p-23f;  // that divides an expected depth
+
+  Matrix sigmas;  // or alphas
+  const float *t_starts, *t_ends;
+  Matrix rgbs, background;
+  Packing rays;
+  bool is_density, expected_depths;
+  Index n_channels, n_backgrounds;
+
+  template <class Arguments>
+  void describe_inputs(Arguments& a) {
+    a.input("sigmas or alphas", sigmas, rays.n_samples);
+    a.optional("t_starts", t_starts, rays.n_samples);
+    a.optional("t_ends", t_ends, rays.n_samples);
+    a.optional("rgbs", rgbs, rays.n_samples, n_channels);
+    a.optional("the background", background, n_backgrounds, Index(n_channels));
+    rays.describe(a);
+    a.scalar("is_density", is_density);
+    a.scalar("expected_depths", expected_depths);
+    a.require(!t_starts == !t_ends && (t_starts || !is_density), "t_starts or t_ends is missing");
+    a.require(n_channels <= kMaxChannels, "rgbs must have at most 4 channels");
+    a.require(!background.data || n_backgrounds == rays.n_rays,
+              "the background must have one colour, or one for each ray");
+  }
+
+  // The default lets all light through.
+  struct Sample {
+    float alpha = 0, passed = 1, sigma = 0, length = 0, middle = 0;
+  };
+
+  TDNN_DEVICE Sample sample(Index i, float sigma) const {
+    const float start = t_starts ? t_starts[i] : 0, end = t_starts ? t_ends[i] : 0;
+    Sample s{sigma, 1 - sigma, sigma, end - start, (start + end) / 2};
+    if (is_density) {
+      const float x = sigma * s.length;
+      s.passed = arch::exp(-x);
+      // 1 - passed would lose a faint sample's digits.
+      const float series = x * (1 - x * (1.f / 2 - x * (1.f / 6 - x * (1.f / 24))));
+      s.alpha = arch::abs(x) < 1.f / 16 ? series : 1 - s.passed;
+    }
+    return s;
+  }
+};
+
+struct Composite : PerSubGroup<Composite>, CompositeInputs {
+  float *colours, *opacities, *depths, *weights, *trans, *alphas;
+
+  template <class Arguments>
+  void describe(Arguments& a) {
+    describe_inputs(a);
+    a.output(colours, rays.n_rays, n_channels);
+    a.output(opacities, rays.n_rays, 1);
+    a.output(depths, rays.n_rays, 1);
+    a.zero_outputs(rays.may_have_gaps());
+    a.output(weights, rays.n_samples);
+    a.output(trans, rays.n_samples);
+    a.output(alphas, rays.n_samples);
+  }
+  Index n_items() const { return rays.n_rays; }
+  Index item_cost() const { return rays.ray_cost(512); }
+
+  TDNN_DEVICE void compute(Index ray) const {
+    const Span span = rays.span(ray);
+    ProductBefore light;
+    float colour[kMaxChannels] = {}, opacity = 0, depth = 0;
+    for (Index first = span.begin; first < span.end; first += arch::kLanes) {
+      const Index i = first + arch::lane();
+      Sample s;
+      float rgb[kMaxChannels] = {};
+      if (i < span.end) {
+        const float sigma = load(sigmas, i);
+        TDNN_UNROLL
+        for (int c = 0; c < kMaxChannels; c++) rgb[c] = c < n_channels ? load(rgbs, i, c) : 0;
+        s = sample(i, rays.checked(sigma, i, ray));
+      }
+      const float arriving = light.next(s.passed), weight = arriving * s.alpha;
+      // Many CPUs are slow on subnormal numbers.
+      if (arch::abs(light.total) < 1e-30f) light.total = 0;
+      if (i >= span.end) continue;
+      weights[i] = weight;
+      trans[i] = arriving;
+      alphas[i] = s.alpha;
+      opacity += weight;
+      depth += weight * s.middle;
+      TDNN_UNROLL
+      for (int c = 0; c < kMaxChannels; c++) colour[c] += weight * rgb[c];
+    }
+
+    opacity = arch::sum_lanes(opacity);
+    depth = arch::sum_lanes(depth);
+    TDNN_UNROLL
+    for (int c = 0; c < kMaxChannels; c++) {
+      if (c >= n_channels) break;
+      const float sum = arch::sum_lanes(colour[c]);
+      if (arch::lane() > 0) continue;
+      colours[ray * n_channels + c] = sum + (1 - opacity) * load_or_zero(background, ray, c);
+    }
+    if (arch::lane() > 0) return;
+    opacities[ray] = opacity;
+    depths[ray] = expected_depths ? depth / arch::max(opacity, kMinOpacity) : depth;
+  }
+};
+
+struct CompositeBackward : PerSubGroup<CompositeBackward>, CompositeInputs {
+  const float* trans;
+  Matrix d_colours, d_opacities, d_depths, d_weights, d_trans, d_alphas;
+  Matrix d_sigmas, d_rgbs;
+  float *d_starts, *d_ends, *d_background;
+
+  template <class Arguments>
+  void describe(Arguments& a) {
+    describe_inputs(a);
+    const Index n_rays = rays.n_rays, n_samples = rays.n_samples;
+    a.input("trans", trans, n_samples);
+    a.optional("d_colours", d_colours, n_rays, Index(n_channels));
+    a.optional("d_opacities", d_opacities, n_rays, 1);
+    a.optional("d_depths", d_depths, n_rays, 1);
+    a.optional("d_weights", d_weights, n_samples);
+    a.optional("d_trans", d_trans, n_samples);
+    a.optional("d_alphas", d_alphas, n_samples);
+    int wanted;
+    a.scalar("wanted", wanted);
+    d_sigmas.dtype = sigmas.dtype;
+    d_rgbs.dtype = rgbs.dtype;
+    a.zero_outputs(rays.may_have_gaps());
+    a.output_if(wanted & 1, d_sigmas, n_samples);
+    a.output_if(wanted & 2, d_starts, n_samples);
+    a.output_if(wanted & 4, d_ends, n_samples);
+    a.output_if(wanted & 8, d_rgbs, n_samples, n_channels);
+    a.zero_outputs(false);
+    a.output_if(wanted & 16, d_background, n_rays, n_channels);
+  }
+  Index n_items() const { return rays.n_rays; }
+  Index item_cost() const { return rays.ray_cost(512); }
+
+  // A ray's opacity and its sum of weighted midpoints. They are found again, so that the caller
+  // may change the forward results in place.
+  TDNN_DEVICE Vec<float, 2> totals(Span span) const {
+    float opacity = 0, depth = 0;
+    for (Index i = span.begin + arch::lane(); i < span.end; i += arch::kLanes) {
+      const Sample s = sample(i, load(sigmas, i));
+      opacity += trans[i] * s.alpha;
+      depth += trans[i] * s.alpha * s.middle;
+    }
+    return {{arch::sum_lanes(opacity), arch::sum_lanes(depth)}};
+  }
+
+  TDNN_DEVICE void compute(Index ray) const {
+    const Span span = rays.span(ray);
+    float d_opacity = load_or_zero(d_opacities, ray), d_depth = load_or_zero(d_depths, ray);
+    float opacity = 0, d_colour[kMaxChannels] = {};
+    if (d_background || (expected_depths && d_depths.data)) {
+      const auto sums = totals(span);
+      opacity = sums[0];
+      if (expected_depths) d_depth /= arch::max(opacity, kMinOpacity);
+      if (expected_depths && opacity >= kMinOpacity) d_opacity -= d_depth * sums[1] / opacity;
+    }
+    TDNN_UNROLL
+    for (int c = 0; c < kMaxChannels; c++) {
+      if (c >= n_channels) break;
+      d_colour[c] = load_or_zero(d_colours, ray, c);
+      d_opacity -= d_colour[c] * load_or_zero(background, ray, c);
+      if (d_background && arch::lane() == 0) {
+        d_background[ray * n_channels + c] = d_colour[c] * (1 - opacity);
+      }
+    }
+
+    ChainBefore behind;
+    for (Index last = span.end - 1; last >= span.begin; last -= arch::kLanes) {
+      const Index i = last - arch::lane();
+      Sample s;
+      float arriving = 0, d_weight = 0, d_arriving = 0;
+      if (i >= span.begin) {
+        const float sigma = load(sigmas, i);
+        float rgb[kMaxChannels];
+        TDNN_UNROLL
+        for (int c = 0; c < kMaxChannels; c++) rgb[c] = c < n_channels ? load(rgbs, i, c) : 0;
+        arriving = trans[i];
+        s = sample(i, sigma);
+        d_weight = load_or_zero(d_weights, i) + d_opacity + d_depth * s.middle;
+        TDNN_UNROLL
+        for (int c = 0; c < kMaxChannels; c++) d_weight += d_colour[c] * rgb[c];
+        d_arriving = d_weight * s.alpha + load_or_zero(d_trans, i);
+      }
+      const float d_leaving = behind.next(s.passed, d_arriving);
+      if (i < span.begin) continue;
+
+      const float weight = arriving * s.alpha;
+      const float d_alpha = arriving * (d_weight - d_leaving) + load_or_zero(d_alphas, i);
+      const float d_exponent = is_density ? d_alpha * s.passed : 0;
+      const float d_length = d_exponent == 0 ? 0 : d_exponent * s.sigma;  // sigma may be infinite
+      if (d_sigmas.data) store(d_sigmas, i, 0, is_density ? d_exponent * s.length : d_alpha);
+      if (d_starts) d_starts[i] = d_depth * weight / 2 - d_length;
+      if (d_ends) d_ends[i] = d_depth * weight / 2 + d_length;
+      TDNN_UNROLL
+      for (int c = 0; c < kMaxChannels; c++) {
+        if (d_rgbs.data && c < n_channels) store(d_rgbs, i, c, d_colour[c] * weight);
+      }
+    }
+  }
+};
+
+}  // namespace tdnn::kernels

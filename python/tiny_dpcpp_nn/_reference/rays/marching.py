@@ -1,0 +1,206 @@
+"""Marches rays through occupancy grids by testing every step, with no skipping."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .packing import widened
+
+BLOCK_CELLS = 4
+MAX_STEPS = 2**24  # of a ray, which float32 counts exactly
+_FARTHEST = 3e38
+_N_PROBES = 256  # of an estimate
+_SLIVER = 1e-4  # of a cell: what rounding leaves where two walls coincide
+_STEPS_AT_ONCE = 2**20
+
+Samples = tuple[Tensor, Tensor, Tensor, Tensor]  # each one's ray, step, start and end
+
+
+def _is_valid(origins: Tensor, directions: Tensor) -> Tensor:
+    is_finite = (origins.abs() < _FARTHEST) & (directions.abs() < _FARTHEST)
+    return is_finite.all(1) & (directions != 0).any(1)
+
+
+def _crossing(origins: Tensor, directions: Tensor, low: Any, high: Any) -> tuple[Tensor, Tensor]:
+    """Where rays enter and leave boxes. A wall counts as inside."""
+    at_low, at_high = (low - origins) / directions, (high - origins) / directions
+    ever = torch.where((origins >= low) & (origins <= high), _FARTHEST, -_FARTHEST)
+    entries = at_low.where(directions > 0, at_high).where(directions != 0, -ever)
+    exits = at_high.where(directions > 0, at_low).where(directions != 0, ever)
+    return entries.amax(-1), exits.amin(-1)
+
+
+def intersect_boxes(
+    origins: Tensor, directions: Tensor, boxes: Tensor, near: float, far: float, miss_value: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    origins, directions = widened(origins), widened(directions)
+    entries, exits = _crossing(origins[:, None], directions[:, None], boxes[:, :3], boxes[:, 3:])
+    hits = _is_valid(origins, directions)[:, None] & (entries <= exits) & (exits > 0)
+    t_mins, t_maxs = entries.clamp(min=near), exits.clamp(max=far)
+    return t_mins.where(hits, miss_value), t_maxs.where(hits, miss_value), hits
+
+
+def coarsen_grid(binaries: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    sizes = binaries.shape[1:]
+    blocks = pad(binaries, [n for size in reversed(sizes) for n in (0, -size % BLOCK_CELLS)])
+    for axis in (1, 2, 3):
+        blocks = blocks.unflatten(axis, (-1, BLOCK_CELLS)).any(axis + 1)
+    scales = boxes.new_tensor(sizes) / (boxes[:, 3:] - boxes[:, :3])
+    return blocks, torch.cat([boxes[:, :3], scales], 1)
+
+
+class March:
+    """The arguments that the two passes share, and what follows from them for each ray."""
+
+    def __init__(
+        self,
+        origins: Tensor,
+        directions: Tensor,
+        binaries: Tensor,
+        blocks: Tensor,
+        frames: Tensor,
+        nears: Tensor | None,
+        fars: Tensor | None,
+        jitters: Tensor | None,
+        near: float,
+        far: float,
+        size: float,
+        cone: float,
+    ) -> None:
+        self.origins, self.directions = origins, directions = widened(origins), widened(directions)
+        self.binaries, self.frames, self.size, self.cone = binaries.bool(), frames, size, cone
+        self.cells = frames.new_tensor(binaries.shape[1:])
+        self.near = torch.full_like(origins[:, 0], near) if nears is None else nears.clamp(min=near)
+        self.far = torch.full_like(origins[:, 0], far) if fars is None else fars.clamp(max=far)
+        if jitters is not None and size > 0:
+            self.near = self.near + jitters * size
+        # [rays, levels, 3], in each level's cells
+        self.starts = (origins[:, None] - frames[:, :3]) * frames[:, 3:]
+        self.rates = directions[:, None] * frames[:, 3:]
+        entries, exits = _crossing(self.starts, self.rates, 0, self.cells)
+        self.entry = entries.where(entries < exits, _FARTHEST).amin(1).maximum(self.near)
+        self.exit = exits.where(entries < exits, -_FARTHEST).amax(1).minimum(self.far)
+        self.is_walked = _is_valid(origins, directions) & (self.entry < self.exit)
+        if size > 0:
+            self._count_from(self.near)
+            first = self._start(slice(None), self._index(self.entry).floor())
+            self._count_from(first.where((first <= self.entry) & (first > -_FARTHEST), self.entry))
+            self.n_steps = (self._index(self.exit).floor() + 1).where(self.is_walked, 0)
+
+    def _count_from(self, base: Tensor) -> None:
+        """Steps have one length up to the bend, and then grow in proportion to t."""
+        self.base = base
+        if self.cone > 0:
+            self.n_even = ((self.size / self.cone - base) / self.size).ceil().clamp(min=0)
+            self.bend, self.growth = base + self.n_even * self.size, math.log1p(self.cone)
+
+    def _index(self, t: Tensor) -> Tensor:
+        even = (t - self.base) / self.size
+        if not self.cone > 0:
+            return even
+        return even.where(t <= self.bend, self.n_even + (t / self.bend).log() / self.growth)
+
+    def _start(self, rays: Tensor | slice, steps: Tensor) -> Tensor:
+        even = self.base[rays] + steps * self.size
+        if not self.cone > 0:
+            return even
+        n_grown = steps - self.n_even[rays]
+        return even.where(n_grown <= 0, self.bend[rays] * (n_grown * self.growth).exp())
+
+    def _cell(self, rays: Tensor, t: Tensor) -> Tensor:
+        """The flat index in the first level that holds each point, or -1."""
+        points = self.origins[rays] + t[..., None] * self.directions[rays]
+        found = torch.full_like(t, -1, dtype=torch.long)
+        _, n_x, n_y, n_z = self.binaries.shape
+        for level in reversed(range(len(self.frames))):
+            u = (points - self.frames[level, :3]) * self.frames[level, 3:]
+            x, y, z = u.minimum(self.cells - 1).long().unbind(-1)
+            index = ((level * n_x + x) * n_y + y) * n_z + z
+            found = index.where(((u >= 0) & (u <= self.cells)).all(-1), found)
+        return found
+
+    def _is_set(self, cells: Tensor) -> Tensor:
+        return self.binaries.flatten()[cells] & (cells >= 0)
+
+    def kept_steps(self, rays: Tensor, steps: Tensor) -> Samples:
+        starts, ends = self._start(rays, steps), self._start(rays, steps + 1)
+        middles = (starts + ends) / 2
+        is_kept = (middles < self.far[rays]) & self._is_set(self._cell(rays, middles))
+        kept = is_kept.nonzero()[:, 0]
+        return rays[kept], steps[kept], starts[kept], ends[kept]
+
+    def _crossed_cells(self, rays: Tensor) -> Samples:
+        """Cuts each ray at every wall of every level, and joins the pieces that share a cell."""
+        walls = torch.arange(max(self.binaries.shape[1:]) + 1, device=rays.device)
+        t = ((walls - self.starts[rays, ..., None]) / self.rates[rays, ..., None]).flatten(1)
+        entry, exit = self.entry[rays, None], self.exit[rays, None]
+        t = torch.cat([entry, t.nan_to_num().clamp(entry, exit).sort().values, exit], 1)
+        rows, places = (t[:, 1:] > t[:, :-1]).nonzero(as_tuple=True)
+        rays, starts, ends = rays[rows], t[rows, places], t[rows, places + 1]
+        cells = self._cell(rays, (starts + ends) / 2)
+        is_new = (rays != rays.roll(1)) | (cells != cells.roll(1))
+        is_new[:1] = True
+        rays, cells, starts, ends = (
+            rays[is_new],
+            cells[is_new],
+            starts[is_new],
+            ends[is_new.roll(-1)],
+        )
+        speeds = self.rates[rays, cells // self.binaries[0].numel()].abs().amax(1)
+        is_kept = self._is_set(cells) & ((ends - starts) * speeds > _SLIVER)
+        return rays[is_kept], torch.zeros_like(rays[is_kept]), starts[is_kept], ends[is_kept]
+
+    def _parts(self, rays: Tensor) -> Iterator[Samples]:
+        if not self.size > 0:
+            n_walls = 3 * len(self.binaries) * max(self.binaries.shape)
+            yield from map(self._crossed_cells, rays.split(max(_STEPS_AT_ONCE // n_walls, 1)))
+            return
+        longest = int(self.n_steps[rays].max()) if len(rays) else 0
+        for some in rays.split(max(_STEPS_AT_ONCE // max(longest, 1), 1)):
+            counts = self.n_steps[some].long()
+            owners = torch.repeat_interleave(counts)
+            steps = torch.arange(len(owners), device=rays.device)
+            yield self.kept_steps(some[owners], steps - (counts.cumsum(0) - counts)[owners])
+
+    def samples(self, limits: Tensor) -> tuple[Tensor, ...]:
+        """Each ray's first samples, up to its limit, and each sample's number within its ray."""
+        parts = self._parts((self.is_walked & (limits > 0)).nonzero()[:, 0])
+        rays, *rest = (torch.cat(column) for column in zip(*parts, strict=True))
+        numbers = torch.arange(len(rays), device=rays.device) - torch.searchsorted(rays, rays)
+        is_kept = numbers < limits[rays]
+        return tuple(values[is_kept] for values in (rays, *rest, numbers))
+
+
+def count_samples(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    *shared, mask, limit, exact_steps = arguments
+    march = March(*shared)
+    if mask is not None:
+        march.is_walked &= mask.bool()
+    n_steps = march.n_steps if march.size > 0 else torch.zeros_like(march.near)
+    is_refused = march.is_walked & ~(n_steps <= MAX_STEPS)
+    is_long = march.is_walked & ~is_refused & (n_steps > exact_steps)
+    most = limit if limit > 0 else MAX_STEPS
+    rays, steps, _, ends, numbers = march.samples(~(is_refused | is_long) * most)
+    counts = rays.bincount(minlength=len(n_steps))
+    for some in is_long.nonzero().split(_STEPS_AT_ONCE // _N_PROBES) if is_long.any() else ():
+        probes = n_steps[some].long() * torch.arange(_N_PROBES, device=rays.device) // _N_PROBES
+        found = march.kept_steps(some.expand_as(probes).flatten(), probes.flatten())[0]
+        counts += (n_steps.long() * found.bincount(minlength=len(counts)) // _N_PROBES).clamp(
+            0, most
+        )
+
+    firsts = torch.zeros_like(counts, dtype=torch.int32)
+    firsts[rays[numbers == 0]] = steps[numbers == 0].int()
+    stops = march.exit.where(march.is_walked, march.near)
+    stops[rays[numbers == limit - 1]] = ends[numbers == limit - 1]
+    return firsts, stops, torch.cat([counts, is_long.any()[None], is_refused.any()[None]])
+
+
+def place_samples(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    *shared, _, totals, _ = arguments
+    rays, _, starts, ends, _ = March(*shared).samples(pad(totals[:-2], (1, 0)).diff())
+    return rays, starts, ends

@@ -1,0 +1,61 @@
+"""Marching, resampling and compositing along rays, with the interface of nerfacc 0.5.
+
+docs/rays.md describes it. Pickles name the estimators by the private files that define them.
+"""
+
+from ._compositing import (
+    Rendered,
+    accumulate_along_rays,
+    accumulate_along_rays_,
+    composite,
+    distortion,
+    exclusive_prod,
+    exclusive_sum,
+    inclusive_prod,
+    inclusive_sum,
+    rendering,
+)
+from ._estimator import AbstractEstimator
+from ._marching import ray_aabb_intersect, traverse_grids
+from ._occupancy import OccGridEstimator
+from ._packing import RayIntervals, RaySamples, pack_info
+from ._proposals import PropNetEstimator, get_proposal_requires_grad_fn
+from ._resampling import importance_sampling, searchsorted
+from ._weights import (
+    render_transmittance_from_alpha,
+    render_transmittance_from_density,
+    render_visibility_from_alpha,
+    render_visibility_from_density,
+    render_weight_from_alpha,
+    render_weight_from_density,
+)
+
+__all__ = [
+    "AbstractEstimator",
+    "OccGridEstimator",
+    "PropNetEstimator",
+    "RayIntervals",
+    "RaySamples",
+    "Rendered",
+    "accumulate_along_rays",
+    "accumulate_along_rays_",
+    "composite",
+    "distortion",
+    "exclusive_prod",
+    "exclusive_sum",
+    "get_proposal_requires_grad_fn",
+    "importance_sampling",
+    "inclusive_prod",
+    "inclusive_sum",
+    "pack_info",
+    "ray_aabb_intersect",
+    "render_transmittance_from_alpha",
+    "render_transmittance_from_density",
+    "render_visibility_from_alpha",
+    "render_visibility_from_density",
+    "render_weight_from_alpha",
+    "render_weight_from_density",
+    "rendering",
+    "searchsorted",
+    "traverse_grids",
+]

@@ -1,0 +1,221 @@
+"""An occupancy grid that learns which cells of a scene are empty."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from ._estimator import AbstractEstimator
+from ._marching import march
+from ._packing import require_shape
+from ._weights import render_visibility_from_alpha, render_visibility_from_density
+
+SampleFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+class OccGridEstimator(AbstractEstimator):
+    """`levels` grids of `resolution` cells. Each doubles the box before it, about its centre.
+
+    `occs` holds a running maximum of each cell's opacity, or -1 for a cell that takes no part, and
+    `binaries` whether a cell is set. Both may be assigned or written to.
+    """
+
+    DIM = 3
+    resolution: Tensor
+    aabbs: Tensor
+    occs: Tensor
+    binaries: Tensor
+
+    def __init__(
+        self,
+        roi_aabb: Sequence[float] | Tensor,
+        resolution: int | Sequence[int] | Tensor = 128,
+        levels: int = 1,
+    ) -> None:
+        super().__init__()
+        box = torch.as_tensor(roi_aabb, dtype=torch.float32).detach().flatten()
+        sizes = torch.as_tensor(resolution, device="cpu").flatten().tolist()
+        sizes = sizes * 3 if len(sizes) == 1 else sizes
+        if len(box) != 6 or not (
+            box.is_meta or (box.isfinite().all() and (box[:3] < box[3:]).all())
+        ):
+            raise ValueError(
+                f"roi_aabb must be a lowest corner and then a highest, but is {box.tolist()}"
+            )
+        if len(sizes) != 3 or not all(size >= 1 and size == int(size) for size in sizes):
+            raise ValueError(f"resolution must be 1 or 3 positive integers, but is {resolution}")
+        if levels < 1:
+            raise ValueError(f"levels must be at least 1, but is {levels}")
+        sizes = [int(size) for size in sizes]
+        self.levels, self.cells_per_lvl = levels, math.prod(sizes)
+        centre, half = (box[:3] + box[3:]) / 2, (box[3:] - box[:3]) / 2
+        aabbs = [torch.cat([centre - half * 2**i, centre + half * 2**i]) for i in range(levels)]
+        self.register_buffer("resolution", torch.tensor(sizes, dtype=torch.int32))
+        self.register_buffer("aabbs", torch.stack(aabbs).to(self.device))
+        self.register_buffer("occs", torch.zeros(levels * self.cells_per_lvl, dtype=torch.float32))
+        self.register_buffer("binaries", torch.zeros(levels, *sizes, dtype=torch.bool))
+
+    @property
+    def grid_indices(self) -> Tensor:
+        """The numbers of a level's cells."""
+        return torch.arange(self.cells_per_lvl, device=self.device)
+
+    @property
+    def grid_coords(self) -> Tensor:
+        """Their x, y and z."""
+        return self._coordinates(self.grid_indices)
+
+    def _coordinates(self, cells: Tensor) -> Tensor:
+        _, _, n_y, n_z = self.binaries.shape
+        return torch.stack([cells // (n_y * n_z), cells // n_z % n_y, cells % n_z], 1)
+
+    def _points(self, level: int, positions: Tensor, extent: Tensor) -> Tensor:
+        """In the world, where the level's box is `extent` across in `positions`."""
+        low, high = self.aabbs[level].chunk(2)
+        return low + positions / extent * (high - low)
+
+    @torch.no_grad()
+    def sampling(
+        self,
+        rays_o: Tensor,
+        rays_d: Tensor,
+        sigma_fn: SampleFunction | None = None,
+        alpha_fn: SampleFunction | None = None,
+        near_plane: float = 0.0,
+        far_plane: float = 1e10,
+        t_min: Tensor | None = None,
+        t_max: Tensor | None = None,
+        render_step_size: float = 1e-3,
+        early_stop_eps: float = 1e-4,
+        alpha_thre: float = 0.0,
+        stratified: bool = False,
+        cone_angle: float = 0.0,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The `ray_indices`, `t_starts` and `t_ends` of the steps in set cells.
+
+        Given a function of `(t_starts, t_ends, ray_indices)`, it keeps only the visible ones. This
+        waits for the device once, and once more to prune.
+        """
+        n_rays = len(rays_o)
+        jitters = (
+            torch.rand(n_rays, dtype=torch.float32, device=rays_o.device) if stratified else None
+        )
+        indices, starts, ends, *_ = march(
+            rays_o,
+            rays_d,
+            self.binaries,
+            self.aabbs,
+            t_min,
+            t_max,
+            render_step_size,
+            cone_angle,
+            step_name="render_step_size",
+            near=float(near_plane),
+            far=float(far_plane),
+            jitters=jitters,
+        )
+        function = alpha_fn if sigma_fn is None else sigma_fn
+        if function is None or not len(indices) or (early_stop_eps <= 0 and alpha_thre <= 0):
+            return indices, starts, ends
+
+        values = function(starts, ends, indices)
+        require_shape(
+            f"what {'alpha' if sigma_fn is None else 'sigma'}_fn gives", values, starts.shape
+        )
+        threshold = self.occs.mean().clamp(max=alpha_thre) if alpha_thre > 0 else 0.0
+        rule = (None, indices, n_rays, early_stop_eps, threshold)
+        if sigma_fn is None:
+            is_visible = render_visibility_from_alpha(values, *rule)
+        else:
+            is_visible = render_visibility_from_density(starts, ends, values, *rule)
+        kept = is_visible.nonzero()[:, 0]
+        return indices[kept], starts[kept], ends[kept]
+
+    def update_every_n_steps(
+        self,
+        step: int,
+        occ_eval_fn: Callable[[Tensor], Tensor],
+        occ_thre: float = 0.01,
+        ema_decay: float = 0.95,
+        warmup_steps: int = 256,
+        n: int = 16,
+    ) -> None:
+        """At every n-th step, asks `occ_eval_fn` for the opacity of one step at random points."""
+        if not self.training:
+            raise RuntimeError(
+                "update_every_n_steps is for training mode. Call the estimator's train() first"
+            )
+        if step % n == 0:
+            self._update(step, occ_eval_fn, occ_thre, ema_decay, warmup_steps)
+
+    @torch.no_grad()
+    def _update(
+        self,
+        step: int,
+        occ_eval_fn: Callable[[Tensor], Tensor],
+        occ_thre: float = 0.01,
+        ema_decay: float = 0.95,
+        warmup_steps: int = 256,
+    ) -> None:
+        """nerfacc's clients call this by name, to update at any step."""
+        for level, occs in enumerate(self.occs.view(self.levels, -1)):
+            cells = self._cells_to_update(level, occs >= 0, step < warmup_steps)
+            if not len(cells):
+                continue
+            positions = self._coordinates(cells) + torch.rand(len(cells), 3, device=cells.device)
+            values = occ_eval_fn(self._points(level, positions, self.resolution))
+            if values.numel() != len(cells):
+                raise ValueError(
+                    f"occ_eval_fn must give one value for each of {len(cells)} points, but gave "
+                    f"shape {list(values.shape)}"
+                )
+            # A NaN or an infinity would stay for good, and spoil the mean.
+            values = values.flatten().to(occs.dtype).nan_to_num(0, 1e20)
+            values = values.maximum(occs[cells] * ema_decay)
+            # Of a cell that is drawn twice, the larger value wins on every device.
+            occs.scatter_reduce_(0, cells, values, "amax", include_self=False)
+        mean = self.occs.clamp(min=0).sum() / (self.occs >= 0).sum()
+        self.binaries = (self.occs > mean.clamp(max=occ_thre)).view(self.binaries.shape)
+
+    def _cells_to_update(self, level: int, takes_part: Tensor, is_warming_up: bool) -> Tensor:
+        if is_warming_up:
+            return takes_part.nonzero()[:, 0]
+        n, device = max(self.cells_per_lvl // 4, 1), takes_part.device
+        uniform = torch.randint(self.cells_per_lvl, (n,), device=device)
+        occupied = (self.binaries[level].flatten() & takes_part).nonzero()[:, 0]
+        if len(occupied) > n:
+            occupied = occupied[torch.randint(len(occupied), (n,), device=device)]
+        return torch.cat([uniform[takes_part[uniform]], occupied])
+
+    @torch.no_grad()
+    def mark_invisible_cells(
+        self,
+        K: Tensor,
+        c2w: Tensor,
+        width: int,
+        height: int,
+        near_plane: float = 0.0,
+        chunk: int = 32**3,
+    ) -> None:
+        """Takes out the cells that no camera sees, or that one sees nearer than `near_plane`.
+
+        `K` is `[cameras or 1, 3, 3]` and `c2w` is `[cameras, 3 or 4, 4]`. Cameras look along +z.
+        """
+        if c2w.shape[1:] not in ((3, 4), (4, 4)) or K.shape not in ((1, 3, 3), (len(c2w), 3, 3)):
+            raise ValueError(
+                "K must have shape [cameras or 1, 3, 3] and c2w [cameras, 3 or 4, 4], but they "
+                f"have {list(K.shape)} and {list(c2w.shape)}"
+            )
+        K, c2w = K.to(self.aabbs), c2w.to(self.aabbs)
+        projections, origins = K @ c2w[:, :3, :3].mT, c2w[:, :3, 3:]
+        # A cell stands for a point of a lattice that reaches the box's walls.
+        extent = (self.resolution - 1).clamp(min=1)
+        for level, occs in enumerate(self.occs.view(self.levels, -1)):
+            for cells in self.grid_indices.split(chunk):
+                points = self._points(level, self._coordinates(cells), extent)
+                u, v, depth = (projections @ (points.T - origins)).unbind(1)
+                u, v = u / depth, v / depth
+                is_framed = (depth >= 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
+                is_too_near = is_framed & (depth < near_plane)
+                occs[cells] = (is_framed.any(0) & ~is_too_near.any(0)).to(occs.dtype) - 1
