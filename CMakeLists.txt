@@ -14,7 +14,7 @@ option(TDNN_PYTHON "Build the Python extension" OFF)
 
 add_library(tiny_dpcpp_nn STATIC source/model.cpp source/spec.cpp)
 target_include_directories(tiny_dpcpp_nn PUBLIC include PRIVATE source)
-target_compile_options(tiny_dpcpp_nn PRIVATE -Wall -Wextra)
+target_compile_options(tiny_dpcpp_nn PRIVATE -Wall -Wextra -Werror=switch)
 
 add_subdirectory(source/operations)
 add_subdirectory(source/cpu)

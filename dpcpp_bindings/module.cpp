@@ -60,7 +60,11 @@ EncodingSpec to_encoding(py::handle spec) {
     const Fields read{item};
     read("kind", part.kind)("first_input", part.first_input)("n_inputs", part.n_inputs);
     read("count", part.count)("scale", part.scale)("offset", part.offset);
-    read("interpolation", part.interpolation);
+    read("interpolation", part.interpolation)("n_active_levels", part.n_active_levels);
+    for (py::handle spec : item.attr("axes")) {
+      InputAxis& axis = part.axes.emplace_back();
+      Fields{spec}("input", axis.input)("low", axis.low)("factor", axis.factor);
+    }
     for (py::handle level : item.attr("levels")) part.levels.push_back(to_level(level));
     part.first_output = encoding.n_outputs();
     part.first_param = encoding.n_params();
@@ -109,6 +113,7 @@ void forward(const Model& model, const VectorView& params, const MatrixView& x, 
   call.x = rules.inputs.input("x", x);
   call.y = rules.outputs.output("y", y);
   call.features = rules.features.output("features", features);
+  call.only_grids = true;
   run(model, call, make_context(stream, n_threads), allocate);
 }
 
@@ -124,7 +129,8 @@ void backward(const Model& model, const VectorView& params, const MatrixView& x,
   const Index n_params = model.spec().n_params();
   call.params = checked_vector("params", params, n_params);
   call.x = rules.inputs.input("x", x);
-  call.features = rules.features.input("features", features);
+  call.features = rules.features.output("features", features);
+  call.only_grids = true;
   call.dy = rules.outputs.input("dy", dy);
   call.v = rules.inputs.input("v", v);
   call.dy_first_order = rules.outputs.input("dy_first_order", dy_first_order);
@@ -147,6 +153,7 @@ PYBIND11_MODULE(_native, module) {
   py::class_<Model>(module, "Model")
       .def(py::init(&bindings::make_model), "backend"_a, "encoding"_a, "network"_a, "dtype"_a)
       .def("feature_stride", &Model::feature_stride)
+      .def("keeps_features", &Model::keeps_features)
       .def("has_second_order", [](const Model& model) { return model.spec().has_second_order(); })
       .def("forward", &bindings::forward, "params"_a, "x"_a, "y"_a, "features"_a, "stream"_a,
            "n_threads"_a, "allocate"_a)

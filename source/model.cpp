@@ -30,6 +30,7 @@ class Measurer {
   void run(const Callee& callee, const Call& call) {
     peak_ = std::max(peak_, held_ + callee.workspace_bytes(call, n_threads_));
   }
+  void add_formulas(const EncodedNetwork&, const ModelBackward&) {}
   std::size_t peak() const { return peak_; }
 
  private:
@@ -55,6 +56,9 @@ class Runner {
     } else {
       callee.backward(call, context_);
     }
+  }
+  void add_formulas(const EncodedNetwork& fused, const ModelBackward& call) {
+    fused.add_formulas(call, context_);
   }
 
  private:
@@ -104,6 +108,11 @@ Model::Model(const Backend& backend, ModelSpec spec, DType dtype)
   }
 }
 
+bool Model::keeps_features() const {
+  if (!encoding_ || !network_) return false;
+  return spec_.encoding->n_params() > 0 || !fused_ || !fused_->computes_formulas();
+}
+
 template <class Steps>
 Matrix Model::encode(Index n_rows, const float* params, Matrix x, Matrix features,
                      Steps& steps) const {
@@ -125,9 +134,6 @@ void Model::schedule(const EncodedForward& call, Steps& steps) const {
 template <class Steps>
 void Model::schedule(const ModelBackward& call, Steps& steps) const {
   const bool second_order = call.v.data != nullptr;
-  if (second_order && !spec_.has_second_order()) {
-    throw std::invalid_argument("only grids and identities have second-order kernels");
-  }
   if (call.dy_first_order.data && !second_order) {
     throw std::invalid_argument("dy_first_order needs v");
   }
@@ -135,6 +141,9 @@ void Model::schedule(const ModelBackward& call, Steps& steps) const {
   EncodingBackward encoding{call, call.dy_first_order};
   if (!network_) return steps.run(*encoding_, encoding);
   if (!encoding_) return steps.run(*network_, network);
+  if (fused_ && fused_->takes(call)) return steps.run(*fused_, call);
+  if (fused_ && fused_->computes_formulas() && call.only_grids && call.features.data)
+    steps.add_formulas(*fused_, call);
 
   // What passes between the two is float32, so that it cannot underflow.
   const auto buffer = [&] { return steps.buffer(call.n_rows, feature_stride(), DType::float32); };

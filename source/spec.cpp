@@ -24,7 +24,8 @@ void require_positive(const char* name, float value) {
 }
 
 void validate_grid(const EncodingPart& grid) {
-  require_range("a grid's n_inputs", grid.n_inputs, 1, 4);
+  require_range("a grid's n_inputs", grid.n_inputs, 1, kMaxAxes);
+  require_range("n_active_levels", grid.n_active_levels, 0, std::numeric_limits<int>::max());
   require_range("a grid's number of levels", Index(grid.levels.size()), 1, 128);
   require_range("interpolation", int(grid.interpolation), 0, int(Interpolation::smoothstep));
   if (grid.count != 1 && grid.count != 2 && grid.count != 4 && grid.count != 8) {
@@ -40,6 +41,22 @@ void validate_grid(const EncodingPart& grid) {
                                   std::to_string(level.n_entries));
     }
     n_entries += level.n_entries;
+  }
+}
+
+void validate_axes(const EncodingPart& part, int n_inputs) {
+  if (part.kind != EncodingKind::grid && part.kind != EncodingKind::spherical_harmonics) {
+    throw std::invalid_argument("only a grid or spherical harmonics may have axes");
+  }
+  require_range("the first_input of a part with axes", part.first_input, 0, 0);
+  require_range("a part's number of axes", Index(part.axes.size()), part.n_inputs, part.n_inputs);
+  for (auto axis = part.axes.begin(); axis != part.axes.end(); ++axis) {
+    require_range("an axis's input", axis->input, 0, n_inputs - 1);
+    if (std::any_of(part.axes.begin(), axis,
+                    [&](auto& other) { return other.input == axis->input; })) {
+      throw std::invalid_argument("a part's axes must differ, but two have input " +
+                                  std::to_string(axis->input));
+    }
   }
 }
 
@@ -76,16 +93,10 @@ void NetworkSpec::validate() const {
 }
 
 int EncodingPart::n_outputs() const {
-  switch (kind) {
-    case EncodingKind::constant: return count;
-    case EncodingKind::identity: return n_inputs;
-    case EncodingKind::frequency: return 2 * n_inputs * count;
-    case EncodingKind::triangle_wave:
-    case EncodingKind::one_blob: return n_inputs * count;
-    case EncodingKind::spherical_harmonics: return count * count;
-    case EncodingKind::grid: return int(levels.size()) * count;
-  }
-  return 0;
+  if (kind == EncodingKind::constant) return count;
+  if (kind == EncodingKind::spherical_harmonics) return count * count;
+  if (kind == EncodingKind::grid) return int(levels.size()) * count;
+  return n_inputs * features_per_input(kind, count);
 }
 
 Index EncodingPart::n_params() const {
@@ -103,18 +114,16 @@ Index EncodingSpec::n_params() const {
   return n;
 }
 
-bool EncodingSpec::has_second_order() const {
-  return std::all_of(parts.begin(), parts.end(), [](const EncodingPart& part) {
-    return part.kind == EncodingKind::grid || part.kind == EncodingKind::identity ||
-           part.kind == EncodingKind::constant;
-  });
-}
+bool EncodingSpec::has_second_order() const { return true; }
 
 void EncodingSpec::validate() const {
   require_range("n_inputs", n_inputs, 0, kMaxColumns);
   Index output = 0, param = 0;
   for (const EncodingPart& part : parts) {
-    require_range("a part's kind", int(part.kind), 0, int(EncodingKind::grid));
+    if (!is_known(part.kind)) {
+      throw std::invalid_argument("a part's kind must be an EncodingKind, but is " +
+                                  std::to_string(int(part.kind)));
+    }
     require_range("a part's first_input", part.first_input, 0, n_inputs);
     require_range("a part's n_inputs", part.n_inputs, 0, n_inputs - part.first_input);
     require_range("a part's first_output", part.first_output, output, output);
@@ -127,6 +136,7 @@ void EncodingSpec::validate() const {
       validate_grid(part);
       require_range("a grid's first_param", part.first_param, param, param);
     }
+    if (!part.axes.empty()) validate_axes(part, n_inputs);
     output += part.n_outputs();
     param += part.n_params();
     require_range("the number of features", output, 0, kMaxColumns);

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import tiny_dpcpp_nn as tdnn
-from support import assert_matches_reference, draw_inputs, grid, randomize
+from support import assert_matches_reference, assert_same_gradients, draw_inputs, grid, randomize
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -98,3 +98,24 @@ def test_tiny_batches(backend, n_rows):
     config = {"otype": "Composite", "nested": COMPOSITES["odd-columns"]}
     module = encoding(backend, 6, config)
     assert_matches_reference(module, draw_inputs(module, n_rows))
+
+
+SECOND_ORDER = {**FORMULAS, "one-blob-1-bin": (2, {"otype": "OneBlob", "n_bins": 1})}
+SECOND_ORDER |= {
+    f"harmonics-{n}": (3, {"otype": "SphericalHarmonics", "degree": n}) for n in (1, 4, 8)
+}
+
+
+@pytest.mark.parametrize("name", SECOND_ORDER)
+def test_a_loss_on_features_and_their_gradient_is_native(backend, monkeypatch, name):
+    module = encoding(backend, *SECOND_ORDER[name])
+    x, weights = draw_inputs(module, 67), torch.randn(67, module.n_output_dims)
+
+    def gradient(module, x):
+        x = x.detach().requires_grad_()
+        total = (module(x) * weights.to(x.device)).sum()
+        (dx,) = torch.autograd.grad(total, x, create_graph=True)
+        return torch.autograd.grad(dx.square().sum() / dx.detach().norm().clamp_min(1) + total, x)
+
+    monkeypatch.setattr("tiny_dpcpp_nn._autograd.rules.composed_backward", None)
+    assert_same_gradients(gradient, module, x)

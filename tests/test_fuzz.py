@@ -108,13 +108,14 @@ def leaves(n_dims, is_sampled):
         base_resolution=st.integers(1, 5),
         per_level_scale=st.sampled_from([1, 1.26, 1.5]),
         interpolation=st.sampled_from(["Linear", "Smoothstep", "Nearest"]),
+        bounds=st.sampled_from([[0, 1], [0, 1], [-1, 1], [-0.3, [1.1, 2, 3, 4][:n_dims]]]),
     )
     return st.booleans().flatmap(lambda is_grid: grids if is_grid else st.one_of(options))
 
 
 @st.composite
 def models(draw, is_sampled):
-    """The class and its arguments. `is_sampled` keeps to kernels that compile quickly."""
+    """The class, its arguments and its active levels. `is_sampled` keeps to quick compiles."""
     kind = draw(st.sampled_from([tnn.NetworkWithInputEncoding, tnn.Network, tnn.Encoding]))
     dtypes = [None] if is_sampled else [None, torch.bfloat16]
     if kind is tnn.Encoding:
@@ -129,6 +130,9 @@ def models(draw, is_sampled):
         )
         nested = [{**draw(leaves(n, is_sampled)), "n_dims_to_encode": n} for n in dims]
         arguments["n_input_dims"] = sum(dims)
+        for child, n in zip(nested, dims, strict=True):
+            if draw(st.integers(0, 3)) == 3:
+                child["dims_to_encode"] = draw(st.permutations(range(sum(dims))))[:n]
         arguments["encoding_config"] = {"otype": "Composite", "nested": nested}
     if kind is not tnn.Encoding:
         widths = st.integers(17, 32)
@@ -147,12 +151,14 @@ def models(draw, is_sampled):
             softplus_beta=draw(st.sampled_from([10, 1, 4.5])),
             sine_omega=draw(st.sampled_from([1, 30])),
         )
-    return kind, arguments
+    return kind, arguments, draw(st.sampled_from([5, 5, 0, 1, 2, 3]))
 
 
-def check(backend, kind, arguments, n_rows, order, offset, row_gap):
+def check(backend, kind, arguments, n_active_levels, n_rows, order, offset, row_gap):
     torch.manual_seed(0)
     module = randomize(kind(**arguments))
+    if n_active_levels < module.n_active_levels:
+        module.n_active_levels = n_active_levels
     assert module.backend == expected_backend(backend, module)
     reference, guard = reference_of(module), Guard(backend.device, offset, row_gap)
     module.params = torch.nn.Parameter(guard.holding(module.params))

@@ -84,10 +84,17 @@ using Encoding = Function<EncodingBackward>;
 
 // `params` holds the network's parameters, then the encoding's.
 struct EncodedForward : Forward {
-  Matrix features;  // if present, receives the encoding's output, for backward
+  Matrix features;          // if present, receives the encoding's output, for backward
+  bool only_grids = false;  // whether the columns of the other parts may be left unwritten
 };
 
-// An encoding computed inside a network's forward kernel.
+struct ModelBackward : Backward {
+  Matrix features;          // as forward wrote them; if absent they are computed again
+  Matrix dy_first_order{};  // as in NetworkBackward
+  bool only_grids = false;  // as in forward. This call may then write the other columns.
+};
+
+// An encoding computed inside a network's kernels.
 class EncodedNetwork {
  public:
   virtual ~EncodedNetwork() = default;
@@ -95,6 +102,16 @@ class EncodedNetwork {
   virtual bool is_faster(const EncodedForward& call) const = 0;
   virtual std::size_t workspace_bytes(const EncodedForward& call, int n_threads) const = 0;
   virtual void forward(const EncodedForward& call, const Context& context) const = 0;
+
+  // Whether backward computes the features of all parts but grids again, and so needs only theirs.
+  virtual bool computes_formulas() const { return false; }
+  // Whether it has kernels for this call. Only then may the next two be called.
+  virtual bool takes(const ModelBackward&) const { return false; }
+  virtual std::size_t workspace_bytes(const ModelBackward&, int /*n_threads*/) const { return 0; }
+  virtual void backward(const ModelBackward&, const Context&) const {}
+  // For a call that it does not take: writes the features that forward left out. Needs no
+  // workspace.
+  virtual void add_formulas(const ModelBackward&, const Context&) const {}
 };
 
 // Adam with a step count for each parameter. The first n_dense parameters get L2 regularisation. Of

@@ -22,11 +22,6 @@ struct ModelSpec {
   void validate() const;
 };
 
-struct ModelBackward : Backward {
-  Matrix features;          // as forward wrote them; if absent they are computed again
-  Matrix dy_first_order{};  // as in NetworkBackward
-};
-
 // Follows the rules of backend.h. With an encoding, x, v and dx are float32.
 class Model {
  public:
@@ -36,6 +31,8 @@ class Model {
   DType dtype() const { return dtype_; }
   // The row stride at which a buffer of features is fastest.
   Index feature_stride() const { return (spec_.n_features() + 7) / 8 * 8; }
+  // False if backward gains nothing from the features that forward could keep for it.
+  bool keeps_features() const;
 
   std::size_t workspace_bytes(const EncodedForward& call, int n_threads) const;
   std::size_t workspace_bytes(const ModelBackward& call, int n_threads) const;

@@ -1,8 +1,10 @@
 // What a model computes, and where its parameters lie.
 #pragma once
 
+#include <limits>
 #include <vector>
 
+#include "tiny_dpcpp_nn/encoding_kinds.h"
 #include "tiny_dpcpp_nn/layer_table.h"
 
 namespace tdnn {
@@ -34,16 +36,6 @@ struct NetworkSpec {
   void validate() const;
 };
 
-enum class EncodingKind : int {
-  constant,
-  identity,
-  frequency,
-  triangle_wave,
-  one_blob,
-  spherical_harmonics,
-  grid,
-};
-
 // Maps a range of the inputs to a range of the features.
 struct EncodingPart {
   EncodingKind kind = EncodingKind::identity;
@@ -58,6 +50,11 @@ struct EncodingPart {
   Interpolation interpolation = Interpolation::linear;
   std::vector<GridLevel> levels;
   Index first_param = 0;
+  // A grid or spherical harmonics may have one of these for each of n_inputs, in place of a range.
+  // first_input is then 0.
+  std::vector<InputAxis> axes{};
+  // A grid's levels from this one on give 0 and get no gradient. No choice of kernel depends on it.
+  int n_active_levels = std::numeric_limits<int>::max();
 
   int n_outputs() const;
   Index n_params() const;
@@ -71,7 +68,7 @@ struct EncodingSpec {
 
   int n_outputs() const;
   Index n_params() const;
-  // Whether second-order calls are possible: true if all parts are grids, identities or constants.
+  // Whether second-order calls are possible, which they are with every kind of part.
   bool has_second_order() const;
   // Throws std::invalid_argument if a part is malformed, or is a grid of more than 4 inputs.
   void validate() const;

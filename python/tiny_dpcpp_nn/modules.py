@@ -67,7 +67,8 @@ class Module(ModuleBase):
 
     def to_torch(self) -> torch.nn.Sequential:
         """An equal module of plain torch operations, with a copy of the parameters."""
-        return conversion.to_torch(self._spec, self._arguments, self.params).train(self.training)
+        plain = conversion.to_torch(self._spec, self._arguments, self.params, self._n_active_levels)
+        return plain.train(self.training)
 
 
 class Encoding(Module):

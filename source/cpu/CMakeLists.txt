@@ -10,7 +10,7 @@ function(tdnn_add_cpu_kernels isa)
   target_compile_definitions(${target} PRIVATE TDNN_ISA=${isa} TDNN_ISA_${upper})
   # The loops are vectorised and unrolled by hand: -O3 adds only compile time.
   target_compile_options(${target} PRIVATE
-    -Wall -Wextra -Wno-psabi -ffp-contract=fast -fno-math-errno -fno-exceptions
+    -Wall -Wextra -Werror=switch -Wno-psabi -ffp-contract=fast -fno-math-errno -fno-exceptions
     $<$<CONFIG:Release>:-O2> ${ARGN})
   target_sources(tiny_dpcpp_nn PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()

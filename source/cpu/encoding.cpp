@@ -22,17 +22,23 @@ CpuEncoding::CpuEncoding(const Kernels& kernels, const EncodingSpec& spec)
   spec.validate();
   n_params_ = spec.n_params();
   for (const EncodingPart& part : spec_.parts) {
-    parts_.push_back({part.kind, part.first_input, part.n_inputs, part.first_output, part.count,
-                      part.scale, part.offset, part.interpolation, part.levels.data(),
-                      int(part.levels.size()), part.first_param});
+    const int first_input =
+        part.axes.empty() ? part.first_input : spec.n_inputs + int(axes_.size());
+    const int n_levels = int(part.levels.size());
+    axes_.insert(axes_.end(), part.axes.begin(), part.axes.end());
+    parts_.push_back({part.kind, first_input, part.n_inputs, part.first_output, part.count,
+                      features_per_input(part.kind, part.count), part.scale, part.offset,
+                      part.interpolation, part.levels.data(), n_levels,
+                      std::min(n_levels, part.n_active_levels), part.first_param});
     tile_cost_ += 32 * kTileRows * Index(part.n_outputs());
     if (part.kind == EncodingKind::grid)
-      tile_cost_ += level_cost(parts_.back()) * parts_.back().n_levels;
+      tile_cost_ += level_cost(parts_.back()) * parts_.back().n_active_levels;
   }
 }
 
 EncodingJob CpuEncoding::make_job(const EncodingBackward& call, bool has_y) const {
   const int n_inputs = spec_.n_inputs, n_outputs = spec_.n_outputs();
+  const int n_axes = int(axes_.size());
   const bool reads_dy = call.dx.data || call.dparams;
   SheetLayout layout{};
   const auto place = [&](bool present, int n_lines) {
@@ -40,15 +46,15 @@ EncodingJob CpuEncoding::make_job(const EncodingBackward& call, bool has_y) cons
     if (present) layout.n_lines += n_lines;
     return present ? first : -1;
   };
-  layout.x = place(true, n_inputs);
-  layout.v = place(call.v.data, n_inputs);
-  layout.dx = place(call.dx.data, n_inputs);
+  layout.x = place(true, n_inputs + n_axes);
+  layout.v = place(call.v.data, n_inputs + n_axes);
+  layout.dx = place(call.dx.data, n_inputs + n_axes);
   layout.dy = place(reads_dy, n_outputs);
   layout.dy_first_order = place(reads_dy && call.v.data && call.dy_first_order.data, n_outputs);
   layout.y = place(has_y, n_outputs);
-  return {
-      parts_.data(), int(parts_.size()),  n_inputs, n_outputs, call.params, layout, call.x, call.v,
-      call.dy,       call.dy_first_order, call.dx,  call.ddy};
+  return {parts_.data(), int(parts_.size()),  axes_.data(), n_axes,  n_inputs,
+          n_outputs,     call.params,         layout,       call.x,  call.v,
+          call.dy,       call.dy_first_order, call.dx,      call.ddy};
 }
 
 EncodingJob CpuEncoding::make_job(const EncodingBackward& call) const {
@@ -132,9 +138,6 @@ std::size_t CpuEncoding::workspace_bytes(const EncodingBackward& call, int n_thr
 
 void CpuEncoding::backward(const EncodingBackward& call, const Context& context) const {
   check_call(call.n_rows, {call.x, call.dy, call.v, call.dx, call.ddy, call.dy_first_order});
-  if (call.v.data && !spec_.has_second_order()) {
-    throw std::invalid_argument("only grids, identities and constants have a second-order kernel");
-  }
   if (call.n_rows == 0) {
     if (call.dparams) std::fill_n(call.dparams, n_params_, 0.f);
     return;

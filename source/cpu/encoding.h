@@ -43,6 +43,7 @@ class CpuEncoding final : public Encoding {
   const Kernels& kernels_;
   EncodingSpec spec_;
   std::vector<Part> parts_;
+  std::vector<InputAxis> axes_;
   Index n_params_;
   Index tile_cost_ = 0;
 };

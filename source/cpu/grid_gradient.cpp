@@ -80,6 +80,7 @@ void GridGradient::add(Sheet sheet, Index n_rows, bool first, float* dparams,
       std::fill_n(share.gradient + share.first_entry * n_features, share.n_entries * n_features,
                   0.f);
     }
+    if (level.index >= level.part->n_active_levels) return;
     kernels_.add_level_gradient(job_, share, rows.end - rows.begin,
                                 {sheet.data + rows.begin, sheet.pitch});
   });

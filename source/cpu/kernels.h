@@ -74,18 +74,20 @@ struct BackwardScratch {
   float* sums;
 };
 
-// An EncodingPart without its std::vector.
+// An EncodingPart without its std::vectors. If it has axes, they are its inputs.
 struct Part {
   EncodingKind kind;
   int first_input;
   int n_inputs;
   int first_output;
   int count;
+  int per_input;  // a formula's features
   float scale;
   float offset;
   Interpolation interpolation;
   const GridLevel* levels;
   int n_levels;
+  int n_active_levels;
   Index first_param;
 };
 
@@ -106,6 +108,8 @@ struct SheetLayout {
 struct EncodingJob {
   const Part* parts;
   int n_parts;
+  const InputAxis* axes;  // of all parts. Their lines follow the inputs' in x, v and dx.
+  int n_axes;
   int n_inputs;
   int n_outputs;
   const float* params;

@@ -1,6 +1,6 @@
 set(root "${PROJECT_SOURCE_DIR}/include")
 file(GLOB_RECURSE names CONFIGURE_DEPENDS RELATIVE "${root}" "${root}/tiny_dpcpp_nn/kernels/*.h")
-list(APPEND names tiny_dpcpp_nn/layer_table.h tiny_dpcpp_nn/types.h)
+list(APPEND names tiny_dpcpp_nn/layer_table.h tiny_dpcpp_nn/encoding_kinds.h tiny_dpcpp_nn/types.h)
 list(TRANSFORM names PREPEND "${root}/" OUTPUT_VARIABLE paths)
 
 set(embedded "${CMAKE_CURRENT_BINARY_DIR}/headers.cpp")

@@ -85,6 +85,8 @@ class NativeExecutor(Executor):
         self.device, self._stream = backend.device, backend.stream
         self._model = native.Model(backend.native, spec.encoding, spec.network, DTYPE_CODES[dtype])
         self._feature_stride = self._model.feature_stride()
+        if not self._model.keeps_features():
+            self.n_features = 0
         self.has_second_order = self._model.has_second_order()
 
     def new_workspace(self, n_bytes: int) -> Tensor:

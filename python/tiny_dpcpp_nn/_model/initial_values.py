@@ -35,4 +35,11 @@ def initial_params(spec: ModelSpec, seed: int) -> Tensor:
                     bias.uniform_(-(n_in**-0.5), n_in**-0.5, generator=generator)
             weight.uniform_(-bound, bound, generator=generator)
     tables.uniform_(-_GRID_BOUND, _GRID_BOUND, generator=generator)
+    grids = spec.encoding.leaves() if spec.encoding else []
+    for grid, table in zip(grids, tables.split([grid.n_params for grid in grids]), strict=False):
+        if grid.initial_range:  # the same draws, so that one grid's range changes no other grid
+            low, high = grid.initial_range
+            table.div_(_GRID_BOUND).mul_(high / 2 - low / 2).add_(high / 2 + low / 2).clamp_(
+                low, high
+            )
     return params

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
+
+from .kinds import FORMULAS
+from .kinds import Kind as Kind
 
 MAX_CPU_WIDTH, MAX_GPU_WIDTH = 256, 128  # of a fused network
 LAST_FUSED_SKIP = 30
 MAX_NATIVE_GRID_INPUTS = 4
+MAX_LEVELS = 128
 
 
 class Activation(IntEnum):
@@ -37,16 +41,6 @@ class Interpolation(IntEnum):
     NEAREST = 0
     LINEAR = 1
     SMOOTHSTEP = 2
-
-
-class Kind(IntEnum):
-    CONSTANT = 0
-    IDENTITY = 1
-    FREQUENCY = 2
-    TRIANGLE_WAVE = 3
-    ONE_BLOB = 4
-    SPHERICAL_HARMONICS = 5
-    GRID = 6
 
 
 def round_up(n: int, multiple: int) -> int:
@@ -112,8 +106,17 @@ class GridLevel:
 
 
 @dataclass(frozen=True)
+class InputAxis:
+    """One coordinate of a grid or of spherical harmonics: (x[input] - low) * factor."""
+
+    input: int
+    low: float = 0.0
+    factor: float = 1.0
+
+
+@dataclass(frozen=True)
 class Part:
-    """Maps a range of the inputs to features.
+    """Maps a range of the inputs, or its `axes` if it has any, to features.
 
     By kind, `count` is the columns of a constant, the frequencies, the bins, the degree or the
     features of a level. `offset` is also the value of a constant.
@@ -127,18 +130,23 @@ class Part:
     offset: float = 0.0
     interpolation: Interpolation = Interpolation.LINEAR
     levels: tuple[GridLevel, ...] = ()
+    axes: tuple[InputAxis, ...] = ()
+    n_active_levels: int = MAX_LEVELS  # the levels from this one on give 0
+    initial_range: tuple[float, float] | None = None  # of a table, if not the default
 
     @property
     def n_outputs(self) -> int:
+        if self.kind in FORMULAS:
+            return self.n_inputs * self.count * FORMULAS[self.kind].n_features
         return {
             Kind.CONSTANT: self.count,
             Kind.IDENTITY: self.n_inputs,
-            Kind.FREQUENCY: 2 * self.n_inputs * self.count,
-            Kind.TRIANGLE_WAVE: self.n_inputs * self.count,
-            Kind.ONE_BLOB: self.n_inputs * self.count,
             Kind.SPHERICAL_HARMONICS: self.count**2,
             Kind.GRID: len(self.levels) * self.count,
         }[self.kind]
+
+    def with_active_levels(self, n_levels: int) -> Part:
+        return replace(self, n_active_levels=n_levels) if n_levels < len(self.levels) else self
 
     @property
     def n_params(self) -> int:
@@ -160,6 +168,10 @@ class Reduction:
     def n_params(self) -> int:
         return sum([child.n_params for child in self.children])
 
+    def with_active_levels(self, n_levels: int) -> Reduction:
+        children = [child.with_active_levels(n_levels) for child in self.children]
+        return replace(self, children=tuple(children))
+
 
 @dataclass(frozen=True)
 class EncodingSpec:
@@ -175,6 +187,10 @@ class EncodingSpec:
     @property
     def n_params(self) -> int:
         return sum([part.n_params for part in self.parts])
+
+    def with_active_levels(self, n_levels: int) -> EncodingSpec:
+        """Of a spec whose levels are all active."""
+        return replace(self, parts=tuple(part.with_active_levels(n_levels) for part in self.parts))
 
     def leaves(self) -> list[Part]:
         """Every part, those inside reductions too, in the order of their parameters."""
@@ -210,6 +226,11 @@ class ModelSpec:
     @property
     def n_params(self) -> int:
         return sum([stage.n_params for stage in self._stages])
+
+    def with_active_levels(self, n_levels: int | None) -> ModelSpec:
+        if n_levels is None or self.encoding is None:
+            return self
+        return replace(self, encoding=self.encoding.with_active_levels(n_levels))
 
     @property
     def n_network_params(self) -> int:

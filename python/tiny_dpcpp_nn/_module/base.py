@@ -61,6 +61,8 @@ def _checked_dtype(name: str, dtype: Any) -> torch.dtype | None:
 
 
 class ModuleBase(torch.nn.Module):
+    _n_active_levels: int | None = None  # also for pickles that lack it
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Every copy comes this way, and not every one through `__init__` or `__setstate__`."""
         module = super().__new__(cls)
@@ -116,7 +118,8 @@ class ModuleBase(torch.nn.Module):
     def _make_plan(self, device: torch.device, params_dtype: torch.dtype) -> Plan:
         _checked_dtype("the dtype of params", params_dtype)
         options = (self._dtype, self._output_dtype, self._loss_scale)
-        return make_plan(self._spec, self._choice, device, params_dtype, *options)
+        spec = self._spec.with_active_levels(self._n_active_levels)
+        return make_plan(spec, self._choice, device, params_dtype, *options)
 
     def _current_plan(self, params: Tensor) -> Plan:
         plan = self._plan
@@ -204,6 +207,25 @@ class ModuleBase(torch.nn.Module):
         outdated, self._plan = self._plan, None
         self._plan_ahead()
         del outdated  # only now, so that the new plan shares its executors
+
+    @property
+    def n_active_levels(self) -> int:
+        """A grid's finer levels give 0 and get no gradient. None sets it back to all of them."""
+        return self._n_levels() if self._n_active_levels is None else self._n_active_levels
+
+    @n_active_levels.setter
+    def n_active_levels(self, value: int | None) -> None:
+        if value is not None:
+            if not self._n_levels():
+                raise ValueError("n_active_levels needs a grid, but this module has none")
+            value = as_count("n_active_levels", value, 0, self._n_levels())
+        if value != self._n_active_levels:
+            self._n_active_levels, self._plan = value, None
+            self._plan_ahead()
+
+    def _n_levels(self) -> int:
+        parts = self._spec.encoding.leaves() if self._spec.encoding else []
+        return max([len(part.levels) for part in parts], default=0)
 
     def _check_input(self, x: Any) -> None:
         if not isinstance(x, Tensor):

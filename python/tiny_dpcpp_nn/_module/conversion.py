@@ -57,14 +57,18 @@ class TorchSkip(nn.Sequential):
 class TorchEncoding(nn.Module):
     """The encoding of the module that was made from `arguments`."""
 
-    def __init__(self, arguments: dict[str, Any], params: Tensor) -> None:
+    _n_active_levels: int | None = None  # for pickles that lack it
+
+    def __init__(
+        self, arguments: dict[str, Any], params: Tensor, n_active_levels: int | None = None
+    ) -> None:
         super().__init__()
-        self._arguments = arguments
+        self._arguments, self._n_active_levels = arguments, n_active_levels
         self.params = nn.Parameter(params) if params.numel() else None
         self._make_stages()
 
     def _make_stages(self) -> None:
-        spec = parse_again(self._arguments).encoding
+        spec = parse_again(self._arguments).with_active_levels(self._n_active_levels).encoding
         assert spec
         self._stages = [encoding_stage(spec, dtype) for dtype in (torch.float32, torch.float64)]
 
@@ -109,10 +113,14 @@ def _network_layers(spec: NetworkSpec, params: Tensor) -> list[nn.Module]:
     return modules
 
 
-def to_torch(spec: ModelSpec, arguments: dict[str, Any], params: Tensor) -> nn.Sequential:
+def to_torch(
+    spec: ModelSpec, arguments: dict[str, Any], params: Tensor, n_active_levels: int | None
+) -> nn.Sequential:
     params = params.detach().to(torch.promote_types(params.dtype, torch.float32))
     network, tables = params.tensor_split([spec.n_network_params])
-    modules: list[nn.Module] = [TorchEncoding(arguments, tables.clone())] if spec.encoding else []
+    modules: list[nn.Module] = (
+        [TorchEncoding(arguments, tables.clone(), n_active_levels)] if spec.encoding else []
+    )
     if spec.network:
         modules += _network_layers(spec.network, network)
     return nn.Sequential(*modules)

@@ -63,20 +63,28 @@ def _spherical_harmonics(inputs: Tensor, degree: int) -> Tensor:
     return torch.stack(columns, 1)
 
 
+def _coordinates(part: Part, x: Tensor) -> Tensor:
+    if not part.axes:
+        return x[:, part.first_input : part.first_input + part.n_inputs]
+    return torch.stack([(x[:, axis.input] - axis.low) * axis.factor for axis in part.axes], 1)
+
+
 def encode(part: Part, x: Tensor, params: Tensor) -> Tensor:
     """Takes all of the model's inputs, and computes in the dtype of `params`."""
-    if part.kind == Kind.CONSTANT:
-        return x.new_full((x.shape[0], part.count), part.offset, dtype=params.dtype)
-    x = x[:, part.first_input : part.first_input + part.n_inputs]
-    if part.kind == Kind.GRID:
-        return grid(part, x, params)
-    x = x.to(params.dtype)
-    if part.kind == Kind.IDENTITY:
-        return x * part.scale + part.offset
-    if part.kind == Kind.FREQUENCY:
-        return _frequency(x, part.count)
-    if part.kind == Kind.TRIANGLE_WAVE:
-        return _triangle_wave(x, part.count)
-    if part.kind == Kind.ONE_BLOB:
-        return _one_blob(x, part.count)
-    return _spherical_harmonics(x, part.count)
+    coordinates = _coordinates(part, x)
+    x = coordinates.to(params.dtype)
+    match part.kind:  # mypy refuses a missing case
+        case Kind.CONSTANT:
+            return x.new_full((x.shape[0], part.count), part.offset)
+        case Kind.IDENTITY:
+            return x * part.scale + part.offset
+        case Kind.FREQUENCY:
+            return _frequency(x, part.count)
+        case Kind.TRIANGLE_WAVE:
+            return _triangle_wave(x, part.count)
+        case Kind.ONE_BLOB:
+            return _one_blob(x, part.count)
+        case Kind.SPHERICAL_HARMONICS:
+            return _spherical_harmonics(x, part.count)
+        case Kind.GRID:
+            return grid(part, coordinates, params)

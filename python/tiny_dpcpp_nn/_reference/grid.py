@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -54,8 +56,7 @@ def _corner_weights(grid: Part, t: Tensor) -> Tensor:
     return weights
 
 
-def grid(part: Part, x: Tensor, params: Tensor) -> Tensor:
-    """Finds cells in the dtype of `x`, and interpolates in that of `params`."""
+def _features(part: Part, x: Tensor, params: Tensor) -> Tensor:
     positions = _positions(part, x)
     cells = positions.detach().floor()
     offsets = (positions - cells).to(params.dtype)
@@ -67,3 +68,14 @@ def grid(part: Part, x: Tensor, params: Tensor) -> Tensor:
     else:
         weights = _corner_weights(part, offsets)
     return (weights[..., None] * corners).sum(2).flatten(1)
+
+
+def grid(part: Part, x: Tensor, params: Tensor) -> Tensor:
+    """Finds cells in the dtype of `x`, and interpolates in that of `params`."""
+    if part.n_active_levels >= len(part.levels):
+        return _features(part, x, params)
+    # With no active level, an empty slice of the first keeps the result in the graph.
+    levels = part.levels[: max(part.n_active_levels, 1)]
+    active = _features(replace(part, levels=levels), x, params)
+    active = active[:, : part.n_active_levels * part.count]
+    return torch.nn.functional.pad(active, (0, part.n_outputs - active.shape[1]))

@@ -1,6 +1,7 @@
 // Where a tile's samples lie in one level of a grid: their corners' entries and weights.
 #pragma once
 
+#include "cpu/simd/dual.h"
 #include "cpu/simd/part_tiles.h"
 
 namespace tdnn::cpu::TDNN_ISA {
@@ -86,15 +87,6 @@ inline void locate(const Part& grid, const GridLevel& level, const PartTiles& t,
     case 3: return locate<3>(grid, level, t, cells);
     default: return locate<4>(grid, level, t, cells);
   }
-}
-
-// A number with its derivative along v.
-struct Dual {
-  Vec value, tangent;
-};
-
-TDNN_INLINE Dual operator*(Dual a, Dual b) {
-  return {a.value * b.value, a.value * b.tangent + a.tangent * b.value};
 }
 
 // The weight of the upper corner along one input, and its derivative by that input.

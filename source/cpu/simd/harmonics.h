@@ -2,6 +2,7 @@
 // imaginary part of (x + iy)^|m|, where P is a normalised derivative of a Legendre polynomial.
 #pragma once
 
+#include "cpu/simd/dual.h"
 #include "cpu/simd/part_tiles.h"
 
 namespace tdnn::cpu::TDNN_ISA {
@@ -38,39 +39,59 @@ constexpr LegendreRecurrence make_legendre_recurrence() {
   return r;
 }
 
-template <bool Gradient>
-void encode_harmonics(int degree, const PartTiles& t) {
+// The number of a first-order pass, or with its derivative along v that of a second-order one.
+template <int Order>
+struct Numbers {
+  static TDNN_INLINE Vec of(Vec value, Vec = Vec{}) { return value; }
+  static TDNN_INLINE Vec highest(Vec number) { return number; }
+};
+
+template <>
+struct Numbers<2> {
+  static TDNN_INLINE Dual of(Vec value, Vec tangent = Vec{}) { return {value, tangent}; }
+  static TDNN_INLINE Vec highest(Dual number) { return number.tangent; }
+};
+
+// Writes y or, if Gradient, adds to dx the gradient of <upstream, y>.
+template <int Order, bool Gradient>
+void walk_harmonics(int degree, const PartTiles& t, const float* upstream) {
   static constexpr LegendreRecurrence kRecurrence = make_legendre_recurrence();
+  using N = Numbers<Order>;
+  using T = decltype(N::of(Vec{}));
   for (int i = 0; i < t.n_rows; i += kLanes) {
-    const auto input = [&](int d) { return 2.f * load(t.x + d * t.pitch + i) - 1.f; };
-    const Vec x = input(0), y = input(1), z = input(2);
-    Vec real = splat(1), imaginary{}, real_slope{}, imaginary_slope{};  // slopes along x
+    const auto input = [&](int d) {
+      const Index at = d * t.pitch + i;
+      return N::of(2.f * load(t.x + at) - 1.f, Order == 2 ? 2.f * load(t.v + at) : Vec{});
+    };
+    const T x = input(0), y = input(1), z = input(2);
+    T real = N::of(splat(1)), imaginary{}, real_slope{}, imaginary_slope{};  // slopes along x
     Vec dx{}, dy{}, dz{};
     for (int m = 0; m < degree; ++m) {
-      Vec p = splat(kRecurrence.start[m]), p_before{}, slope{}, slope_before{};
+      T p = N::of(splat(kRecurrence.start[m])), p_before{}, slope{}, slope_before{};
       for (int l = m; l < degree; ++l) {
         if (l > m) {
           const float rise = kRecurrence.rise[l][m], fall = kRecurrence.fall[l][m];
-          const Vec next = rise * z * p - fall * p_before;
-          const Vec next_slope = rise * (z * slope + p) - fall * slope_before;
+          const T next = rise * z * p - fall * p_before;
+          const T next_slope = rise * (z * slope + p) - fall * slope_before;
           p_before = p, p = next, slope_before = slope, slope = next_slope;
         }
         const Index of_real = (l * l + l + m) * t.pitch + i;
         const Index of_imaginary = (l * l + l - m) * t.pitch + i;
         if constexpr (Gradient) {
           // Both are one feature if m is 0, but then the imaginary terms vanish.
-          const Vec a = load(t.dy + of_real), b = load(t.dy + of_imaginary);
-          dx += p * (a * real_slope + b * imaginary_slope);
-          dy += p * (b * real_slope - a * imaginary_slope);
-          dz += slope * (a * real + b * imaginary);
+          const Vec a = load(upstream + of_real), b = load(upstream + of_imaginary);
+          const Vec along_x = N::highest(p * real_slope), across = N::highest(p * imaginary_slope);
+          dx += a * along_x + b * across;
+          dy += b * along_x - a * across;
+          dz += a * N::highest(slope * real) + b * N::highest(slope * imaginary);
         } else {
-          store(t.y + of_imaginary, p * imaginary);
-          store(t.y + of_real, p * real);
+          store(t.y + of_imaginary, N::highest(p * imaginary));
+          store(t.y + of_real, N::highest(p * real));
         }
       }
       real_slope = float(m + 1) * real;
       imaginary_slope = float(m + 1) * imaginary;
-      const Vec next_real = real * x - imaginary * y;
+      const T next_real = real * x - imaginary * y;
       imaginary = real * y + imaginary * x;
       real = next_real;
     }
@@ -80,6 +101,14 @@ void encode_harmonics(int degree, const PartTiles& t) {
       add_to(t.dx + 2 * t.pitch + i, 2.f * dz);
     }
   }
+}
+
+inline void encode_harmonics(int degree, const PartTiles& t) {
+  if (t.y) (t.v ? walk_harmonics<2, false> : walk_harmonics<1, false>)(degree, t, nullptr);
+  if (!t.dx) return;
+  if (const float* of_values = t.v ? t.dy_first_order : t.dy)
+    walk_harmonics<1, true>(degree, t, of_values);
+  if (t.v) walk_harmonics<2, true>(degree, t, t.dy);
 }
 
 }  // namespace tdnn::cpu::TDNN_ISA

@@ -5,19 +5,7 @@
 namespace tdnn::gpu {
 namespace {
 
-using kernels::Formula;
-
 constexpr double kFeatureWork = 200;  // the multiply-adds that take as long as one feature
-
-Formula formula_of(EncodingKind kind) {
-  switch (kind) {
-    case EncodingKind::identity: return Formula::identity;
-    case EncodingKind::frequency: return Formula::frequency;
-    case EncodingKind::triangle_wave: return Formula::triangle_wave;
-    case EncodingKind::one_blob: return Formula::one_blob;
-    default: return Formula::constant;
-  }
-}
 
 class FormulaPart final : public Part {
  public:
@@ -25,28 +13,21 @@ class FormulaPart final : public Part {
       : kernels_(std::move(device)), is_harmonic_(spec.kind == EncodingKind::spherical_harmonics) {
     args_.n_inputs = spec.n_inputs;
     args_.n_outputs = spec.n_outputs();
-    args_.count = args_.n_outputs / std::max(spec.n_inputs, 1);
-    args_.formula = formula_of(spec.kind);
-    args_.scale = spec.scale;
-    args_.offset = spec.offset;
+    args_.kind = spec.kind;
+    args_.settings = {spec.count, spec.scale, spec.offset};
+    args_.axes = axes_of(spec);
   }
 
-  // Of these parts only identities and constants have a second order: J v drops their offset.
   void forward(const PartCall& call, const Matrix& y) const override {
     kernels::FormulaArgs args = args_;
-    args.x = call.v.data ? call.v : call.x;
     args.y = y;
-    if (call.v.data) args.offset = 0;
     launch("Forward", args, call, divide_up(args.n_outputs, kernels::kStoreRun));
   }
 
-  bool has_input_gradient(const PartCall& call) const override {
-    return call.dy.data && (is_harmonic_ || args_.formula != Formula::constant);
-  }
+  bool has_input_gradient() const override { return args_.kind != EncodingKind::constant; }
 
   void input_gradient(const PartCall& call, const Matrix& dx, bool add) const override {
     kernels::FormulaArgs args = args_;
-    args.x = call.x;
     args.y = call.dy;
     args.dx = dx;
     args.add_to_dx = add;
@@ -56,17 +37,20 @@ class FormulaPart final : public Part {
  private:
   void launch(const char* pass, const kernels::FormulaArgs& whole, const PartCall& call,
               Index formula_threads) const {
-    const Kernel& kernel = kernels_.get(whole.dx.data != nullptr, {kernels::kEncodingThreads}, [&] {
-      return is_harmonic_
-                 ? KernelName{"encoding/spherical_harmonics.h", std::string("Harmonics") + pass}
-                 : KernelName{"encoding/formulas.h", std::string("Formula") + pass};
+    const int order = call.v.data ? 2 : 1, key = 2 * order + (whole.dx.data != nullptr);
+    const Kernel& kernel = kernels_.get(key, {kernels::kEncodingThreads}, [&]() -> KernelName {
+      if (!is_harmonic_) return {"encoding/formula_kernels.h", std::string("Formula") + pass};
+      return {"encoding/spherical_harmonics.h",
+              std::string("Harmonics") + pass + "<" + std::to_string(order) + ">"};
     });
     const Index threads_per_row = is_harmonic_ ? 1 : formula_threads;
     const Index most =
         most_rows(kernels_.device().info(), threads_per_row, kFeatureWork * whole.n_outputs);
     for_each_range(call.n_rows, most, [&](Index row, int n_rows) {
       kernels::FormulaArgs args = whole;
-      args.x = from(whole.x, row, 0);
+      args.x = from(call.x, row, 0);
+      args.v = from(call.v, row, 0);
+      args.dy_tangent = from(call.dy_tangent, row, 0);
       args.y = from(whole.y, row, 0);
       args.dx = from(whole.dx, row, 0);
       args.n_rows = n_rows;

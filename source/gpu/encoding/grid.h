@@ -27,7 +27,7 @@ class Grid final : public Part {
   kernels::WordColumns forward_to_words(const PartCall& call, const Pass& pass, DType word_type,
                                         Index first_row, int n_rows) const;
 
-  bool has_input_gradient(const PartCall&) const override {
+  bool has_input_gradient() const override {
     return plan_.interpolation() != Interpolation::nearest;
   }
   void input_gradient(const PartCall& call, const Matrix& dx, bool add) const override;
@@ -56,15 +56,18 @@ class Grid final : public Part {
   Pass slice_from(int first_level) const;
   // Launches a kernel whose Args are a GridLocalArgs and `output`.
   template <class Args, class Output>
-  void launch_local(Job job, const PartCall& call, const Pass& pass, int columns_per_level,
+  void launch_local(Job job, const PartCall& call, const Pass& whole, int columns_per_level,
                     Index first_row, int n_rows, const Output& output) const {
+    const Kernel& local_kernel = kernel(job, call);
+    const Pass pass = plan_.active(whole);
+    if (pass.n_levels == 0) return;
     const Index rows_per_group =
         divide_up(n_rows, plan_.groups_per_column(pass, columns_per_level));
     const Args args{{plan_.args(call, call.dy, pass, first_row, n_rows), columns_per_level,
                      int(rows_per_group)},
                     output};
     const Index n_groups = divide_up(n_rows, rows_per_group) * pass.n_levels * columns_per_level;
-    kernel(job, call).launch(n_groups, args, call.stream);
+    local_kernel.launch(n_groups, args, call.stream);
   }
 
   void forward_from_global_memory(const PartCall& call, const Matrix& y) const;

@@ -71,9 +71,10 @@ void Grid::forward_from_global_memory(const PartCall& call, const Matrix& y) con
 
 kernels::WordColumns Grid::forward_to_words(const PartCall& call, const Pass& pass, DType word_type,
                                             Index first_row, int n_rows) const {
-  const kernels::WordColumns words{static_cast<unsigned*>(call.workspace),
-                                   int(column_stride(n_rows)),
-                                   pass.n_levels * columns_per_level(word_type), word_type};
+  const kernels::WordColumns words{
+      static_cast<unsigned*>(call.workspace), int(column_stride(n_rows)),
+      pass.n_levels * columns_per_level(word_type),
+      plan_.active(pass).n_levels * columns_per_level(word_type), word_type};
   launch_local<kernels::GridLocalForwardArgs>(
       Job::local_forward, call, pass, columns_per_level(word_type), first_row, n_rows, words);
   return words;
@@ -94,6 +95,7 @@ void Grid::forward_from_local_memory(const PartCall& call, const Matrix& y, DTyp
 
 void Grid::input_gradient(const PartCall& call, const Matrix& dx, bool add) const {
   for (const Pass& pass : plan_.gather_passes(call.n_rows)) {
+    if (pass.first_level > 0 && plan_.active(pass).n_levels == 0) break;
     for_each_range(
         call.n_rows, most_rows(info_, 2, plan_.row_work(pass)), [&](Index row, int n_rows) {
           const kernels::GridInputGradientArgs args{plan_.args(call, call.dy, pass, row, n_rows),

@@ -47,7 +47,8 @@ KernelName Grid::kernel_name(Job job, const kernels::GridShape& shape) const {
 std::string shape_type(const kernels::GridShape& shape, const DeviceInfo& info) {
   if (info.policy == Policy::intel) return "Dynamic";
   return "Fixed<" + std::to_string(shape.interpolation) + "," + std::to_string(shape.first_order) +
-         "," + std::to_string(shape.second_order) + "," + std::to_string(shape.aligned) + ">";
+         "," + std::to_string(shape.second_order) + "," + std::to_string(shape.aligned) + "," +
+         std::to_string(shape.mapped) + ">";
 }
 
 }  // namespace tdnn::gpu

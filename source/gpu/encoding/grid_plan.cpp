@@ -44,7 +44,10 @@ GridPlan::GridPlan(const EncodingPart& spec, const DeviceInfo& info)
     : info_(info),
       n_dims_(spec.n_inputs),
       n_features_(spec.count),
-      interpolation_(spec.interpolation) {
+      interpolation_(spec.interpolation),
+      n_active_levels_(spec.n_active_levels),
+      is_mapped_(!spec.axes.empty()),
+      axes_(axes_of(spec)) {
   for (const GridLevel& level : spec.levels) {
     const Index bytes = local_bytes_of(levels_.emplace_back(prepare(level)));
     if (bytes <= info.max_local_bytes) local_bytes_ = std::max(local_bytes_, int(bytes));
@@ -55,6 +58,11 @@ Pass GridPlan::pass(int first_level, int end_level) const {
   const Index first = levels_[first_level].first_entry;
   const Index end = levels_[end_level - 1].first_entry + levels_[end_level - 1].n_entries;
   return {first_level, end_level - first_level, first * n_features_, (end - first) * n_features_};
+}
+
+Pass GridPlan::active(const Pass& whole) const {
+  if (n_active_levels_ <= whole.first_level) return {whole.first_level, 0, whole.first_param, 0};
+  return pass(whole.first_level, std::min(whole.end_level(), n_active_levels_));
 }
 
 // Where they can, these end on a whole run of features, which keeps the rows' accesses wide.
@@ -112,7 +120,7 @@ int GridPlan::groups_per_column(const Pass& pass, int columns_per_level) const {
 
 kernels::GridShape GridPlan::shape(const PartCall& call) const {
   return {int(interpolation_), call.dy.data != nullptr, call.v.data != nullptr,
-          is_aligned(call.params, n_features_)};
+          is_aligned(call.params, n_features_), is_mapped_};
 }
 
 kernels::GridArgs GridPlan::args(const PartCall& call, const Matrix& y, const Pass& pass,
@@ -124,7 +132,8 @@ kernels::GridArgs GridPlan::args(const PartCall& call, const Matrix& y, const Pa
   }
   const int column = pass.first_level * n_features_;
   args.shape = shape(call);
-  args.n_levels = pass.n_levels;
+  args.axes = axes_;
+  args.n_levels = active(pass).n_levels;
   args.n_features = n_features_;
   args.n_rows = n_rows;
   args.table = call.params ? call.params + pass.first_param : nullptr;

@@ -29,6 +29,9 @@ class GridPlan {
   Interpolation interpolation() const { return interpolation_; }
 
   Pass pass(int first_level, int end_level) const;
+  // The active levels of a pass, which may be none. Passes and kernels are chosen as if all were,
+  // so that a change in their number compiles nothing.
+  Pass active(const Pass& pass) const;
 
   // Passes whose share of the table, as far as n_rows touch it, stays in the last-level cache.
   std::vector<Pass> gather_passes(Index n_rows) const;
@@ -60,6 +63,9 @@ class GridPlan {
   int n_dims_;
   int n_features_;
   Interpolation interpolation_;
+  int n_active_levels_;
+  bool is_mapped_;
+  kernels::InputAxes axes_;
   std::vector<kernels::Level> levels_;
   int local_bytes_ = 0;
 };

@@ -22,7 +22,9 @@ std::size_t Grid::deterministic_workspace_bytes() const {
 void Grid::parameter_gradient(const PartCall& call, float* dparams, bool deterministic) const {
   if (deterministic) {
     for (const Pass& pass : plan_.fixed_point_passes()) {
-      scatter_in_fixed_point(call, pass, zeroed(dparams, pass, call.stream));
+      float* gradient = zeroed(dparams, pass, call.stream);
+      if (pass.first_level > 0 && plan_.active(pass).n_levels == 0) continue;
+      scatter_in_fixed_point(call, pass, gradient);
     }
     return;
   }
@@ -61,8 +63,11 @@ int Grid::scatter_in_local_memory(const PartCall& call, float* dparams) const {
   return 0;
 }
 
-void Grid::scatter(Job job, const PartCall& call, const Pass& pass, float* gradient,
+void Grid::scatter(Job job, const PartCall& call, const Pass& whole, float* gradient,
                    const kernels::FixedPointSums& fixed_point) const {
+  const Kernel& scatter_kernel = kernel(job, call);
+  const Pass pass = plan_.active(whole);
+  if (pass.n_levels == 0) return;
   const bool has_vectors = job == Job::scatter_vectors || job == Job::scatter_pairs;
   const Index threads_per_entry =
       has_vectors ? divide_up(plan_.n_features(), 4) : plan_.n_features();
@@ -74,7 +79,7 @@ void Grid::scatter(Job job, const PartCall& call, const Pass& pass, float* gradi
     const kernels::GridScatterArgs args{plan_.args(call, call.dy, pass, row, n_rows), gradient,
                                         fixed_point, int(rows_per_thread)};
     const Index n_threads = divide_up(n_rows, rows_per_thread) * threads_per_row;
-    kernel(job, call).launch(groups_for(n_threads), args, call.stream);
+    scatter_kernel.launch(groups_for(n_threads), args, call.stream);
   });
 }
 

@@ -20,6 +20,18 @@ inline Matrix from(Matrix matrix, Index row, int column) {
   return matrix;
 }
 
+// A part's axes, which count from its first input.
+inline kernels::InputAxes axes_of(const EncodingPart& part) {
+  kernels::InputAxes axes{};
+  for (int d = 0; d < std::min(part.n_inputs, kMaxAxes); d++) {
+    axes.at[d] = part.axes.empty() ? InputAxis{d, 0, 1} : part.axes[d];
+  }
+  return axes;
+}
+
+// So that what follows in a workspace is aligned.
+inline std::size_t aligned_bytes(std::size_t bytes) { return divide_up(bytes, 256) * 256; }
+
 inline Index groups_for(Index n_threads) { return divide_up(n_threads, kernels::kEncodingThreads); }
 
 // The rows that keep a launch under 2^30 threads and clear of the driver's watchdog. `row_work` is
@@ -36,6 +48,23 @@ void for_each_range(Index n_rows, Index most, Launch launch) {
   const Index step = divide_up(n_rows, divide_up(n_rows, most));
   for (Index row = 0; row < n_rows; row += step) launch(row, int(std::min(step, n_rows - row)));
 }
+
+// Makes an object for each key, on first use.
+template <class Key, class Value>
+class Memo {
+ public:
+  template <class Make>
+  const Value& get(const Key& key, Make make) const {
+    const std::lock_guard lock(mutex_);
+    std::unique_ptr<Value>& value = values_[key];
+    if (!value) value = make();
+    return *value;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::map<Key, std::unique_ptr<Value>> values_;
+};
 
 // Remembers kernels by a small key, which spares each call the building of a name.
 class KernelMemo {

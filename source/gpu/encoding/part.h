@@ -27,7 +27,7 @@ class Part {
   virtual void forward(const PartCall& call, const Matrix& y) const = 0;
 
   // False if the gradient with respect to x is known to be 0.
-  virtual bool has_input_gradient(const PartCall& call) const = 0;
+  virtual bool has_input_gradient() const = 0;
   virtual void input_gradient(const PartCall& call, const Matrix& dx, bool add) const = 0;
 
   virtual std::size_t deterministic_workspace_bytes() const { return 0; }

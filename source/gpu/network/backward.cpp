@@ -72,7 +72,7 @@ std::size_t BackwardPass::workspace_bytes(const NetworkBackward& call) const {
 
 const Kernel& BackwardPass::kernel_for(const Plan& plan) const {
   return kernels_.get(plan.shape, [&]() -> const Kernel& {
-    return layout_.planner->backward_kernel(layout_, plan.tiling, plan.shape);
+    return layout_.planner->backward_kernel(layout_, plan.tiling, plan.shape, source_);
   });
 }
 
@@ -90,7 +90,8 @@ mlp::Scaling BackwardPass::find_maxima(const NetworkBackward& call, float* maxim
   return {maxima, n_groups, 1};
 }
 
-void BackwardPass::launch(const NetworkBackward& call, const Context& context) const {
+void BackwardPass::launch(const NetworkBackward& call, const Context& context,
+                          const mlp::Encoded& encoded) const {
   Device& device = *layout_.device;
   void* const stream = context.stream;
   if (call.n_rows == 0) {
@@ -106,7 +107,7 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context) c
   if (plan.slabs_are_shared) device.zero(slabs, plan.end - plan.slabs, stream);
   mlp::BackwardArgs args{
       plan.shape,
-      {0, 0, call.params, workspace + plan.packed, call.x, layout_.spec.input_padding},
+      {0, 0, call.params, workspace + plan.packed, call.x, layout_.spec.input_padding, encoded},
       call.dy,
       call.v,
       call.dy_first_order,

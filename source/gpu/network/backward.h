@@ -7,10 +7,14 @@ namespace tdnn::gpu {
 
 class BackwardPass {
  public:
-  explicit BackwardPass(const NetworkLayout& layout) : layout_(layout) {}
+  // `source` is as in ForwardPass.
+  explicit BackwardPass(const NetworkLayout& layout,
+                        KernelName source = {"mlp/backward.h", "mlp::RowSource"})
+      : layout_(layout), source_(std::move(source)) {}
 
   std::size_t workspace_bytes(const NetworkBackward& call) const;
-  void launch(const NetworkBackward& call, const Context& context) const;
+  void launch(const NetworkBackward& call, const Context& context,
+              const mlp::Encoded& encoded = {}) const;
 
  private:
   struct Plan;
@@ -19,6 +23,7 @@ class BackwardPass {
   mlp::Scaling find_maxima(const NetworkBackward& call, float* maxima, void* stream) const;
 
   NetworkLayout layout_;
+  KernelName source_;
   KernelsByShape<mlp::BackwardShape> kernels_;
 };
 

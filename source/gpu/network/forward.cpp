@@ -10,12 +10,14 @@ ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source)
 ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling)
     : layout_(layout), source_(std::move(source)), tiling_(tiling) {}
 
-mlp::ForwardShape ForwardPass::shape_of(const Forward& call) const {
-  return {layout_.layers, layout_.activation, layout_.output_activation,
-          access(call.x, layout_.spec.n_inputs), access(call.y, layout_.spec.n_outputs)};
+mlp::ForwardShape ForwardPass::shape_of(const Forward& call, const mlp::Encoded& encoded) const {
+  const int n_inputs = layout_.spec.n_inputs;
+  // An encoding's tiles are never paired.
+  const int x = encoded.x.data ? layout_.access(call.x, n_inputs) : access(call.x, n_inputs);
+  return {layout_.layers, layout_.activation, layout_.output_activation, x,
+          access(call.y, layout_.spec.n_outputs)};
 }
 
-// An encoding's x, which is float32, is never paired.
 int ForwardPass::access(const Matrix& matrix, int n_columns) const {
   const bool is_paired = layout_.planner->pairs_tiles() && tiling_.resident &&
                          matrix.dtype != DType::float32 && n_columns % 32 == 0 &&

@@ -18,12 +18,13 @@ class ForwardPass {
   std::size_t workspace_bytes() const { return tiling_.resident ? 0 : layout_.packed_bytes(false); }
 
   template <class SourceArgs = mlp::NoSourceArgs>
-  void launch(const Forward& call, const Context& context, const SourceArgs& source = {}) const {
+  void launch(const Forward& call, const Context& context, const mlp::Encoded& encoded = {},
+              const SourceArgs& source = {}) const {
     if (call.n_rows == 0) return;
     char* packed = static_cast<char*>(context.workspace);
     mlp::ForwardArgs<SourceArgs> args{
-        shape_of(call),
-        {0, 0, call.params, packed, call.x, layout_.spec.input_padding},
+        shape_of(call, encoded),
+        {0, 0, call.params, packed, call.x, layout_.spec.input_padding, encoded},
         call.y,
         source};
     const Kernel& kernel = kernel_for(args.shape);
@@ -40,7 +41,7 @@ class ForwardPass {
   }
 
  private:
-  mlp::ForwardShape shape_of(const Forward& call) const;
+  mlp::ForwardShape shape_of(const Forward& call, const mlp::Encoded& encoded) const;
   int access(const Matrix& matrix, int n_columns) const;
   const Kernel& kernel_for(const mlp::ForwardShape& shape) const;
 

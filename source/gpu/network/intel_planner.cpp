@@ -50,7 +50,7 @@ class IntelPlanner final : public NetworkPlanner {
   }
 
   const Kernel& backward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
-                                const mlp::BackwardShape& shape) const override {
+                                const mlp::BackwardShape& shape, const KernelName&) const override {
     return layout.device->kernel(
         specialized(layout, "mlp::IntelBackward", shape.order(), shape,
                     describe_backward(layout, tiling)),

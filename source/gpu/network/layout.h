@@ -19,6 +19,14 @@ std::array<int, sizeof(Ints) / sizeof(int)> as_array(const Ints& ints) {
   return values;
 }
 
+// The same as template arguments.
+template <class Ints>
+std::string fields(const Ints& ints) {
+  std::string text;
+  for (int value : as_array(ints)) text += (text.empty() ? "" : ",") + std::to_string(value);
+  return text;
+}
+
 struct NetworkLayout {
   NetworkLayout(std::shared_ptr<Device> device, const NetworkSpec& spec, DType dtype);
 

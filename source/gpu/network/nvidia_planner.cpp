@@ -53,13 +53,6 @@ bool fits(const NetworkLayout& layout, const mlp::Tiling& tiling) {
   return tiling.min_groups * bytes <= layout.info().core_local_bytes;
 }
 
-template <class Ints>
-std::string fields(const Ints& ints) {
-  std::string text;
-  for (int value : as_array(ints)) text += (text.empty() ? "" : ",") + std::to_string(value);
-  return text;
-}
-
 // The mlp::Config of a kernel that is compiled for exactly this tiling and shape.
 template <class Shape>
 std::string fixed_config(const NetworkLayout& layout, const mlp::Tiling& tiling,
@@ -118,11 +111,12 @@ class NvidiaPlanner final : public NetworkPlanner {
   }
 
   const Kernel& backward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
-                                const mlp::BackwardShape& shape) const override {
+                                const mlp::BackwardShape& shape,
+                                const KernelName& source) const override {
     const std::string type = "mlp::Backward<" + fixed_config(layout, tiling, shape) + "," +
-                             std::to_string(shape.order()) + ">";
+                             std::to_string(shape.order()) + "," + source.type + ">";
     return layout.device->kernel(
-        {"mlp/backward.h", type, {}, describe_backward(layout, tiling)},
+        {source.header, type, {}, describe_backward(layout, tiling)},
         {tiling.sub_groups * layout.n_lanes, int(backward_local_bytes(layout, tiling))});
   }
 

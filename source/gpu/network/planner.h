@@ -26,7 +26,8 @@ class NetworkPlanner {
                                        const mlp::ForwardShape& shape,
                                        const KernelName& source) const = 0;
   virtual const Kernel& backward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
-                                        const mlp::BackwardShape& shape) const = 0;
+                                        const mlp::BackwardShape& shape,
+                                        const KernelName& source) const = 0;
 
   // Whether forward may use mlp::kPaired.
   virtual bool pairs_tiles() const = 0;

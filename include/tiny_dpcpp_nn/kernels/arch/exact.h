@@ -3,6 +3,7 @@
 //   atomic_add(long long*, value), atomic_max(unsigned*, value)   global memory
 //   fetch_add_local(int*, value)                                  wraps, and returns the old value
 //   sqrt                                                          of subnormal numbers too
+//   round                                                         to the nearest whole number
 //   exp, expm1, log                                               to float32 accuracy
 #pragma once
 
@@ -18,6 +19,7 @@ TDNN_DEVICE void atomic_add(long long* to, long long value) {
 TDNN_DEVICE void atomic_max(unsigned* to, unsigned value) { atomicMax(to, value); }
 TDNN_DEVICE int fetch_add_local(int* to, int value) { return atomicAdd(to, value); }
 TDNN_DEVICE float sqrt(float x) { return sqrtf(x); }
+TDNN_DEVICE float round(float x) { return rintf(x); }
 TDNN_DEVICE float expm1(float x) { return expm1f(x); }
 TDNN_DEVICE float exp(float x) { return expf(x); }
 TDNN_DEVICE float log(float x) { return logf(x); }
@@ -37,6 +39,7 @@ TDNN_DEVICE int fetch_add_local(int* to, int value) {
                             spirv::relaxed, value);
 }
 TDNN_DEVICE float sqrt(float x) { return __spirv_ocl_sqrt(x); }
+TDNN_DEVICE float round(float x) { return __spirv_ocl_rint(x); }
 TDNN_DEVICE float expm1(float x) { return __spirv_ocl_expm1(x); }
 TDNN_DEVICE float exp(float x) { return __spirv_ocl_exp(x); }
 TDNN_DEVICE float log(float x) { return __spirv_ocl_log(x); }

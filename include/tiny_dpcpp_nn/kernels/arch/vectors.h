@@ -2,6 +2,7 @@
 //
 //   kVectorAlignment<N>                     what the address needs, in bytes
 //   load_vector<N>(from), store_vector(to, values)
+//   load_unchanging(from)                   one float that no store of this kernel can change
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/arch.h"
@@ -23,7 +24,15 @@ TDNN_DEVICE void store_vector(T* to, const Vec<T, N>& values) {
   *reinterpret_cast<Vec<T, N>*>(to) = values;
 }
 
+TDNN_DEVICE float load_unchanging(const float* from) {
+  float value;
+  asm("ld.global.nc.f32 %0, [%1];" : "=f"(value) : "l"(from));
+  return value;
+}
+
 #else
+
+TDNN_DEVICE float load_unchanging(const float* from) { return *from; }
 
 template <int N>
 constexpr int kVectorAlignment = 4;

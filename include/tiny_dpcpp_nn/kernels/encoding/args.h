@@ -2,6 +2,7 @@
 // the first column that the launch concerns.
 #pragma once
 
+#include "tiny_dpcpp_nn/encoding_kinds.h"
 #include "tiny_dpcpp_nn/types.h"
 
 namespace tdnn::kernels {
@@ -11,20 +12,30 @@ constexpr int kEncodingThreads = 256;
 // The columns that a thread writes with one instruction.
 constexpr int kStoreRun = 4;
 
-enum class Formula : int { constant, identity, frequency, triangle_wave, one_blob };
+struct InputAxes {
+  InputAxis at[kMaxAxes];
+};
+
+// The fields of an EncodingPart that a formula reads.
+struct FormulaSettings {
+  int count;
+  float scale;
+  float offset;
+};
 
 // For the encodings that have no parameters.
 struct FormulaArgs {
   Matrix x;
-  Matrix y;  // the features, or their gradient
+  Matrix v;
+  Matrix y;  // the features, or their gradient dy
+  Matrix dy_tangent;
   Matrix dx;
   int n_rows;
   int n_inputs;
   int n_outputs;
-  int count;  // the features of one input, or the degree of spherical harmonics
-  Formula formula;
-  float scale;
-  float offset;
+  EncodingKind kind;
+  FormulaSettings settings;
+  InputAxes axes;  // of spherical harmonics
   int add_to_dx;
 };
 
@@ -48,12 +59,14 @@ struct GridShape {
   int first_order;   // whether the function has the term <dy, f(x)>
   int second_order;  // whether it has the term <dy_tangent, J v>; in forward, whether y is J v
   int aligned;       // whether the table's entries can be loaded as vectors
+  int mapped;        // whether the coordinates come from GridArgs::axes
 };
 
 struct GridArgs {
   Levels levels;
   GridShape shape;
-  int n_levels;
+  InputAxes axes;
+  int n_levels;    // that are active
   int n_features;  // of a level
   int n_rows;
   const float* table;
@@ -113,6 +126,7 @@ struct WordColumns {
   unsigned* words;
   int stride;  // between columns
   int n_columns;
+  int n_stored;  // the others are those of inactive levels, and read as 0
   DType dtype;
 };
 
@@ -134,12 +148,22 @@ struct WordsToRowsArgs {
   int n_rows;
 };
 
-// For a network that takes its input from a grid.
-template <class FeatureArgs>
-struct SourceArgs {
-  FeatureArgs features;
-  Matrix kept;    // if present, receives the network's input
-  float padding;  // the constant that follows the grid's features
+// A part inside a network's kernel, whose compiler knows all of this. Adjacent grids are one part,
+// which has only a kind and columns.
+struct FusedPart {
+  int kind;
+  int first_column, end_column;
+  int count;
+  int granule;  // 1, 2 or 4: from a multiple of it on, this many columns share their input
+  int scale_bits, offset_bits;
+  int inputs[3];  // a formula's first, or all of the harmonics'
+};
+
+struct FusedShape {
+  int n_inputs;
+  int keeps_all;  // whether forward stores the tiles that hold no grid's features too
+  int has_dx;
+  int adds_to_dx;
 };
 
 struct FromTableArgs {

@@ -1,123 +1,130 @@
-// The encodings whose every feature is a function of one input.
+// The formulas: the encodings whose every feature is a function of one input. This is their one
+// definition for GPUs, which serves the kernels of a bare encoding and those of a network.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/arch/exact.h"
 #include "tiny_dpcpp_nn/kernels/encoding/runs.h"
 
 namespace tdnn::kernels {
 
+// With its first and second derivatives. The compiler drops those that a kernel does not read.
 struct Feature {
   float value;
   float slope;
+  float curvature;
 };
 
-// x * 2^octave modulo 2, with no rounding, in [-1, 1].
-TDNN_DEVICE float reduce_octave(float x, int octave) {
-  // From 2^24 on, every float is even. Adding 0 * x keeps an infinite or NaN input visible.
-  const float scaled = x * power_of_two(octave < 127 ? octave : 127);
-  const float magnitude = arch::min(arch::abs(scaled), 16777216.f) + 0 * x;
-  const float rest = magnitude - 2 * arch::floor(0.5f * magnitude);
-  const float centred = rest > 1 ? rest - 2 : rest;
-  return x < 0 ? -centred : centred;
-}
+// The sine of 2 pi times `turns`, which is from -1 to 1, as accurate as a 16-bit feature needs.
+struct FastMath {
+  static TDNN_DEVICE float sin_of(float turns) { return arch::sin(6.28318531f * turns); }
+};
 
-// sin(pi t) for |t| <= 1/2, to float32 accuracy, which the hardware's sine does not promise.
-TDNN_DEVICE float sin_pi(float t) {
-  const float s = t * t;
-  const float tail = 0.0821458866f + s * (-0.00737043095f + s * 0.000466302806f);
-  return t *
-         (3.14159265f + s * (-5.16771278f + s * (2.55016404f + s * (-0.599264529f + s * tail))));
-}
-
-TDNN_DEVICE Feature frequency(float x, int index) {
-  const int octave = index / 2;
-  const float t = reduce_octave(x, octave);
-  const float sine = sin_pi(arch::abs(t) > 0.5f ? (t > 0 ? 1 : -1) - t : t);
-  const float cosine = sin_pi(0.5f - arch::abs(t));
-  const float rate = 3.14159265f * power_of_two(octave < 126 ? octave : 126);
-  return index % 2 ? Feature{cosine, -rate * sine} : Feature{sine, rate * cosine};
-}
-
-TDNN_DEVICE Feature triangle_wave(float x, int octave) {
-  const float phase = 0.5f * reduce_octave(x, octave) + 0.25f * (octave % 4);
-  const float centred = phase - arch::floor(phase) - 0.5f;
-  const float rate = 2 * power_of_two(octave < 126 ? octave : 126);
-  return {4 * arch::abs(centred) - 1, centred < 0 ? -rate : rate};
-}
-
-// The integral, less its constant, of the quartic kernels round x - 1, x and x + 1 up to an edge.
-TDNN_DEVICE Feature blob_integral(float x, int edge, int n_bins) {
-  Feature sum{0, 0};
-  TDNN_UNROLL
-  for (int turn = -1; turn <= 1; turn++) {
-    const float distance = arch::fma(-x, float(n_bins), float(edge + turn * n_bins));
-    const float u = distance < -1 ? -1 : distance > 1 ? 1 : distance;
-    const float s = u * u;
-    sum.value += u * (15.f / 16 + s * (-10.f / 16 + s * (3.f / 16)));
-    sum.slope -= 15.f / 16 * n_bins * (1 - s) * (1 - s);
-  }
-  return sum;
-}
-
-// Feature `index` of one input.
-TDNN_DEVICE Feature evaluate(const FormulaArgs& args, float x, int index) {
-  switch (args.formula) {
-    case Formula::frequency: return frequency(x, index);
-    case Formula::triangle_wave: return triangle_wave(x, index);
-    case Formula::one_blob: {
-      const Feature left = blob_integral(x, index, args.count);
-      const Feature right = blob_integral(x, index + 1, args.count);
-      return {right.value - left.value, right.slope - left.slope};
-    }
-    default: return {x * args.scale + args.offset, args.scale};
-  }
-}
-
-// One thread for each kStoreRun features.
-struct FormulaForward : EncodingKernel {
-  using Args = FormulaArgs;
-
-  static TDNN_DEVICE void run(const Args& args, char*) {
-    const unsigned runs_per_row = (args.n_outputs + kStoreRun - 1) / kStoreRun;
-    const int row = global_thread() / runs_per_row;
-    const int column = global_thread() % runs_per_row * kStoreRun;
-    if (row >= args.n_rows) return;
-
-    Vec<float, kStoreRun> features{{args.offset, args.offset, args.offset, args.offset}};
-    if (args.formula != Formula::constant) {
-      int input = unsigned(column) / args.count;
-      int index = column - input * args.count;
-      TDNN_UNROLL
-      for (int i = 0; i < kStoreRun; i++) {
-        if (input >= args.n_inputs) continue;
-        features[i] = evaluate(args, *element_at<float>(args.x, row, input), index).value;
-        if (++index == args.count) index = 0, input++;
-      }
-    }
-    store_run(args.y, row, column, features, args.n_outputs - column);
+// The same to float32 accuracy, which the hardware's sine does not promise.
+struct ExactMath {
+  static TDNN_DEVICE float sin_of(float turns) {
+    const float half_turns = 2 * (turns - arch::round(turns));
+    const float t =
+        arch::abs(half_turns) > 0.5f ? (half_turns > 0 ? 1 : -1) - half_turns : half_turns;
+    const float s = t * t;
+    const float tail = 0.0821458866f + s * (-0.00737043095f + s * 0.000466302806f);
+    return t *
+           (3.14159265f + s * (-5.16771278f + s * (2.55016404f + s * (-0.599264529f + s * tail))));
   }
 };
 
-// One thread for each input.
-struct FormulaBackward : EncodingKernel {
-  using Args = FormulaArgs;
+// The periods of octave k in a unit of x: 2^(k - 1).
+TDNN_DEVICE float periods_of(int octave) { return power_of_two((octave < 125 ? octave : 125) - 1); }
 
-  static TDNN_DEVICE void run(const Args& args, char*) {
-    const int row = global_thread() / args.n_inputs;
-    const int input = global_thread() % args.n_inputs;
-    if (row >= args.n_rows) return;
+// Drops the whole periods, with no rounding, which leaves from -1/2 to 1/2.
+TDNN_DEVICE float phase_of(float x, int octave) {
+  const float periods = x * periods_of(octave);
+  return periods - arch::round(periods);
+}
 
-    const float x = *element_at<float>(args.x, row, input);
-    float dx = 0;
-    for (int first = 0; first < args.count; first += kStoreRun) {
-      const int n_valid = args.count - first;
-      const auto dy = load_run<kStoreRun>(args.y, row, input * args.count + first, n_valid);
-      TDNN_UNROLL
-      for (int i = 0; i < kStoreRun; i++) {
-        if (i < n_valid) dx += dy[i] * evaluate(args, x, first + i).slope;
-      }
-    }
-    store_input_gradient(args.dx, row, input, dx, args.add_to_dx);
+// Each has at<Math>(settings, x, index), which gives feature `index` of one input.
+template <EncodingKind kKind>
+struct Formula;
+
+template <>
+struct Formula<EncodingKind::identity> {
+  template <class Math>
+  static TDNN_DEVICE Feature at(const FormulaSettings& settings, float x, int) {
+    return {x * settings.scale + settings.offset, settings.scale, 0};
   }
 };
+
+template <>
+struct Formula<EncodingKind::frequency> {
+  template <class Math>
+  static TDNN_DEVICE Feature at(const FormulaSettings&, float x, int index) {
+    const float phase = phase_of(x, index >> 1), rate = 6.28318531f * periods_of(index >> 1);
+    const float turns = index & 1 ? phase + 0.25f : phase;
+    const float value = Math::sin_of(turns);
+    return {value, rate * Math::sin_of(turns + 0.25f), -rate * (rate * value)};
+  }
+};
+
+template <>
+struct Formula<EncodingKind::triangle_wave> {
+  template <class Math>
+  static TDNN_DEVICE Feature at(const FormulaSettings&, float x, int octave) {
+    // From -1 to 3/4. The troughs are at the whole numbers.
+    const float turns = phase_of(x, octave) + (0.25f * (octave & 3) - 0.5f);
+    const bool rises = turns < -0.5f || (turns >= 0 && turns < 0.5f);
+    const float rate = 4 * periods_of(octave);
+    return {1 - 4 * arch::abs(arch::abs(turns) - 0.5f), rises ? rate : -rate, 0};
+  }
+};
+
+template <>
+struct Formula<EncodingKind::one_blob> {
+  template <class Math>
+  static TDNN_DEVICE Feature at(const FormulaSettings& settings, float x, int bin) {
+    const float n_bins = settings.count, nan = x == x ? 0 : x;  // which the clamp would hide
+    const Feature left = up_to(x, bin, n_bins), right = up_to(x, bin + 1, n_bins);
+    return {right.value - left.value + nan, (right.slope - left.slope) * (nan - 15.f / 16 * n_bins),
+            (right.curvature - left.curvature) * (nan - 15.f / 4 * n_bins * n_bins)};
+  }
+
+ private:
+  // The integral of one kernel up to `distance` bins from its centre. Its derivatives lack their
+  // constant factors.
+  static TDNN_DEVICE Feature integral(float distance) {
+    const float u = arch::min(arch::max(distance, -1), 1), s = u * u;
+    return {u * (15.f / 16 + s * (-10.f / 16 + s * (3.f / 16))), (1 - s) * (1 - s), u * (1 - s)};
+  }
+
+  // That of the kernels round x - 1, x and x + 1. From two bins on, only the nearest one reaches
+  // across an edge, and each of the others lies wholly on one side.
+  static TDNN_DEVICE Feature up_to(float x, float edge, float n_bins) {
+    const float distance = arch::fma(-x, n_bins, edge);
+    if (n_bins == 1) {
+      const Feature a = integral(distance - 1), b = integral(distance), c = integral(distance + 1);
+      return {a.value + b.value + c.value, a.slope + b.slope + c.slope,
+              a.curvature + b.curvature + c.curvature};
+    }
+    // The choices must be floats: in SPIR-V from DPC++ 2025.3, float(test ? -1 : 0) gives 1.
+    const float nearest = distance > 0.5f * n_bins ? 1.f : distance < -0.5f * n_bins ? -1.f : 0.f;
+    Feature sum = integral(arch::fma(-x, n_bins, edge - nearest * n_bins));
+    sum.value += nearest;
+    return sum;
+  }
+};
+
+template <EncodingKind kValue>
+struct KindOf {
+  static constexpr EncodingKind kKind = kValue;
+};
+
+// Calls visit(KindOf<kind>{}) if `kind` is a formula. One that has no Formula does not compile.
+template <int kTried = 0, class Visit>
+TDNN_DEVICE void with_formula(EncodingKind kind, Visit visit) {
+  constexpr EncodingKind kKind = EncodingKind(kTried);
+  if constexpr (is_formula(kKind)) {
+    static_assert(sizeof(Formula<kKind>) > 0);
+    if (kind == kKind) return visit(KindOf<kKind>{});
+  }
+  if constexpr (is_known(kKind)) with_formula<kTried + 1>(kind, visit);
+}
 
 }  // namespace tdnn::kernels

@@ -5,6 +5,7 @@
 // share a cache line, hashed or not, so the two lanes' accesses become one memory request.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/encoding/dual.h"
 #include "tiny_dpcpp_nn/kernels/encoding/runs.h"
 
 namespace tdnn::kernels {
@@ -21,17 +22,13 @@ TDNN_DEVICE const Level* stage_levels(const Levels& levels, char* local) {
   return staged;
 }
 
-// A value with its derivative along the direction v.
-struct Dual {
-  float value;
-  float tangent;
-};
-
-TDNN_DEVICE Dual operator*(const Dual& a, const Dual& b) {
-  return {a.value * b.value, a.value * b.tangent + a.tangent * b.value};
+TDNN_DEVICE InputAxis axis_of(const GridArgs& grid, const GridShape& shape, int d) {
+  const InputAxis given = grid.axes.at[d];
+  return {shape.mapped ? given.input : d, shape.mapped ? given.low : 0,
+          shape.mapped ? given.factor : 1};
 }
 
-// One row of x, and of v in second order.
+// The grid's coordinates of one row of x, and of v in second order.
 template <int kDims>
 struct Sample {
   float x[kDims];
@@ -40,8 +37,9 @@ struct Sample {
   TDNN_DEVICE Sample(const GridArgs& grid, const GridShape& shape, Index row) {
     TDNN_UNROLL
     for (int d = 0; d < kDims; d++) {
-      x[d] = *element_at<float>(grid.x, row, d);
-      v[d] = shape.second_order ? *element_at<float>(grid.v, row, d) : 0;
+      const InputAxis axis = axis_of(grid, shape, d);
+      x[d] = coordinate(grid.x, row, axis);
+      v[d] = shape.second_order ? *element_at<float>(grid.v, row, axis.input) * axis.factor : 0;
     }
   }
 };

@@ -6,8 +6,8 @@
 namespace tdnn::kernels {
 
 // Two neighbouring lanes compute the 2 * kStoreRun features of one row that start at first_level.
-// The lane of side 0 returns the first half and the other the second. Features from end_level on
-// are 0. All lanes of the sub-group must call this.
+// The lane of side 0 returns the first half and the other the second. Those of levels below 0, or
+// from end_level on, are 0. All lanes of the sub-group must call this.
 template <int kFeatures, DType kTable, int kDims>
 TDNN_DEVICE Vec<float, kStoreRun> gather_features(const void* table, const GridShape& shape,
                                                   const Level* levels, int first_level,
@@ -16,7 +16,7 @@ TDNN_DEVICE Vec<float, kStoreRun> gather_features(const void* table, const GridS
   float sums[2 * kStoreRun] = {};
   TDNN_UNROLL
   for (int i = 0; i < 2 * kStoreRun / kFeatures; i++) {
-    if (first_level + i >= end_level) continue;
+    if (unsigned(first_level + i) >= unsigned(end_level)) continue;
     const Level level = levels[first_level + i];
     const Face<kDims> face(level, shape, sample, side);
     TDNN_UNROLL
@@ -55,6 +55,7 @@ struct GridForward : EncodingKernel {
     const int pass = unsigned(arch::group()) / args.groups_per_pass;
     const int first_level = args.first_levels >> 4 * pass & 15;
     const int end_level = (args.last_levels >> 4 * pass & 15) + 1;
+    const int end_active = end_level < grid.n_levels ? end_level : grid.n_levels;
     const int row = (global_thread() - pass * args.groups_per_pass * kThreads) / 2;
     const int side = arch::thread() % 2;
     const Sample<kDims> sample(grid, shape, row < grid.n_rows ? row : 0);
@@ -63,7 +64,7 @@ struct GridForward : EncodingKernel {
     TDNN_NO_UNROLL
     for (int level = first_level; level < end_level; level += 2 * kStoreRun / kFeatures) {
       const auto features = gather_features<kFeatures, DType::float32>(
-          grid.table, shape, levels, level, end_level, sample, side);
+          grid.table, shape, levels, level, end_active, sample, side);
       const int column = level * kFeatures + side * kStoreRun;
       if (row < grid.n_rows)
         store_run(grid.y, row, column, features, end_level * kFeatures - column);

@@ -55,7 +55,9 @@ struct GridInputGradient : EncodingKernel {
     TDNN_UNROLL
     for (int d = 0; d < kDims; d++) {
       const float sum = dx[d] + arch::shuffle_xor(dx[d], 1);
-      if (!is_spare && side == d % 2) store_input_gradient(args.dx, row, d, sum, args.add_to_dx);
+      const InputAxis axis = axis_of(grid, shape, d);
+      if (is_spare || side != d % 2) continue;
+      store_input_gradient(args.dx, row, axis.input, sum * axis.factor, args.add_to_dx);
     }
   }
 };

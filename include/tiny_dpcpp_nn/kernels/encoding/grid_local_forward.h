@@ -78,7 +78,8 @@ struct WordsToRows : EncodingKernel {
     Vec<unsigned, kWordsPerThread> words{};
     TDNN_UNROLL
     for (int i = 0; i < kWordsPerThread; i++) {
-      if (i < n_valid) words[i] = features.words[Index(first + i) * features.stride + row];
+      if (first + i < features.n_stored)
+        words[i] = features.words[Index(first + i) * features.stride + row];
     }
     if (features.dtype != DType::float32) {
       return store_pairs(element_at<unsigned short>(args.y, row, 2 * first), words, 2 * n_valid);

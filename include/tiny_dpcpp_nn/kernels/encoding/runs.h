@@ -57,6 +57,10 @@ TDNN_DEVICE T* element_at(const Matrix& matrix, Index row, int column) {
   return static_cast<T*>(matrix.data) + row * matrix.stride + column;
 }
 
+TDNN_DEVICE float coordinate(const Matrix& x, Index row, const InputAxis& axis) {
+  return (*element_at<float>(x, row, axis.input) - axis.low) * axis.factor;
+}
+
 TDNN_DEVICE unsigned pack_pair(DType dtype, float low, float high) {
   return dtype == DType::float16 ? arch::pack(Half{}, low, high) : arch::pack(Bfloat{}, low, high);
 }

@@ -94,6 +94,11 @@ struct BackwardShape {
   }
 };
 
+// For a source that computes the network's input: its own input, and the gradient of that.
+struct Encoded {
+  Matrix x, dx;
+};
+
 // What both passes take. A launch covers the rows from first_row to end_row.
 struct Pass {
   Index first_row, end_row;
@@ -101,6 +106,7 @@ struct Pass {
   const char* packed;  // for weights that are streamed
   Matrix x;
   float input_padding;
+  Encoded encoded;
 };
 
 struct NoSourceArgs {};

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/mlp/chain_rule.h"
-#include "tiny_dpcpp_nn/kernels/mlp/rows.h"
 #include "tiny_dpcpp_nn/kernels/mlp/scaling.h"
+#include "tiny_dpcpp_nn/kernels/mlp/source.h"
 #include "tiny_dpcpp_nn/kernels/mlp/trace.h"
 #include "tiny_dpcpp_nn/kernels/mlp/weight_gradients.h"
 #include "tiny_dpcpp_nn/kernels/mlp/weights.h"
@@ -13,7 +13,7 @@
 namespace tdnn::kernels::mlp {
 
 // Local memory holds the resident weights, the deltas' slot, the trace's slots and the kept input.
-template <class C, int kOrder>
+template <class C, int kOrder, class Source = RowSource>
 class Backward {
   using Unit = typename C::Unit;
   using Sums = typename C::Sums;
@@ -69,7 +69,8 @@ class Backward {
       TDNN_UNROLL_BY(kPanelUnroll)
       for (int layer = shape_.layers.n_hidden - 1; layer > 0; layer--) hidden_layer(deltas, layer);
       if constexpr (C::kPrefetch) {
-        inputs(args_.pass.x, shape_.x).template prefetch<kSamples>(row_ + step);
+        Source::template prefetch<kSamples>(args_.pass, inputs(args_.pass.x, shape_.x),
+                                            row_ + step);
       }
       input_layer(deltas);
       gradients_.next_samples();
@@ -233,14 +234,16 @@ class Backward {
       sync_staged();
       gradients_.add(0, chunk, deltas_, slot);
     }
+    typename Source::template Sink<C> sinks[kSampleTiles];
     TDNN_UNROLL_BY(C::kUnroll)
     for (int t = 0; (shape_.dx || shape_.dv) && t < n_tiles; t++) {
       Column g{};
       weights_.add_transposed_tile(g, 0, t, deltas);
       TDNN_UNROLL
       for (int m = 0; m < kSampleTiles; m++) {
-        if (shape_.dx)
-          inputs(args_.dx, shape_.dx).store(row_ + m * kRows, t, scaled(g[m], unscale_));
+        if (!shape_.dx) continue;
+        sinks[m].store(args_.pass, inputs(args_.dx, shape_.dx), row_ + m * kRows, t,
+                       scaled(g[m], unscale_));
       }
       if (kOrder == 2 && shape_.dv) {
         inputs(args_.dv, shape_.dv).store(row_, t, scaled(g[kOrder - 1], 1 / scales_.dy));
@@ -253,8 +256,7 @@ class Backward {
     if (kOrder == 2 && m == 1) {
       return pack_tile<C>(inputs(args_.v, shape_.v).load_scaled(row_, tile, scales_.v));
     }
-    return inputs(args_.pass.x, shape_.x)
-        .load_tile(row_ + m * kRows, tile, args_.pass.input_padding);
+    return Source::load({}, args_.pass, inputs(args_.pass.x, shape_.x), row_ + m * kRows, tile);
   }
 
   // A layer's activations once they are in its slot. Reading them there frees their registers.

@@ -3,24 +3,10 @@
 // need barriers.
 #pragma once
 
-#include "tiny_dpcpp_nn/kernels/mlp/rows.h"
+#include "tiny_dpcpp_nn/kernels/mlp/source.h"
 #include "tiny_dpcpp_nn/kernels/mlp/weights.h"
 
 namespace tdnn::kernels::mlp {
-
-// The network's input is x itself. An encoding can take this place: load() gives the features from
-// 16 * tile on of the Unit::kRows rows from first_row on, some or all of which may lie past the
-// end. It is called once for each tile, by all lanes. `x` has the network's n_inputs as its
-// n_columns.
-struct RowSource {
-  using Args = NoSourceArgs;
-
-  template <class C>
-  static TDNN_DEVICE typename C::Tile load(const Args&, const Rows<C>& x, Index first_row, int tile,
-                                           float padding) {
-    return x.load_tile(first_row, tile, padding);
-  }
-};
 
 template <class C, class Source = RowSource>
 struct Forward {
@@ -51,11 +37,10 @@ struct Forward {
         });
       };
       weights.first_layer(
-          [&](int m, int tile) TDNN_INLINE {
-            return Source::load(args.source, x, row + m * kRows, tile, pass.input_padding);
-          },
+          [&](int m, int tile)
+              TDNN_INLINE { return Source::load(args.source, pass, x, row + m * kRows, tile); },
           activate);
-      if constexpr (C::kPrefetch) x.template prefetch<kTiles * kRows>(row + step);
+      if constexpr (C::kPrefetch) Source::template prefetch<kTiles * kRows>(pass, x, row + step);
 
       TDNN_UNROLL_BY(C::kLayerUnroll)
       for (int layer = 1; layer < layers.n_hidden; layer++) {

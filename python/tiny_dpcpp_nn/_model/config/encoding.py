@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-from ..spec import EncodingSpec, Kind, Part, Reduction, round_up
+from ..kinds import DEGREE, FORMULAS, Kind
+from ..spec import EncodingSpec, InputAxis, Part, Reduction, round_up
 from . import grid, limits
+from .inputs import share_inputs
 from .reader import Reader, is_list
 
+_FORMULA_KINDS = {formula.otype: kind for kind, formula in FORMULAS.items()}
+_GRID_TYPES = {"Grid": "Hash", "HashGrid": "Hash", "DenseGrid": "Dense", "TiledGrid": "Tiled"}
 OTYPES = {
-    **{name: name for name in ("Identity", "Frequency", "TriangleWave", "OneBlob")},
+    **{name: name for name in ("Identity", *_FORMULA_KINDS)},
     **{name: name for name in ("SphericalHarmonics", "Empty", "Composite", "NRC")},
     "OneBlobFrequency": "NRC",
-    "Grid": "Hash",
-    "HashGrid": "Hash",
-    "DenseGrid": "Dense",
-    "TiledGrid": "Tiled",
+    **_GRID_TYPES,
 }
-KEYS = (*grid.SIZE_KEYS, "n_frequencies", "n_bins", "degree", "nested", "n_dims_to_encode")
+COUNT_KEYS = {kind: formula.size.key for kind, formula in FORMULAS.items()}
+COUNT_KEYS[Kind.SPHERICAL_HARMONICS] = DEGREE.key
+KEYS = (*grid.SIZE_KEYS, *COUNT_KEYS.values(), "nested", "n_dims_to_encode")
 
 _REDUCTIONS = {name: name for name in ("Concatenation", "Sum", "Product")}
 
@@ -51,7 +56,7 @@ class Features:
 
 
 def parse_encoding(config: Any, n_inputs: int) -> Features:
-    features = _Parser(n_inputs).parse(Reader("encoding_config", config), 0, n_inputs, depth=0)
+    features = _Parser(n_inputs).parse(Reader("encoding_config", config), range(n_inputs), depth=0)
     if features.width > limits.MAX_COLUMNS:
         raise ValueError(
             f"encoding_config may give at most {limits.MAX_COLUMNS} features, "
@@ -71,56 +76,63 @@ def _concatenate(children: list[Features]) -> Features:
     return replace(children[-1], parts=parts + children[-1].parts, alignment=alignment)
 
 
-def _input_ranges(path: str, children: list[Reader], n_inputs: int) -> list[tuple[int, int]]:
-    """The first input and the number of inputs of each child of a composite."""
-    counts = [child.count("n_dims_to_encode", 0, 0, n_inputs) for child in children]
-    if sum("n_dims_to_encode" not in child for child in children) > 1:
-        raise ValueError(f"{path}: only one nested encoding may omit n_dims_to_encode")
-    ranges = []
-    first = 0
-    for child, count in zip(children, counts, strict=True):
-        first = child.count("dims_to_encode_begin", first, 0, n_inputs)
-        if "n_dims_to_encode" not in child:
-            count = max(0, n_inputs - (first if "dims_to_encode_begin" in child else sum(counts)))
-        if first + count > n_inputs:
-            raise ValueError(
-                f"{child.path}: n_dims_to_encode asks for inputs {first} to {first + count - 1}, "
-                f"but there are only {n_inputs} input dims"
-            )
-        ranges.append((first, count))
-        first += count
-    return ranges
+def _for_each_input(part: Part, inputs: Sequence[int]) -> tuple[Part, ...]:
+    """A formula, as one part for each run of consecutive inputs."""
+    starts = [i for i in range(len(inputs)) if i == 0 or inputs[i] != inputs[i - 1] + 1]
+    runs = pairwise([*starts, len(inputs)])
+    return tuple(replace(part, first_input=inputs[i], n_inputs=end - i) for i, end in runs)
 
 
-def _simple(reader: Reader, otype: str, first: int, n: int) -> Features:
+def _simplest(part: Part) -> Part:
+    """Drops axes that are only a range of the inputs."""
+    first = part.axes[0].input
+    is_range = part.axes == tuple(InputAxis(first + d) for d in range(part.n_inputs))
+    return replace(part, first_input=first, axes=()) if is_range else part
+
+
+def _simple(reader: Reader, otype: str, inputs: Sequence[int]) -> Features:
     if otype == "Empty":
         return Features(())
     if otype == "Identity":
         scale, offset = reader.number("scale", 1), reader.number("offset", 0)
-        return Features((Part(Kind.IDENTITY, first, n, scale=scale, offset=offset),))
-    if otype in ("Frequency", "TriangleWave"):
-        kind = Kind.FREQUENCY if otype == "Frequency" else Kind.TRIANGLE_WAVE
-        count = reader.count("n_frequencies", 12, 0, limits.MAX_FREQUENCIES)
-        return Features((Part(kind, first, n, count),) if count else ())
-    if otype == "OneBlob":
-        n_bins = reader.count("n_bins", 16, 1, limits.MAX_BINS)
-        return Features((Part(Kind.ONE_BLOB, first, n, n_bins),))
+        return Features(_for_each_input(Part(Kind.IDENTITY, scale=scale, offset=offset), inputs))
+    if kind := _FORMULA_KINDS.get(otype):
+        count = reader.count(*FORMULAS[kind].size)
+        return Features(_for_each_input(Part(kind, count=count), inputs) if count else ())
     if otype == "SphericalHarmonics":
-        if n != 3:
+        if (n := len(inputs)) != 3:
             raise ValueError(f"{reader.path}: {otype} takes 3 input dims, but was given {n}")
-        degree = reader.count("degree", 4, 1, limits.MAX_DEGREE)
-        return Features((Part(Kind.SPHERICAL_HARMONICS, first, n, degree),), 1.0, 1)
-    part = grid.parse_grid(reader, otype, first, n)
+        axes = tuple(map(InputAxis, inputs))
+        part = Part(Kind.SPHERICAL_HARMONICS, 0, 3, reader.count(*DEGREE), axes=axes)
+        return Features((_simplest(part),), 1.0, 1)
+    part = _simplest(grid.parse_grid(reader, otype, inputs))
     return Features((part,), padding=0.0, alignment=part.count)
 
 
-def _nrc(reader: Reader, first: int, n: int) -> Features:
-    if n < 8:
+def _nrc(reader: Reader, inputs: Sequence[int]) -> Features:
+    if (n := len(inputs)) < 8:
         raise ValueError(f"{reader.path}: NRC takes at least 8 input dims, but was given {n}")
-    n_bins = reader.count("n_bins", 4, 1, limits.MAX_BINS)
-    waves = _simple(reader, "TriangleWave", first, 3).parts
-    rest = (Part(Kind.IDENTITY, first + 8, n - 8),) if n > 8 else ()
-    return Features((*waves, Part(Kind.ONE_BLOB, first + 3, 5, n_bins), *rest))
+    n_bins = reader.count(*FORMULAS[Kind.ONE_BLOB].size._replace(default=4))
+    waves = _simple(reader, "TriangleWave", inputs[:3]).parts
+    blobs = _for_each_input(Part(Kind.ONE_BLOB, count=n_bins), inputs[3:8])
+    return Features((*waves, *blobs, *_for_each_input(Part(Kind.IDENTITY), inputs[8:])))
+
+
+def _warn_of_misplaced_keys(reader: Reader, otype: str, is_child: bool) -> None:
+    """Those that would be ignored here, though the result surely depends on them."""
+    keys = reader.given_keys
+    if "otype" not in keys and (found := [key for key in grid.SIZE_KEYS if key in keys]):
+        warnings.warn(
+            f"{reader.path} has no 'otype', so it is a OneBlob, which ignores {', '.join(found)}. "
+            "For a grid, add 'otype': 'HashGrid'",
+            stacklevel=2,
+        )
+    for key in grid.RANGE_KEYS:
+        if key in keys and otype not in _GRID_TYPES.values():
+            warnings.warn(f"{reader.name(key)} is ignored. Only a grid takes it", stacklevel=2)
+    if "dims_to_encode" in keys and not is_child:
+        name = reader.name("dims_to_encode")
+        warnings.warn(f"{name} is ignored. Only a Composite's child takes it", stacklevel=2)
 
 
 class _Parser:
@@ -128,14 +140,15 @@ class _Parser:
         self._n_inputs = n_inputs
         self._n_nested = 0
 
-    def parse(self, reader: Reader, first: int, n: int, depth: int) -> Features:
+    def parse(self, reader: Reader, inputs: Sequence[int], depth: int) -> Features:
         otype = reader.choice("otype", "OneBlob", OTYPES)
         if otype == "Composite":
-            features = self._composite(reader, first, n, depth + 1)
+            features = self._composite(reader, inputs, depth + 1)
         elif otype == "NRC":
-            features = _nrc(reader, first, n)
+            features = _nrc(reader, inputs)
         else:
-            features = _simple(reader, otype, first, n)
+            features = _simple(reader, otype, inputs)
+        _warn_of_misplaced_keys(reader, otype, is_child=depth > 0)
         reader.warn_of_near_misses(KEYS)
         return features
 
@@ -156,14 +169,14 @@ class _Parser:
             )
         return [Reader(f"{name}[{i}]", config) for i, config in enumerate(nested)]
 
-    def _composite(self, reader: Reader, first: int, n: int, depth: int) -> Features:
+    def _composite(self, reader: Reader, inputs: Sequence[int], depth: int) -> Features:
         reduction = reader.choice("reduction", "Concatenation", _REDUCTIONS)
         nested = self._nested(reader, depth)
-        ranges = _input_ranges(reader.path, nested, n)
+        shares = share_inputs(reader.path, nested, len(inputs))
         children = [
-            self.parse(child, first + begin, count, depth)
-            for child, (begin, count) in zip(nested, ranges, strict=True)
-            if count
+            self.parse(child, [inputs[i] for i in share], depth)
+            for child, share in zip(nested, shares, strict=True)
+            if share
         ]
         if not children:
             return Features(())

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Sequence
+from typing import Any
 
-from ..spec import GridLevel, Interpolation, Kind, Part, round_up
+from ..spec import MAX_LEVELS, GridLevel, InputAxis, Interpolation, Kind, Part, round_up
 from . import limits
-from .reader import Reader
+from .reader import Reader, as_list, as_number, is_list
 
 SIZE_KEYS = (
     "n_levels",
@@ -17,10 +19,12 @@ SIZE_KEYS = (
     "base_resolution",
     "per_level_scale",
 )
+RANGE_KEYS = ("bounds", "initial_range")
 
 _TYPES = {name: name for name in ("Hash", "Dense", "Tiled")}
 _INTERPOLATIONS = {member.name.title(): member for member in Interpolation}
 _FINEST_DENSE_RESOLUTION = 256
+_NARROWEST = 1e-30  # of bounds, so that the width and its inverse stay well inside float32
 
 
 def _float32(value: float) -> float:
@@ -47,10 +51,10 @@ def _default_growth(grid_type: str, n_levels: int, base: int) -> float:
 
 
 def _n_levels(reader: Reader, per_level: int) -> int:
-    n_levels = reader.count("n_levels", 16, 1, limits.MAX_LEVELS)
+    n_levels = reader.count("n_levels", 16, 1, MAX_LEVELS)
     if "n_features" not in reader:
         return n_levels
-    n_features = reader.count("n_features", 0, 1, limits.MAX_LEVELS * per_level)
+    n_features = reader.count("n_features", 0, 1, MAX_LEVELS * per_level)
     if n_features % per_level or ("n_levels" in reader and n_features != n_levels * per_level):
         raise ValueError(
             f"{reader.name('n_features')} must be n_levels times n_features_per_level "
@@ -59,7 +63,42 @@ def _n_levels(reader: Reader, per_level: int) -> int:
     return n_features // per_level
 
 
-def parse_grid(reader: Reader, default_type: str, first_input: int, n_inputs: int) -> Part:
+def _corner(name: str, value: Any, n_inputs: int) -> list[float]:
+    if not is_list(value) and not getattr(value, "ndim", 0):
+        return [as_number(name, value)] * n_inputs
+    rule = f"a number, or a list of one for each of the grid's {n_inputs} inputs"
+    items = as_list(name, value, rule, n_inputs)
+    return [as_number(f"{name}[{i}]", item) for i, item in enumerate(items)]
+
+
+def _axes(reader: Reader, inputs: Sequence[int]) -> tuple[InputAxis, ...]:
+    name = reader.name("bounds")
+    bounds = as_list(name, reader.get("bounds", (0, 1)), "[low, high]", 2)
+    lows, highs = (_corner(f"{name}[{i}]", bounds[i], len(inputs)) for i in range(2))
+    axes = []
+    for index, low, high in zip(inputs, lows, highs, strict=True):
+        if not _NARROWEST < _float32(high) - _float32(low) < 1 / _NARROWEST:
+            raise ValueError(
+                f"{name} must have each high above its low in float32, by less than "
+                f"{1 / _NARROWEST:g}, but is {bounds}"
+            )
+        axes.append(InputAxis(index, low, 1 / (high - low)))
+    return tuple(axes)
+
+
+def _initial_range(reader: Reader) -> tuple[float, float] | None:
+    if "initial_range" not in reader:
+        return None
+    name = reader.name("initial_range")
+    ends = as_list(name, reader.get("initial_range"), "[low, high]", 2)
+    low, high = (as_number(f"{name}[{i}]", ends[i]) for i in range(2))
+    if low > high:
+        raise ValueError(f"{name} must be [low, high] with low at most high, but is {ends}")
+    return low, high
+
+
+def parse_grid(reader: Reader, default_type: str, inputs: Sequence[int]) -> Part:
+    n_inputs = len(inputs)
     if n_inputs > limits.MAX_GRID_INPUTS:
         raise ValueError(
             f"{reader.path}: a grid takes 1 to {limits.MAX_GRID_INPUTS} input dims, "
@@ -102,9 +141,11 @@ def parse_grid(reader: Reader, default_type: str, first_input: int, n_inputs: in
         first_entry += n_entries
     return Part(
         Kind.GRID,
-        first_input,
+        0,
         n_inputs,
         per_level,
         interpolation=interpolation,
         levels=tuple(levels),
+        axes=_axes(reader, inputs),
+        initial_range=_initial_range(reader),
     )

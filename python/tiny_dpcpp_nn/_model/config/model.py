@@ -36,12 +36,7 @@ def size_keys(spec: ModelSpec) -> str:
         if Kind.GRID in kinds:
             keys += [key for key in encoding.grid.SIZE_KEYS if key != "n_features"]
         if spec.network:
-            names = {
-                Kind.FREQUENCY: "n_frequencies",
-                Kind.TRIANGLE_WAVE: "n_frequencies",
-                Kind.ONE_BLOB: "n_bins",
-                Kind.SPHERICAL_HARMONICS: "degree",
-            }
+            names = encoding.COUNT_KEYS
             keys += sorted({names[kind] for kind in kinds if kind in names})
     return ", ".join(keys)
 
@@ -86,7 +81,7 @@ def parse(arguments: dict[str, Any]) -> ModelSpec:
 def parse_again(arguments: dict[str, Any]) -> ModelSpec:
     """For a copy, whose original has given the warnings."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* is ignored. Did you mean")
+        warnings.simplefilter("ignore", UserWarning)
         return parse(arguments)
 
 

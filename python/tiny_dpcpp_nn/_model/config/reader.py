@@ -38,6 +38,11 @@ def is_list(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
 
 
+def _unwrapped(value: Any) -> Any:
+    """An array or a tensor as Python's lists and scalars."""
+    return value.tolist() if hasattr(value, "ndim") and hasattr(value, "tolist") else value
+
+
 def plain_copy(value: Any, depth: int = 0) -> Any:
     """A copy made of dicts, lists and Python scalars, as far as the values allow."""
     if depth > _MAX_COPY_DEPTH:
@@ -47,7 +52,7 @@ def plain_copy(value: Any, depth: int = 0) -> Any:
     if is_list(value):
         items = [plain_copy(item, depth + 1) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
-    return _scalar(value)
+    return _unwrapped(value)
 
 
 def _real(name: str, value: Any, rule: str) -> Any:
@@ -71,6 +76,13 @@ def as_number(name: str, value: Any, positive: bool = False) -> float:
     if not (1 / _FLOAT32_MAX if positive else -_FLOAT32_MAX) <= value <= _FLOAT32_MAX:
         raise ValueError(f"{name} must be {rule}, but is {value!r}")
     return float(value)
+
+
+def as_list(name: str, value: Any, rule: str, length: int | None = None) -> list[Any]:
+    items = _unwrapped(value)
+    if not is_list(items) or length not in (None, len(items)):
+        raise ValueError(f"{name} must be {rule}, but is {value!r}")
+    return list(items)
 
 
 def as_flag(name: str, value: Any) -> bool:
@@ -113,6 +125,11 @@ class Reader:
     def __contains__(self, key: str) -> bool:
         self._asked.add(key)
         return key in self._config
+
+    @property
+    def given_keys(self) -> Collection[Any]:
+        """Unlike `in`, a look at these does not count as reading a key."""
+        return self._config.keys()
 
     def name(self, key: str) -> str:
         return f"{self.path}[{key!r}]"

@@ -1,0 +1,136 @@
+// An encoding as the source of a network's input. Formulas and harmonics are computed in registers,
+// and their gradient goes straight to the encoding's inputs.
+//
+// The network's x and dx hold only the columns of grids, whose tables have kernels of their own.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/encoding/fused_parts.h"
+#include "tiny_dpcpp_nn/kernels/mlp/backward.h"
+#include "tiny_dpcpp_nn/kernels/mlp/forward.h"
+
+namespace tdnn::kernels {
+
+// The fields of a FusedPart.
+template <int kKind, int... kRest>
+struct PartOf {
+  template <class Visit>
+  static TDNN_DEVICE void visit_with(Visit visit) {
+    visit(KindOf<EncodingKind(kKind)>{}, FusedPart{kKind, kRest...});
+  }
+};
+
+// An encoding that a kernel is compiled for. `Shape` is the Fixed of a FusedShape.
+template <class Shape, class... Parts>
+struct FixedParts {
+  static TDNN_DEVICE FusedShape shape() { return Shape::resolve(FusedShape{}); }
+
+  // Calls visit(KindOf<its kind>{}, part) for each part in turn.
+  template <class Visit>
+  static TDNN_DEVICE void for_each(Visit visit) {
+    (Parts::visit_with(visit), ...);
+  }
+};
+
+// Reads the grids' features from the network's x. Others of this kind are in grid_sources.h.
+struct FromRows {
+  using Args = mlp::NoSourceArgs;
+  static constexpr bool kReadsRows = true;
+
+  template <class C>
+  static TDNN_DEVICE typename C::Sums load(const Args&, const mlp::Rows<C>& x,
+                                           const FusedPart& part,
+                                           const TileAt<typename C::Unit>& at) {
+    constexpr int kRun = C::Unit::kRun;
+    typename C::Sums sums{};
+    TDNN_UNROLL
+    for (int i = 0; i < C::kValues; i++) {
+      if (!at.has_column(part, i % kRun)) continue;  // nothing has written the other columns
+      const int column = part.first_column + at.offset(part, i % kRun);
+      const unsigned bits = *element_at<unsigned short>(x.matrix, at.row(i / kRun), column);
+      sums[i] = arch::unpack(typename C::Format{}, bits)[0];
+    }
+    return sums;
+  }
+};
+
+// `Grids` gives the columns of grids. If it does not read them from x, they are written there.
+template <class Parts, class Grids = FromRows>
+struct EncodedSource {
+  using Args = typename Grids::Args;
+
+  template <class C>
+  static TDNN_DEVICE typename C::Tile load(const Args& args, const mlp::Pass& pass,
+                                           const mlp::Rows<C>& x, Index first_row, int tile) {
+    const TileAt<typename C::Unit> at{first_row, pass.end_row, tile};
+    const auto [meets_grid, is_all_grid] = grids_in(at);
+    if (Grids::kReadsRows && is_all_grid) return x.load_tile(first_row, tile, 0);
+
+    typename C::Sums sums{};
+    Parts::for_each([&](auto kind, const FusedPart& part) TDNN_INLINE {
+      if (!at.meets(part)) return;
+      if constexpr (decltype(kind)::kKind == EncodingKind::grid) {
+        const typename C::Sums features = Grids::load(args, x, part, at);
+        TDNN_UNROLL
+        for (int i = 0; i < C::kValues; i++) {
+          if (at.has_column(part, i % at.kRun)) sums[i] = features[i];
+        }
+      } else {
+        Fused<decltype(kind)::kKind>::fill(part, at, pass.encoded.x, sums);
+      }
+    });
+    if (!Grids::kReadsRows && x.access && (meets_grid || Parts::shape().keeps_all)) {
+      x.store(first_row, tile, sums);
+    }
+    return mlp::pack_tile<C>(sums);
+  }
+
+  template <int kCount, class C>
+  static TDNN_DEVICE void prefetch(const mlp::Pass& pass, const mlp::Rows<C>& x, Index first_row) {
+    const mlp::Rows<C> inputs{pass.encoded.x, mlp::kFloat32, Parts::shape().n_inputs, pass.end_row};
+    inputs.template prefetch<kCount>(first_row);
+    if (Grids::kReadsRows && x.access) x.template prefetch<kCount>(first_row);
+  }
+
+  template <class C>
+  class Sink {
+   public:
+    TDNN_DEVICE void store(const mlp::Pass& pass, const mlp::Rows<C>& dx, Index first_row, int tile,
+                           const typename C::Sums& sums) {
+      const FusedShape shape = Parts::shape();
+      const TileAt<typename C::Unit> at{first_row, pass.end_row, tile};
+      if (grids_in(at).some) dx.store(first_row, tile, sums);
+      if (!shape.has_dx) return;
+      gradient_.dx = pass.encoded.dx;
+      gradient_.adds = shape.adds_to_dx;
+      Parts::for_each([&](auto kind, const FusedPart& part) TDNN_INLINE {
+        if constexpr (decltype(kind)::kKind != EncodingKind::grid) {
+          if (!at.meets(part)) return;
+          Fused<decltype(kind)::kKind>::pull_back(part, at, pass.encoded.x, sums, gradient_);
+          // Another lane may add the next part's term for the same input.
+          if (at.kSharesRows && shape.adds_to_dx) arch::sync_sub_group();
+        }
+      });
+    }
+
+   private:
+    InputGradient<typename C::Unit> gradient_;
+  };
+
+ private:
+  struct GridColumns {
+    bool some, all;
+  };
+
+  template <class At>
+  static TDNN_DEVICE GridColumns grids_in(const At& at) {
+    GridColumns found{false, false};
+    Parts::for_each([&](auto kind, const FusedPart& part) TDNN_INLINE {
+      if constexpr (decltype(kind)::kKind == EncodingKind::grid) {
+        found = {found.some || at.meets(part), found.all || at.is_inside(part)};
+      }
+    });
+    return found;
+  }
+};
+
+}  // namespace tdnn::kernels
