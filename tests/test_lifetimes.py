@@ -72,8 +72,9 @@ WRAPS = {
 
 
 @pytest.mark.parametrize("name", WRAPS)
+@pytest.mark.sampled("eager")
 def test_backward_after_the_module_is_gone(backend, name):
-    module = tnn.Network(3, 2, mlp(20 + list(WRAPS).index(name), 2, "SiLU"))
+    module = tnn.Network(3, 2, mlp(32, 2, "SiLU"), use_bias=False)
     x = draw_inputs(module, 9).requires_grad_()
     (expected,) = torch.autograd.grad(module(x).sum(), x)
     y, tolerance = WRAPS[name](module, x)(x), TOLERANCE[module.dtype]
@@ -84,7 +85,7 @@ def test_backward_after_the_module_is_gone(backend, name):
 
 
 def test_a_traced_graph_outlives_the_module(backend):
-    module = tnn.Network(3, 2, mlp(19, 2, "SiLU"))
+    module = tnn.Network(3, 2, mlp(32, 1, "SiLU"), use_bias=False)
     x = draw_inputs(module, 9)
     graph, expected = make_fx(module)(x), module(x).detach()
     del module

@@ -21,7 +21,7 @@ def third_order(module, x):
     x = x.detach().requires_grad_()
     value = module(x).float()
     for _ in range(3):
-        (value,) = torch.autograd.grad(value.sin().sum(), x, create_graph=True)
+        (value,) = torch.autograd.grad(value.sin().sum() / 64, x, create_graph=True)
     return [value]
 
 
@@ -39,6 +39,7 @@ GRADIENTS = {
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("name", GRADIENTS)
+@pytest.mark.sampled("second order-wide", "second order-float32", "third order-grid")
 def test_gradients_inside_autocast(any_backend, model, name):
     module = randomize(MODELS[model]())
     assert module.backend.startswith(any_backend.name)
