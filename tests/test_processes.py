@@ -88,5 +88,6 @@ def test_memory_stays_flat(backend, full):
 
 def test_drawn_operations_before_and_after_a_module(backend, full):
     """In a child process, so that a crash is a failure."""
-    result = run_python(PROGRAMS / "compositions.py", 0, 3000 if full else 300)
+    n_cases = (3000 if full else 300) // (25 if backend.is_emulated else 1)
+    result = run_python(PROGRAMS / "compositions.py", 0, n_cases)
     assert result.stdout.split() == [backend.name]

@@ -32,6 +32,7 @@ print(module.backend)
             pytest.param(path, marks=pytest.mark.full)
             for path in (
                 "_C._has_storage",
+                "_C._is_tracing",
                 "_C._len_torch_dispatch_stack",
                 "_C._current_graph_task_id",
                 "_C._will_engine_execute_node",

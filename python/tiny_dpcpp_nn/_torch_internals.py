@@ -52,6 +52,7 @@ _has_storage: Callable[[Tensor], bool] = _private(
 )
 # To assume a mode sends every call through the dispatcher, where any mode sees it.
 _n_dispatch_modes: Callable[[], int] = _private("_C._len_torch_dispatch_stack", lambda: 1)
+_is_tracing: Callable[[], bool] = _private("_C._is_tracing", torch.jit.is_tracing)
 # Negative outside a run of the autograd engine.
 engine_run: Callable[[], int] = _private("_C._current_graph_task_id", lambda: -1)
 _will_execute = _private("_C._will_engine_execute_node", lambda node: None)
@@ -60,7 +61,7 @@ _transforms = _private("_C._functorch.get_interpreter_stack", lambda: None)
 
 def is_recorded() -> bool:
     """Whether a tracer or another dispatch mode must see every operation."""
-    return bool(_n_dispatch_modes()) or torch.jit.is_tracing()
+    return bool(_n_dispatch_modes()) or _is_tracing()
 
 
 def is_eager(*tensors: Tensor | None) -> bool:
@@ -68,7 +69,7 @@ def is_eager(*tensors: Tensor | None) -> bool:
     for tensor in tensors:
         if tensor is not None and not (type(tensor) in _PLAIN_TYPES and _has_storage(tensor)):
             return False
-    return not (is_transforming() or is_recorded())
+    return not (is_transforming() or _n_dispatch_modes() or _is_tracing())
 
 
 def will_run(node: object) -> bool | None:
@@ -117,6 +118,11 @@ _has_level = _private("autograd.forward_ad._current_level", _has_dual_level) is 
 
 def is_forward_mode() -> bool:
     return forward_ad._current_level >= 0 if _has_level else _has_dual_level()
+
+
+def is_plain_call(*tensors: Tensor | None) -> bool:
+    """Whether a kernel may be called on these with no operator, and no tangent to carry."""
+    return is_eager(*tensors) and not is_forward_mode()
 
 
 def stream_getter(device: torch.device) -> Callable[[], int]:

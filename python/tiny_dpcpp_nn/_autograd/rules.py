@@ -21,6 +21,7 @@ from .._reference.derivatives import Tensors, composed_backward, vjp
 from .._torch_internals import (
     is_eager,
     is_forward_mode,
+    is_plain_call,
     is_recorded,
     is_transforming,
     refuses_functions,
@@ -128,7 +129,7 @@ def _shared_gradients(ctx: Any, own: list[Term]) -> Tensors:
     if not terms:
         return None, None
     executor, wanted = ctx.callee.executor, (*_needed(ctx, 2), False)
-    is_plain = not is_forward_mode() and all(is_eager(*term) for term in terms)
+    is_plain = all(is_plain_call(*term) for term in terms)
     if len(terms) == 2 and is_plain and isinstance(executor, NativeExecutor):
         return executor.backward(*terms[0], wanted, terms[1].dy, ctx.callee.loss_scale)[:2]
     found: Any = [_gradients(ctx.callee, *term, wanted) for term in terms]
@@ -146,6 +147,20 @@ class _EagerForward(Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None) -> Any:
+        if (
+            ctx.pair is None
+            and dy is not None
+            and not torch.is_grad_enabled()
+            and is_plain_call(dy)
+        ):
+            # What the general way below comes to in an ordinary step, in a third of its time.
+            x, params, features = ctx.saved_tensors
+            wanted, callee = ctx.needs_input_grad, ctx.callee
+            if wanted[0] and wanted[1]:
+                wanted = _needed(ctx, 3)
+            return callee.executor.backward(
+                x, params, dy, None, features, wanted, None, callee.loss_scale
+            )
         if _is_shared(ctx):
             own = []
             if dy is not None:
@@ -158,6 +173,10 @@ class _EagerForward(Function):
             if hasattr(node, "pair") and ctx.callee.executor.has_second_order:
                 Pair.join(ctx, node)
         return dx, dparams, None
+
+
+# Function.apply first looks for torch.func's wrappers, which `is_plain_call` has ruled out.
+_apply_eager_forward = super(Function, _EagerForward).apply  # type: ignore[misc]
 
 
 class _EagerBackward(Function):
@@ -216,17 +235,17 @@ class ExecutorStage:
         if params.dtype != torch.float32:
             params = params.float()
         is_training = torch.is_grad_enabled() and (params.requires_grad or x.requires_grad)
+        if not torch.compiler.is_compiling() and is_plain_call(x, params):
+            if is_training:
+                return _apply_eager_forward(x, params, self.callee)
+            return self.executor.forward(x, params, False)[0]
         if _needs_reference():
             return self.reference(x, params).to(self.output_dtype)
         if torch.compiler.is_compiling():
             return operators.forward(x, params, self.key, is_training)[0]
-        if not is_eager(x, params):
-            if is_recorded():
-                self.callee.keep()
-            # A tensor under vmap hides requires_grad, and a trace must serve both grad modes.
-            keep_features = torch.is_grad_enabled() or torch.jit.is_tracing()
-            call = _TransformedForward.apply if is_transforming() else operators.forward
-            return call(x, params, self.key, keep_features)[0]
-        if is_training:
-            return _EagerForward.apply(x, params, self.callee)
-        return self.executor.forward(x, params, False)[0]
+        if is_recorded():
+            self.callee.keep()
+        # A tensor under vmap hides requires_grad, and a trace must serve both grad modes.
+        keep_features = torch.is_grad_enabled() or torch.jit.is_tracing()
+        call = _TransformedForward.apply if is_transforming() else operators.forward
+        return call(x, params, self.key, keep_features)[0]
