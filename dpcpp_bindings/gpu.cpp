@@ -56,7 +56,16 @@ void bind_sycl(py::module_& module) {
            "launcher"_a, "queue"_a = 0, "cpu"_a = true, "max_launch_work"_a = 0,
            "On the sycl::queue at this address, or else on a new one, as tdnn::SyclOptions says.")
       .def("backend", &tdnn::Queue::backend)
-      .def("wait", &tdnn::Queue::wait)
+      .def(
+          "allocate",
+          [](tdnn::Queue& self, std::size_t bytes) {
+            using Memory = std::shared_ptr<void>;
+            auto* memory = new Memory(self.allocate(bytes));
+            const py::capsule owner(memory, [](void* kept) { delete static_cast<Memory*>(kept); });
+            return py::make_tuple(reinterpret_cast<std::uintptr_t>(memory->get()), owner);
+          },
+          "The address of new device memory, and an object that keeps it.")
+      .def("wait", &tdnn::Queue::wait, Unlocked())
       .def_property_readonly("address", [](const tdnn::Queue& self) {
         return reinterpret_cast<std::uintptr_t>(self.stream());
       });

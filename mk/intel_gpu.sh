@@ -17,7 +17,7 @@ command -v apt-get > /dev/null || fail "this system has no apt-get"
 codename=$(. /etc/os-release && [ "$ID" = debian ] && echo "${VERSION_CODENAME:-sid}") || true
 mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' \
   "Release: $codename" 'Component: main' | sed -n 1p)}
-[ -n "$mirror" ] || fail "this system names no Debian mirror. Set DEBIAN_MIRROR"
+[ -n "$mirror" ] || fail "this system is not Debian. Set DEBIAN_MIRROR, and install debian-archive-keyring"
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -41,7 +41,7 @@ ln -s usr/lib/x86_64-linux-gnu "$folder/libraries"
 ln -sr "$folder"/usr/bin/ocloc* "$folder/ocloc"
 cat > "$folder/run" << 'END'
 #!/bin/sh
-libraries=$(dirname "$0")/libraries
+libraries=${0%/*}/libraries
 exec "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"
 END
 chmod +x "$folder/run"

@@ -33,7 +33,7 @@ $(DPCPP)/ready: extern/dpcpp.yml | venv
 
 # ---- Intel's GPU compiler and driver, which run with no GPU. Delete the folder to get newer ones.
 
-.PHONY: arc-report
+.PHONY: arc-report test-intel-driver
 
 export TDNN_INTEL_GPU ?= $(TOOLCHAIN)/intel-gpu
 
@@ -43,3 +43,14 @@ $(TDNN_INTEL_GPU)/versions:
 # What the compiler makes of the kernels. ARGS=--help explains the columns.
 arc-report: install-all $(VENV)/extra-test $(TDNN_INTEL_GPU)/versions
 	$(PY) tools/arc_report.py $(ARGS)
+
+I915_MOCK := build/i915/mock.so
+ON_INTEL_DRIVER = TDNN_I915_MOCK=$(abspath $(I915_MOCK))
+
+$(I915_MOCK): $(wildcard tests/runtime/i915/*.cpp tests/runtime/i915/*.h) $(TDNN_INTEL_GPU)/versions
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 -O1 -Wall -shared -fPIC -isystem $(TDNN_INTEL_GPU)/usr/include \
+	  $(filter %.cpp,$^) -o $@
+
+test-intel-driver: install-all $(VENV)/extra-test $(I915_MOCK)
+	$(ON_INTEL_DRIVER) $(PY) -m pytest tests/runtime/test_intel_driver.py $(ARGS)

@@ -36,23 +36,14 @@ wheel: $(WHEEL_TOOLS)/ready $(RUNTIME_PREFIXES:=/ready) $(VENV)/extra-wheel
 	  --exclude libgomp.so.1 --exclude 'libsycl.so.*' --wheel-dir dist build/wheel/*.whl
 	cp build/wheel/*.tar.gz dist
 
-# The headers are Debian's libze-dev.
-LEVEL_ZERO_MOCK := build/level-zero/driver.so
-$(LEVEL_ZERO_MOCK): tests/runtime/level_zero/driver.cpp tests/runtime/level_zero/write_tables.py
-	@mkdir -p $(@D)
-	$(PYTHON) $(word 2,$^) /usr/include/level_zero > $(@D)/tables.c
-	$(CXX) -shared -fPIC -Wl,-Bsymbolic $< -x c $(@D)/tables.c -o $@
+CHECK_INSTALL = CONDA=$(CONDA) PYTHON=$(abspath $(PY)) $(ON_INTEL_DRIVER) tools/check_install.sh
 
-CHECK_INSTALL = CONDA=$(CONDA) PYTHON=$(abspath $(PY)) \
-  TDNN_LEVEL_ZERO_LOADER=$(WHEEL_TOOLS)/lib/libze_loader.so.1 \
-  TDNN_LEVEL_ZERO_MOCK=$(abspath $(LEVEL_ZERO_MOCK)) tools/check_install.sh
-
-test-wheel: wheel $(LEVEL_ZERO_MOCK)
+test-wheel: wheel $(I915_MOCK)
 	$(CHECK_INSTALL) 2.8.0 $(word 1,$(RUNTIME_PREFIXES)) dist/*.whl
 	$(CHECK_INSTALL) 2.13.0 $(word 2,$(RUNTIME_PREFIXES)) dist/*.whl
 
 # Each builds from scratch. The clone has only what is committed.
-test-install: wheel $(LEVEL_ZERO_MOCK)
+test-install: wheel $(I915_MOCK)
 	TDNN_DPCPP=$${TDNN_DPCPP:-$(DPCPP)} $(CHECK_INSTALL) 2.8.0 '' dist/*.tar.gz
 	TDNN_DPCPP=$${TDNN_DPCPP:-$(DPCPP)} $(CHECK_INSTALL) 2.13.0 '' git+file://$(CURDIR)
 

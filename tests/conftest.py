@@ -8,7 +8,9 @@ import torch
 
 from tiny_dpcpp_nn import _backends
 
-NATIVE_BACKENDS = ("cpu", "cuda", "sycl")
+# The SYCL CPU device runs Arc A's layout, xmx8, unless another follows the name.
+OTHER_LAYOUTS = ("sycl_xmx16", "sycl_plain")
+NATIVE_BACKENDS = ("cpu", "cuda", "sycl", *OTHER_LAYOUTS)
 
 pytest.register_assert_rewrite("support")
 
@@ -40,6 +42,16 @@ def pytest_configure(config):
         "sampled(*ids): on the SYCL CPU device, which compiles each config for seconds, only the "
         "cases with these ids run without --full",
     )
+    config.addinivalue_line("markers", "every_layout: runs on xmx16 and plain without --full too")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_left_out(item):
+        has_other_layout = any(name in item.name for name in OTHER_LAYOUTS)
+        return has_other_layout and not item.get_closest_marker("every_layout")
+
+    if not config.getoption("--full"):
+        items[:] = [item for item in items if not is_left_out(item)]
 
 
 def pytest_runtest_setup(item):
@@ -56,21 +68,26 @@ def _device_for(name):
 
 
 def _force(request, monkeypatch):
-    name = request.param
+    name, _, layout = request.param.partition("_")
     device = _device_for(name)
+    if layout:
+        if device.type != "cpu":
+            pytest.skip("a GPU runs its own layout")
+        monkeypatch.setenv("TINY_DPCPP_NN_SYCL_VARIANT", layout)
     try:
         if name == "cuda" and not torch.cuda.is_available():
             raise RuntimeError("torch finds no CUDA device")
-        _backends.select(name, device)
+        opened = _backends.select(name, device)
     except RuntimeError as error:
         if name in os.environ.get("TINY_DPCPP_NN_REQUIRE", "").split(","):
             pytest.fail(f"TINY_DPCPP_NN_REQUIRE names {name}, but: {error}", pytrace=False)
         pytest.skip(str(error))
+    assert not layout or layout in opened.native.description()
     monkeypatch.setenv(_backends.VARIABLE, name)
     backend = BackendUnderTest(name, device)
     sample = request.node.get_closest_marker("sampled")
     if sample and backend.is_emulated and not request.config.getoption("--full"):
-        case = request.node.callspec.id.replace("sycl", "").strip("-")
+        case = request.node.callspec.id.replace(request.param, "").strip("-")
         if case not in sample.args:
             pytest.skip("on the SYCL CPU device, runs only with --full")
     return backend

@@ -33,6 +33,7 @@ def check(backend):
 @pytest.mark.parametrize("width", [16, 32, 64, 128])
 @pytest.mark.parametrize("depth", [1, 4])
 @pytest.mark.sampled("4-16")
+@pytest.mark.every_layout
 def test_widths_and_depths(check, width, depth):
     check(width, width, mlp(width, depth))
 
@@ -45,6 +46,7 @@ def test_bfloat16(check, width):
 
 @pytest.mark.parametrize("width", [1, 7, 20, 48, 100])
 @pytest.mark.sampled("20")
+@pytest.mark.every_layout
 def test_widths_between_the_fused_ones(check, width):
     check(9, 20, mlp(width, 2, "Tanh", bias=width % 2 == 0))
 
@@ -127,6 +129,7 @@ def test_deep_relu_on_whole_numbers(backend, n_inputs, n_outputs, width, depth, 
     ],
 )
 @pytest.mark.sampled("159-3-32")
+@pytest.mark.every_layout
 def test_numbers_of_inputs_and_outputs(check, n_inputs, n_outputs, width):
     check(n_inputs, n_outputs, mlp(width))
 
@@ -144,6 +147,7 @@ def test_half_inputs(backend, n_inputs, n_outputs, width, depth):
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 2, 31, 257, 4099])
+@pytest.mark.every_layout
 def test_batch_sizes(check, n_rows):
     check(7, 5, mlp(32, 2, "SiLU"), n_rows, order=2)
 

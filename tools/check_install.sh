@@ -33,8 +33,7 @@ PYTHONPATH='' env/bin/python -m pip install --quiet --disable-pip-version-check 
 bare() {
   env -i HOME="$scratch" PATH="$scratch/env/bin" PYTHONPATH="$scratch/start-up" \
     PYTHONPYCACHEPREFIX="$scratch/bytecode" TORCH_CPP_LOG_LEVEL=ERROR \
-    TDNN_LEVEL_ZERO_LOADER="${TDNN_LEVEL_ZERO_LOADER:-}" \
-    TDNN_LEVEL_ZERO_MOCK="${TDNN_LEVEL_ZERO_MOCK:-}" \
+    TDNN_INTEL_GPU="${TDNN_INTEL_GPU:-}" TDNN_I915_MOCK="${TDNN_I915_MOCK:-}" \
     TINY_DPCPP_NN_SYCL_RUNTIME="$runtime" TINY_DPCPP_NN_REQUIRE=cpu,sycl "$@"
 }
 
@@ -45,6 +44,6 @@ assert ("intel_extension_for_pytorch" in sys.modules) == sys.argv[1].startswith(
 ' "$torch"
 bare TINY_DPCPP_NN_BACKEND=cpu tiny-dpcpp-nn fit-image --steps 20 --output picture
 bare tiny-dpcpp-nn doctor --backend sycl --backend cpu --check grid-mlp-64x2
-bare python -m pytest --quiet -p no:cacheprovider "$tests"/runtime/test_{sycl,level_zero}.py \
-  -k "each_variant or xpu_glue or level_zero"
+bare python -m pytest --quiet -p no:cacheprovider "$tests"/runtime/test_{sycl,intel_driver}.py \
+  -k "each_variant or xpu_glue or one_kernel"
 echo "$package works with torch $torch."

@@ -13,6 +13,7 @@ permissions:
 jobs:
   wheel:
     runs-on: ubuntu-24.04
+    container: debian:12  # whose mirror has Intel's GPU driver, for the tests
     timeout-minutes: 45
     strategy:
       fail-fast: false
@@ -21,13 +22,14 @@ jobs:
     env:
       TORCH: torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
     steps:
+      - run: apt-get update && apt-get install --yes bzip2 ca-certificates g++ git make
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: ${{ matrix.python }}
       - uses: mamba-org/setup-micromamba@v2
-      - run: sudo apt-get update && sudo apt-get install --yes libze-dev
+        with:
+          environment-name: build
+          create-args: python=${{ matrix.python }}
       - name: Build the wheel, and use it under two versions of torch
+        shell: bash -leo pipefail {0}
         run: make test-wheel
       - uses: actions/upload-artifact@v4
         with:

@@ -9,6 +9,7 @@
 
 #include "gpu/device.h"
 #include "runtime/system.h"
+#include "runtime/wait_notice.h"
 
 namespace tdnn::runtime {
 
@@ -32,6 +33,8 @@ class LoadingDevice : public gpu::Device {
       std::fprintf(stderr, "tiny_dpcpp_nn: loading %s\n", name.type.c_str());
     }
     if (trace == "2" && !name.plan.empty()) std::fprintf(stderr, "  %s\n", name.plan.c_str());
+    const WaitNotice notice("still compiling " + name.type.substr(0, name.type.find('<')) +
+                            " for " + info_.description + ". Later runs take it from the cache.");
     kernel = load(name, shape);
     return *kernel;
   }

@@ -1,6 +1,7 @@
 import ctypes
 import dataclasses
 import itertools
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -50,6 +51,21 @@ def test_networks_compile_with_no_gpu(architecture, full):
 def test_encodings_compile_with_no_gpu(architecture, n_inputs, config):
     reports = compiled_kernels(architecture, tdnn.Encoding(n_inputs, config, device="meta")._spec)
     assert [report.type for report in reports if report.spill_bytes] == []
+
+
+def test_a_long_compile_is_announced(capfd):
+    printed = []
+
+    def take_long(report):
+        for _ in range(6000):
+            printed.append(capfd.readouterr().err)
+            if any(printed):
+                break
+            time.sleep(0.1)
+
+    spec = tdnn.Encoding(3, {"otype": "Frequency"}, device="meta")._spec
+    next(passes(open_dry_run(90, take_long), spec, torch.float16, 1))
+    assert "tiny_dpcpp_nn: still compiling FormulaForward for " in "".join(printed)
 
 
 def test_cubins_are_cached_for_each_setting(tmp_path, monkeypatch):

@@ -82,6 +82,8 @@ def test_a_failure_names_the_kernel_and_the_configuration(
 
 
 def test_a_hang_is_cut_short(tmp_path, monkeypatch):
-    sabotage("time.sleep(3600)", tmp_path, monkeypatch)
-    outcome = run_child(["check", "cpu", "cpu", "frequency"], timeout=2)
-    assert outcome.failure == ("hang", "no result after 2 s")
+    """The child hangs at once and in silence, so the time that it needs to start plays no part."""
+    (tmp_path / "sitecustomize.py").write_text("import time; time.sleep(3600)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    outcome = run_child(["check", "cpu", "cpu", "frequency"], timeout=0.5)
+    assert outcome.failure == ("hang", "no result after 0.5 s")

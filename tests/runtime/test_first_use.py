@@ -1,5 +1,6 @@
 """A kernel is made wrong by putting another's SPIR-V in its place, in a copy of the kernels."""
 
+import re
 import shutil
 import uuid
 import warnings
@@ -12,6 +13,8 @@ import tiny_dpcpp_nn as tdnn
 from support import assert_matches_reference, derivatives, draw_inputs, grid, mlp, randomize
 from tiny_dpcpp_nn import _backends
 from tiny_dpcpp_nn._backends import first_use, launchers, probe
+from tiny_dpcpp_nn._backends.executor import NativeExecutor
+from tiny_dpcpp_nn._cli import main
 from tiny_dpcpp_nn._operations.adam import adam_step
 
 pytestmark = on_sycl
@@ -72,6 +75,35 @@ def test_a_wrong_kernel_gives_way_to_the_reference(kernels, probes, monkeypatch,
         assert (len(caught), module.backend) == (1, "reference")
         assert probes == ([0] if direction == "Forward" else [0, 1])
         as_in_a_new_process(monkeypatch)
+
+
+def test_doctor_forgets_a_failed_check(backend, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TINY_DPCPP_NN_CACHE_DIR", str(tmp_path))
+    opened = _backends.select("sycl", backend.device)
+    for fault in ("it is wrong", None):
+        with pytest.warns(RuntimeWarning, match=f"it is wrong.* {re.escape(str(tmp_path))}"):
+            assert not first_use.passes_check(opened, "a kernel", "key", lambda x=fault: x)
+    (tmp_path / "kernels" / "notes.txt").touch()
+    assert main(["doctor", "--backend", "sycl", "--check", "adam"]) == 0
+    assert "forgotten" in capsys.readouterr().out
+    assert [path.name for path in (tmp_path / "kernels").iterdir()] == ["notes.txt"]
+    assert first_use.passes_check(opened, "a kernel", "key", lambda: None)
+    assert not first_use.forget_failures()
+
+
+@pytest.mark.parametrize("make", [network, lambda: tdnn.Encoding(3, grid())], ids=["mlp", "grid"])
+def test_a_device_that_flushes_subnormals_fails(monkeypatch, make):
+    forward = NativeExecutor.forward
+
+    def flushing(*arguments):
+        y, features = forward(*arguments)
+        return y.where(y.abs() >= torch.finfo(torch.float16).smallest_normal, 0), features
+
+    monkeypatch.setattr(NativeExecutor, "forward", flushing)
+    module = make()
+    with pytest.warns(RuntimeWarning, match="with values near 3e-05, y has relative error"):
+        module(draw_inputs(module, 1))
+    assert module.backend == "reference"
 
 
 @pytest.mark.filterwarnings("error")

@@ -27,7 +27,9 @@ def determinism(is_on: bool) -> Iterator[None]:
         torch._C._set_deterministic_fill_uninitialized_memory(fills)
 
 
-def passes(native: Any, spec: ModelSpec, dtype: torch.dtype, n_rows: int) -> Iterator[float]:
+def passes(
+    native: Any, spec: ModelSpec, dtype: torch.dtype, n_rows: int, stream: int = 0
+) -> Iterator[float]:
     """Runs inference, then each kind of backward. No tensor's memory is touched.
 
     After each it yields the bytes a row of its tensors, and of its scratch memory twice over.
@@ -44,7 +46,7 @@ def passes(native: Any, spec: ModelSpec, dtype: torch.dtype, n_rows: int) -> Ite
         scratch.clear()
         return n_bytes / n_rows
 
-    backend = Backend("dry run", torch.device("cpu"), None, native, lambda: 0)
+    backend = Backend("dry run", torch.device("cpu"), None, native, lambda: stream)
     executor = WatchedExecutor(spec, dtype, dtype, backend)
     x = torch.empty(n_rows, spec.n_inputs, dtype=executor.input_dtype)
     params = torch.empty(spec.n_params)

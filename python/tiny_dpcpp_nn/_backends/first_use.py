@@ -5,6 +5,7 @@ The check waits for the device, so its verdict is kept on disk, for that driver 
 
 import functools
 import hashlib
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,6 +20,8 @@ from .choice import Backend
 from .executor import Gradients, NativeExecutor
 from .extension import native
 from .probe import Layout, Pass, Probe, own_autograd, repeats_for
+
+_HAS_FAILURES = "a check failed"  # a key of the cache
 
 
 def is_capturing() -> bool:
@@ -35,25 +38,47 @@ def _build_digest() -> str:
     return digest.hexdigest()
 
 
+def cache_folder() -> Path | None:
+    name = os.fsdecode(native.cache_folder())
+    return Path(name) if name else None
+
+
+def forget_failures() -> bool:
+    """Empties a cache that holds a failed check, and with it the machine code that failed.
+
+    A driver gives its own version but not its compiler's, so neither entry knows when it is stale.
+    """
+    folder = cache_folder()
+    if not folder or native.read_cache(_HAS_FAILURES) is None:
+        return False
+    for entry in folder.glob("[0-9a-f]" * 16):
+        entry.unlink(missing_ok=True)
+    return True
+
+
 def passes_check(
     backend: Backend, what: str, subject: object, check: Callable[[], str | None]
 ) -> bool:
     """Runs `check` unless its verdict is on disk, and warns if that is bad."""
     device = backend.native.description()
     key = repr(("verdict", device, _build_digest(), subject))
-    fault = native.read_cache(key)
+    fault, folder = native.read_cache(key), cache_folder()
     if fault is None:
         try:
             fault = check() or ""
             native.write_cache(key, fault)
+            if fault:
+                native.write_cache(_HAS_FAILURES, "")
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:  # not remembered, since the cause may pass
-            fault = str(error).rstrip(".")
+            fault, folder = str(error).rstrip("."), None
     if fault:
         warnings.warn(
             f"tiny_dpcpp_nn uses its slow reference, because {what} failed its check on {device}: "
-            f"{fault}. Update the GPU driver, or report the output of `tiny-dpcpp-nn doctor`.",
+            f"{fault}. Update the GPU driver and its compiler, or report the output of "
+            "`tiny-dpcpp-nn doctor`."
+            + (f" This verdict stays in {folder} until doctor runs." if folder else ""),
             RuntimeWarning,
             stacklevel=2,
         )

@@ -31,6 +31,7 @@ _OUTPUT_BOUND = {torch.float32: 1e-3, torch.float16: 0.01, torch.bfloat16: 0.03}
 _GRADIENT_BOUND = {torch.float32: 0.01, torch.float16: 0.06, torch.bfloat16: 0.1}
 _ROUNDING_MARGIN = 3
 _NEGLIGIBLE = 1e-5  # for each value, where those that matter are near 1
+_SMALL = 3e-5  # as in a fresh grid: subnormal in float16, so a device might flush it to zero
 _GAINS = {Activation.EXPONENTIAL: 0.4, Activation.SINE: 3, Activation.NONE: 3, Activation.TANH: 3}
 
 
@@ -123,8 +124,21 @@ class Probe:
 
     def find_fault(self, call: Pass) -> str | None:
         """Which result is wrong and by how much, or None. This waits for the device."""
+        fault = self._compare(call, 1)
+        if not fault and self._meets_subnormals(call) and (fault := self._compare(call, _SMALL)):
+            return f"with values near {_SMALL:g}, {fault}"
+        return fault
+
+    def _meets_subnormals(self, call: Pass) -> bool:
+        """Whether small tables or inputs reach float16. One short batch shows what happens then."""
+        spec = self.spec
+        has_small_values = spec.n_params > spec.n_network_params or not spec.encoding
+        is_short = call.order < 2 and call.n_repeats == 1
+        return self.executor.dtype == torch.float16 and has_small_values and is_short
+
+    def _compare(self, call: Pass, size: float) -> str | None:
         with own_autograd(), torch.device("cpu"):
-            inputs = self._draw(call)
+            inputs = self._draw(call, size)
             got = self._run_kernel(call, *inputs)
             inputs = [inputs[0].cpu(), *(matrix[:N_ROWS].cpu() for matrix in inputs[1:])]
             exact = self._run_reference(self.exact, call, *inputs)
@@ -138,8 +152,8 @@ class Probe:
                     return f"{name} has relative error {error:.2g}, above {limit:.2g}"
         return None
 
-    def _draw(self, call: Pass) -> list[Tensor]:
-        """params and the call's matrices, which keep every layer's values near 1."""
+    def _draw(self, call: Pass, size: float) -> list[Tensor]:
+        """params and the call's matrices, which keep every layer's values near `size`."""
         generator = torch.Generator().manual_seed(0)
 
         def uniform(*shape: int, low: float = -1) -> Tensor:
@@ -152,7 +166,9 @@ class Probe:
                 weight *= math.sqrt(_GAINS.get(spec.network.activation, 6) / weight.shape[1])
                 if spec.network.activation == Activation.SINE:
                     weight /= spec.network.sine_omega
+        params[spec.n_network_params :] *= size
         x = uniform(N_ROWS, spec.n_inputs, low=0 if spec.encoding else -1)
+        x *= 1 if spec.encoding else size
         dy, v = uniform(N_ROWS, spec.n_outputs), uniform(N_ROWS, spec.n_inputs)
         first_order = uniform(N_ROWS, spec.n_outputs)
         values = (x.to(self.executor.input_dtype), dy.to(dtype), v.to(dtype), first_order.to(dtype))

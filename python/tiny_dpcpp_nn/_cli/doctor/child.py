@@ -15,7 +15,8 @@ import torch
 
 from ... import _backends
 from ..._backends import choice, launchers
-from ..._backends.extension import native, require_native
+from ..._backends.extension import require_native
+from ..._backends.first_use import cache_folder, forget_failures
 from ..._backends.probe import N_ROWS, Layout, Pass, Probe, repeats_for
 from ..._operations.adam import adam_step
 from .cases import CASES
@@ -48,11 +49,14 @@ def _native_parts() -> dict[str, str]:
         require_native()
     except RuntimeError as error:
         return {"extension": str(error)}
-    folder = native.cache_folder().decode(errors="replace")
-    return {
+    folder = cache_folder() or "off: its folder cannot be made, or others can write to it"
+    parts = {
         "SYCL launchers": ", ".join(x.path.stem for x in launchers.installed()) or "none",
-        "kernel cache": folder or "off: its folder cannot be made, or others can write to it",
+        "kernel cache": str(folder),
     }
+    if forget_failures():
+        parts["failed checks"] = "forgotten: programs will compile and check their kernels again"
+    return parts
 
 
 def _devices(name: str) -> Iterator[torch.device]:

@@ -9,6 +9,7 @@ import argparse
 import json
 import math
 import os
+import tempfile
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -63,7 +64,9 @@ def _survey(backends: list[str], timeout: float) -> Report:
 
 
 def _check(device: Report, name: str, timeout: float) -> Report:
-    outcome = run_child(["check", device["backend"], device["device"], name], timeout)
+    with tempfile.TemporaryDirectory() as empty_cache:  # so that today's compiler is checked
+        task = ["check", device["backend"], device["device"], name]
+        outcome = run_child(task, timeout, TINY_DPCPP_NN_CACHE_DIR=empty_cache)
     fault = next(iter(outcome.values("fault")), "the check did not finish")
     if not outcome.failure and not fault:
         return {"name": name, "status": "ok"}

@@ -40,9 +40,9 @@ def _wait(child: subprocess.Popen, timeout: float) -> int | None:
             child.wait(_GRACE_SECONDS)
 
 
-def run_child(arguments: list[str], timeout: float) -> Outcome:
+def run_child(arguments: list[str], timeout: float, **variables: str) -> Outcome:
     command = [sys.executable, "-m", f"{__package__}.child", *arguments]
-    environment = {**os.environ, "TINY_DPCPP_NN_TRACE": "1"}
+    environment = {**os.environ, **variables, "TINY_DPCPP_NN_TRACE": "1"}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         status = _wait(subprocess.Popen(command, stdout=log, stderr=log, env=environment), timeout)
         log.seek(0)

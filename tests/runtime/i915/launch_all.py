@@ -1,0 +1,86 @@
+"""Launches each kind of kernel, as on torch's queue, and prints what the mock GPU saw as JSON.
+
+With --one, it takes only the first operation.
+"""
+
+import ctypes
+import itertools
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import torch
+
+import tiny_dpcpp_nn as tnn
+from tiny_dpcpp_nn import _native
+from tiny_dpcpp_nn._backends import Backend
+from tiny_dpcpp_nn._backends.dry_run import passes
+from tiny_dpcpp_nn._backends.operation import OPERATIONS
+from tiny_dpcpp_nn._backends.sycl import cpu_launcher
+
+POOL_BYTES = 1 << 30
+GRID = {"otype": "HashGrid", "n_levels": 4, "log2_hashmap_size": 8}
+NETWORK = {"otype": "FullyFusedMLP", "n_neurons": 16, "n_hidden_layers": 2}
+MODULES = [
+    tnn.NetworkWithInputEncoding(3, 4, GRID, NETWORK, device="meta"),
+    *(tnn.Encoding(3, x, device="meta") for x in (GRID, {"otype": "SphericalHarmonics"})),
+    tnn.Encoding(3, {"otype": "Frequency"}, device="meta"),
+]
+
+mock = ctypes.CDLL(None)
+launcher = str(cpu_launcher().path)
+torchs = _native.SyclQueue(launcher, cpu=False)
+native = _native.SyclQueue(launcher, torchs.address).backend()
+backend = Backend("sycl", torch.device("cpu"), None, native, lambda: torchs.address)
+pool_address, pool_owner = torchs.allocate(POOL_BYTES)
+# The driver sees no pointer inside a kernel's arguments, so it must keep all memory in reach.
+unnamed_address, unnamed_owner = torchs.allocate(1 << 24)
+
+
+class InDeviceMemory(torch.overrides.TorchFunctionMode):
+    """Gives new tensors an address on the GPU, where the host must not touch them."""
+
+    def __init__(self):
+        self.used = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if "empty" not in function.__name__ or not result.numel():
+            return result
+        size = result.untyped_storage().nbytes()
+        memory = (ctypes.c_char * size).from_address(pool_address + self.used)
+        self.used += size + -size % 256
+        assert self.used <= POOL_BYTES
+        flat = torch.frombuffer(memory, dtype=result.dtype)
+        return flat.as_strided(result.shape, result.stride())
+
+
+def launch_all():
+    is_short = "--one" in sys.argv
+    for module, n_rows in itertools.product([] if is_short else MODULES, (301, 1 << 16)):
+        with InDeviceMemory():
+            list(passes(native, module._spec, torch.float16, n_rows, torchs.address))
+    for operation in list(OPERATIONS.values())[: 1 if is_short else None]:
+        arguments = operation.example()
+        with InDeviceMemory():
+            operation.launch(backend, arguments)
+
+
+launch_all()
+torchs.wait()
+seen = {
+    "device": native.description(),
+    "n_launches": mock.mock_n_launches(),
+    "reaches_tensors": bool(mock.mock_is_resident(ctypes.c_uint64(unnamed_address))),
+}
+
+# On a stalled GPU, a launch that waited would never return, and a wait must not.
+mock.mock_stall(True)
+launch_all()
+with ThreadPoolExecutor(1) as pool:
+    waiting = pool.submit(torchs.wait)
+    seen["has_waited"] = not wait([waiting], timeout=0.2).done
+    mock.mock_stall(False)
+    waiting.result()
+
+print(json.dumps(seen))
