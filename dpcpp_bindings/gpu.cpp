@@ -90,7 +90,7 @@ void bind_sycl(py::module_& module) {
 }
 
 void bind_cache(py::module_& module) {
-  module.def("cache_folder", [] { return py::bytes(tdnn::runtime::cache_folder().string()); });
+  module.def("cache_folder", [] { return py::bytes(tdnn::runtime::cache_folder().u8string()); });
   module.def("read_cache", &tdnn::runtime::read_cache, "key"_a, Unlocked());
   module.def("write_cache", &tdnn::runtime::write_cache, "key"_a, "value"_a, Unlocked());
 }

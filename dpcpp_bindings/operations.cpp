@@ -1,7 +1,6 @@
 // Runs any operation on Python's arguments. tiny_dpcpp_nn._backends.operation is the other half.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -9,6 +8,7 @@
 #include "arguments.h"
 #include "operations/arguments.h"
 #include "operations/operation.h"
+#include "runtime/system.h"
 
 namespace py = pybind11;
 using namespace pybind11::literals;
@@ -95,15 +95,7 @@ std::vector<std::string> operation_names() {
   return names;
 }
 
-py::bytes settings() {
-  constexpr std::string_view kPrefix = "TINY_DPCPP_NN_";
-  std::string found;
-  for (char** entry = environ; entry && *entry; ++entry) {
-    if (**entry != 'T' || std::strncmp(*entry, kPrefix.data(), kPrefix.size())) continue;
-    found.append(*entry, std::strlen(*entry) + 1);
-  }
-  return found;
-}
+py::bytes settings() { return runtime::variables_named("TINY_DPCPP_NN_"); }
 
 }  // namespace
 }  // namespace tdnn::bindings

@@ -12,6 +12,9 @@ function(tdnn_add_cpu_kernels isa)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Werror=switch -Wno-psabi -ffp-contract=fast -fno-math-errno -fno-exceptions
     $<$<CONFIG:Release>:-O2> ${ARGN})
+  if(MINGW)  # whose stack GCC cannot align for AVX
+    target_compile_options(${target} PRIVATE -Wa,-muse-unaligned-vector-move)
+  endif()
   target_sources(tiny_dpcpp_nn PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 
@@ -24,14 +27,4 @@ if(TDNN_X86_64)
   tdnn_add_cpu_kernels(avx512 -mavx512f -mavx512dq -mavx512vl -mbmi -mfma)
 elseif(TDNN_AARCH64)
   tdnn_add_cpu_kernels(neon)
-endif()
-
-find_package(Threads REQUIRED)
-target_link_libraries(tiny_dpcpp_nn PRIVATE Threads::Threads)
-find_package(OpenMP COMPONENTS CXX)
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(tiny_dpcpp_nn PRIVATE OpenMP::OpenMP_CXX)
-else()
-  message(WARNING "This compiler has no OpenMP, so the CPU back end will use one thread. "
-                  "To use more, build with GCC or install your compiler's OpenMP library.")
 endif()

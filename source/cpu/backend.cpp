@@ -2,6 +2,7 @@
 #include "cpu/isa.h"
 #include "cpu/network.h"
 #include "cpu/operations.h"
+#include "runtime/system.h"
 #include "tiny_dpcpp_nn/cpu.h"
 
 namespace tdnn {
@@ -70,7 +71,7 @@ class CpuEncodedNetwork final : public EncodedNetwork {
 class CpuBackend final : public Backend {
  public:
   std::string description() const override {
-    const char* reason = single_thread_reason();
+    const char* reason = runtime::pool_fault();
     return std::string("CPU, ") + isa_.name +
            (reason ? std::string(", one thread (") + reason + ")" : "");
   }

@@ -8,9 +8,6 @@
 
 namespace tdnn::cpu {
 
-// Why calls run on one thread whatever they ask for, or null if they do not.
-const char* single_thread_reason();
-
 // How many workers share `n_items` items that cost `item_cost` multiply-adds each.
 int count_workers(Index n_items, Index item_cost, int n_threads);
 

@@ -18,9 +18,9 @@ constexpr const char* kRemedy =
 runtime::Library open_nvrtc(const std::string& library) {
   if (!library.empty()) return {library, kRemedy};
   try {
-    return {"libnvrtc.so.13", kRemedy};
+    return {runtime::nvrtc_name(13), kRemedy};
   } catch (const Unavailable&) {
-    return {"libnvrtc.so.12", kRemedy};
+    return {runtime::nvrtc_name(12), kRemedy};
   }
 }
 

@@ -14,7 +14,7 @@ std::string explain(const Driver& api, Status status) {
 
 Driver open_driver() {
   const std::string remedy = "Install NVIDIA's driver, and check that nvidia-smi lists the GPU.";
-  const runtime::Library library("libcuda.so.1", remedy);
+  const runtime::Library library(runtime::cuda_driver_name(), remedy);
   Driver api;
   library.bind(api.init, "cuInit");
   library.bind(api.error_string, "cuGetErrorString");

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "runtime/files.h"
 #include "runtime/system.h"
 
 namespace tdnn::runtime {
@@ -10,12 +11,10 @@ namespace {
 constexpr std::size_t kDigestSize = 16;
 
 std::filesystem::path root() {
-  const std::filesystem::path chosen = environment("TINY_DPCPP_NN_CACHE_DIR");
+  const auto chosen = std::filesystem::u8path(environment("TINY_DPCPP_NN_CACHE_DIR"));
   if (!chosen.empty()) return chosen;
-  const std::filesystem::path caches = environment("XDG_CACHE_HOME");
-  if (caches.is_absolute()) return caches / "tiny_dpcpp_nn";
-  const std::filesystem::path home = environment("HOME");
-  return home.is_absolute() ? home / ".cache" / "tiny_dpcpp_nn" : std::filesystem::path();
+  const std::filesystem::path caches = user_caches();
+  return caches.empty() ? caches : caches / "tiny_dpcpp_nn";
 }
 
 }  // namespace

@@ -3,6 +3,7 @@ set(TDNN_SYCL_ONLY "" CACHE STRING "Build only the kernels whose type matches th
 set(TDNN_SYCL_RUNTIMES "" CACHE STRING
     "Prefixes with PyPI's intel-sycl-rt, to build launchers for in place of the local runtimes")
 set(TDNN_SYCL_KERNELS "" CACHE PATH "Take the kernels from this folder of an earlier build")
+set(TDNN_SYCL_LAUNCHERS "" CACHE PATH "For Windows: a folder of launchers that MSVC has built")
 
 target_sources(tiny_dpcpp_nn PRIVATE backend.cpp device.cpp device_info.cpp dry_run.cpp module.cpp
                                      session.cpp)
@@ -13,7 +14,7 @@ if(TDNN_SYCL)
 endif()
 
 set(default_launcher "")
-if(TDNN_SYCL AND (TDNN_ICPX OR (TDNN_SYCL_KERNELS AND TDNN_SYCL_RUNTIMES)))
+if(TDNN_SYCL AND (TDNN_ICPX OR (TDNN_SYCL_KERNELS AND (TDNN_SYCL_RUNTIMES OR WIN32))))
   if(TDNN_SYCL_KERNELS)
     message(STATUS "SYCL back end: with the kernels in ${TDNN_SYCL_KERNELS}")
   else()
@@ -24,7 +25,11 @@ if(TDNN_SYCL AND (TDNN_ICPX OR (TDNN_SYCL_KERNELS AND TDNN_SYCL_RUNTIMES)))
   file(MAKE_DIRECTORY "${output}")
   add_custom_target(tdnn_sycl ALL)
   include(kernels.cmake)
-  include(launchers.cmake)
+  if(NOT WIN32)
+    include(launchers.cmake)
+  elseif(TDNN_SYCL_LAUNCHERS)
+    install(DIRECTORY "${TDNN_SYCL_LAUNCHERS}/" DESTINATION ${destination})
+  endif()
 elseif(TDNN_SYCL STREQUAL AUTO)
   message(WARNING "The SYCL back end, for Intel GPUs, is NOT built: icpx was not found. "
                   "See docs/install.md.")

@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "runtime/system.h"
+#include "runtime/files.h"
 
 namespace tdnn::sycl {
 namespace {
@@ -65,7 +65,7 @@ Module read_module(const std::filesystem::path& folder, const gpu::KernelName& n
   module.spirv = spirv.value_or("");
   if (!parse(module, name.constants)) {
     throw std::runtime_error("the SYCL kernel " + type + " is " + (spirv ? "damaged" : "missing") +
-                             " in " + folder.string() + ". Install the package again.");
+                             " in " + folder.u8string() + ". Install the package again.");
   }
   return module;
 }

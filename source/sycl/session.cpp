@@ -9,7 +9,7 @@ Session::Session(const SyclOptions& options) {
   if (path.empty()) {
     throw Unavailable("this build has no SYCL kernels. Build again with icpx on PATH.");
   }
-  folder = std::filesystem::path(path).parent_path();
+  folder = std::filesystem::u8path(path).parent_path();
   decltype(tdnn_launcher)* interface = nullptr;
   runtime::Library(path, "Install the SYCL runtime that this launcher is named after.")
       .bind(interface, "tdnn_launcher");

@@ -2,8 +2,6 @@
 // beneath it and wraps the result. The drivers' functions are declared here, to need no SDK.
 #pragma once
 
-#include <dlfcn.h>
-
 #include <memory>
 #include <mutex>
 #include <stdexcept>
@@ -12,6 +10,7 @@
 #include <sycl/kernel_bundle.hpp>
 
 #include "launcher.h"
+#include "loaders.h"
 
 namespace tdnn::launcher {
 
@@ -25,8 +24,7 @@ struct Program {
 // A function of a driver's loader that the SYCL runtime has already opened.
 template <class Function>
 Function* driver_function(const char* library, const char* name) {
-  void* handle = dlopen(library, RTLD_NOW | RTLD_NOLOAD);
-  void* address = handle ? dlsym(handle, name) : nullptr;
+  void* address = loaded_symbol(library, name);
   if (!address) throw std::runtime_error(std::string(name) + " was not found in " + library);
   return reinterpret_cast<Function*>(address);
 }

@@ -67,4 +67,10 @@ struct Interface {
 
 }  // namespace tdnn::launcher
 
-extern "C" __attribute__((visibility("default"))) const tdnn::launcher::Interface* tdnn_launcher();
+#ifdef _WIN32
+#define TDNN_EXPORTED __declspec(dllexport)
+#else
+#define TDNN_EXPORTED __attribute__((visibility("default")))
+#endif
+
+extern "C" TDNN_EXPORTED const tdnn::launcher::Interface* tdnn_launcher();

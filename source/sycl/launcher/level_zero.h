@@ -40,7 +40,7 @@ constexpr std::uint32_t kDpas = 2;
 
 template <class... Arguments>
 int call(const char* name, Arguments... arguments) {
-  return driver_function<int(Arguments...)>("libze_loader.so.1", name)(arguments...);
+  return driver_function<int(Arguments...)>(kLevelZeroLoader, name)(arguments...);
 }
 
 // The runtime knows only the GPUs older than itself, and drivers before 24.05 leave `flags` at 0.

@@ -5,7 +5,7 @@
 
 #include "driver.h"
 
-#define TDNN_OPENCL(name) driver_function<decltype(name)>("libOpenCL.so.1", #name)
+#define TDNN_OPENCL(name) driver_function<decltype(name)>(kOpenClLoader, #name)
 
 namespace tdnn::launcher::opencl {
 
