@@ -88,6 +88,10 @@ class SyclQueue:
         """
         On the sycl::queue at this address, or else on a new one, as tdnn::SyclOptions says.
         """
+    def allocate(self, arg0: int) -> tuple[int, typing.Any]:
+        """
+        The address of new device memory, and an object that keeps it.
+        """
     def backend(self) -> Backend: ...
     def wait(self) -> None: ...
     @property

@@ -91,8 +91,8 @@ def test_doctor_forgets_a_failed_check(backend, tmp_path, monkeypatch, capsys):
     assert not first_use.forget_failures()
 
 
-@pytest.mark.parametrize("make", [network, lambda: tdnn.Encoding(3, grid())], ids=["mlp", "grid"])
-def test_a_device_that_flushes_subnormals_fails(monkeypatch, make):
+@pytest.mark.parametrize("is_grid", [False, True])
+def test_a_device_that_flushes_subnormals_fails(monkeypatch, is_grid):
     forward = NativeExecutor.forward
 
     def flushing(*arguments):
@@ -100,7 +100,7 @@ def test_a_device_that_flushes_subnormals_fails(monkeypatch, make):
         return y.where(y.abs() >= torch.finfo(torch.float16).smallest_normal, 0), features
 
     monkeypatch.setattr(NativeExecutor, "forward", flushing)
-    module = make()
+    module = tdnn.Encoding(3, grid(), dtype=torch.float16) if is_grid else network()
     with pytest.warns(RuntimeWarning, match="with values near 3e-05, y has relative error"):
         module(draw_inputs(module, 1))
     assert module.backend == "reference"

@@ -11,6 +11,7 @@ from support import assert_close, assert_matches_reference, draw_inputs, grid, m
 from tiny_dpcpp_nn import _backends, _native
 from tiny_dpcpp_nn._backends import launchers, sycl
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
+from tiny_dpcpp_nn._system import NAMES
 
 XPU = torch.device("xpu", 0)
 
@@ -25,7 +26,7 @@ def cpu_device(backend):
 def wheel_launchers(tmp_path, monkeypatch):
     """Empty files, so that any attempt to load one fails."""
     for name in ("launcher-2025.1-sycl8.so", "launcher-2026.0-sycl9.so"):
-        (tmp_path / name).touch()
+        (tmp_path / name).with_suffix(NAMES.launcher_suffix).touch()
     monkeypatch.setattr(launchers, "FOLDER", tmp_path)
 
 
@@ -103,14 +104,12 @@ def test_the_xpu_glue_takes_a_queue_by_address(cpu_device, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(torch.version, "xpu", "{}{:02}00".format(*launcher.release))
         patch.setattr(torch.xpu, "is_available", lambda: True)
-        monkeypatch.setattr(
+        patch.setattr(
             torch.xpu, "current_stream", lambda _: SimpleNamespace(sycl_queue=queues[0].address)
         )
         native = sycl.open_sycl(XPU)
     del queues[0]  # the back end outlives the queue it was opened on, and follows the current one
-    for got, expected in run_model(
-        native, _backends.choice._stream_getter(XPU), queues[0].wait, 67
-    ):
+    for got, expected in run_model(native, lambda: queues[0].address, queues[0].wait, 67):
         assert_close(got, expected, 1e-5)
     with pytest.raises(RuntimeError, match="the stream is null"):
         run_model(native, lambda: 0, None, 1)

@@ -7,10 +7,8 @@ from pathlib import Path
 
 import torch
 
+from .._system import NAMES
 from .extension import native
-
-# Where CUDA 13's wheel, CUDA 12's, and torch builds that bundle it keep NVRTC, under sys.path.
-_NVRTC_FOLDERS = ("nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib", "torch/lib")
 
 
 def find_nvrtc() -> str:
@@ -19,14 +17,14 @@ def find_nvrtc() -> str:
     The driver is known to load what that version makes. With a CPU build of torch, any will do.
     """
     major = torch.version.cuda.split(".")[0] if torch.version.cuda else "1?"
-    folders = [Path(root, folder) for root in sys.path for folder in _NVRTC_FOLDERS]
-    for folder in [*folders, Path(sys.prefix, "lib")]:
-        for library in sorted(folder.glob(f"libnvrtc.so.{major}")):
+    folders = [Path(root, folder) for root in sys.path for folder in NAMES.nvrtc_folders]
+    for folder in [*folders, Path(sys.prefix, NAMES.prefix_folder)]:
+        for library in sorted(folder.glob(NAMES.nvrtc.format(major))):
             # NVRTC opens its built-ins by name, and does not always look beside itself.
-            for built_ins in folder.glob(f"libnvrtc-builtins.so.{major}.*"):
+            for built_ins in folder.glob(NAMES.nvrtc_built_ins.format(major)):
                 _preload(built_ins)
             return str(library)
-    return f"libnvrtc.so.{major}" if torch.version.cuda else ""
+    return NAMES.nvrtc.format(major) if torch.version.cuda else ""
 
 
 def _preload(library: Path) -> None:

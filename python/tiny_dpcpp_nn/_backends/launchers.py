@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._system import NAMES
 from .extension import native
 
 # Beside the extension, which an editable install keeps apart from the Python files.
@@ -15,8 +16,12 @@ Release = tuple[int, int]
 @dataclass(frozen=True, order=True)
 class Launcher:
     release: Release  # of the runtime it was built against, such as (2025, 1)
-    abi: int  # the N of libsycl.so.N
+    abi: int  # the number in the runtime's file name
     path: Path
+
+    @property
+    def runtime(self) -> str:
+        return NAMES.sycl.format(self.abi)
 
 
 def format_release(release: Release) -> str:
@@ -25,7 +30,7 @@ def format_release(release: Release) -> str:
 
 def installed() -> list[Launcher]:
     """Oldest first."""
-    pattern = re.compile(r"launcher-(\d+)\.(\d+)-sycl(\d+)\.so")
+    pattern = re.compile(r"launcher-(\d+)\.(\d+)-sycl(\d+)" + re.escape(NAMES.launcher_suffix))
     matches = [(pattern.fullmatch(path.name), path) for path in FOLDER.glob("launcher-*")]
     return sorted(Launcher((int(m[1]), int(m[2])), int(m[3]), path) for m, path in matches if m)
 
@@ -33,6 +38,12 @@ def installed() -> list[Launcher]:
 def require_installed() -> list[Launcher]:
     if launchers := installed():
         return launchers
+    if (FOLDER / "kernels.txt").exists():
+        raise native.Unavailable(
+            f"this wheel has the SYCL kernels, but not the small library that launches them: there "
+            f"is no launcher-*{NAMES.launcher_suffix} in {FOLDER}. Install the wheel from the "
+            f"project's `wheel` workflow, which has it, or {NAMES.launcher_remedy}."
+        )
     raise native.Unavailable(
         "tiny_dpcpp_nn was built without its SYCL kernels, because icpx was not found or "
         "TDNN_SYCL was OFF. Install its wheel, or run `make install-all` in its source folder."
@@ -54,5 +65,5 @@ def for_torch(version: str) -> Launcher:
     raise native.Unavailable(
         f"torch uses SYCL runtime {format_release(release) if digits else version}, but this "
         f"tiny_dpcpp_nn has launchers for {have}. Install a torch with one of those runtimes, or "
-        "build tiny_dpcpp_nn again beside this torch: `make install-all` in its source folder."
+        f"{NAMES.launcher_remedy}."
     )

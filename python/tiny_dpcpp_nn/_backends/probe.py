@@ -162,7 +162,11 @@ class Probe:
         spec, dtype = self.spec, self.executor.dtype
         params = uniform(spec.n_params)
         if spec.network:
-            for weight, _ in layers(spec.network, params[: spec.n_network_params]):
+            pairs = list(layers(spec.network, params[: spec.n_network_params]))
+            pairs[0][0][:, spec.network.n_inputs :] *= size  # The padding acts as a bias.
+            for weight, bias in pairs:
+                if bias is not None:
+                    bias *= size
                 weight *= math.sqrt(_GAINS.get(spec.network.activation, 6) / weight.shape[1])
                 if spec.network.activation == Activation.SINE:
                     weight /= spec.network.sine_omega

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from .._system import NAMES
 from . import launchers
 from .extension import native
 
@@ -22,10 +23,7 @@ def open_sycl(device: torch.device) -> "native.Backend":
         )
     launcher = launchers.for_torch(str(torch.version.xpu))
     if not torch.xpu.is_available():
-        raise native.Unavailable(
-            "torch finds no Intel GPU. Install Intel's GPU driver with Level Zero, and join the "
-            "group that owns /dev/dri/renderD*."
-        )
+        raise native.Unavailable(f"torch finds no Intel GPU. {NAMES.intel_driver_remedy}.")
     queue = torch.xpu.current_stream(device).sycl_queue
     return native.SyclQueue(str(launcher.path), queue).backend()
 
@@ -43,15 +41,15 @@ def cpu_launcher() -> launchers.Launcher:
     """
     installed = launchers.require_installed()
     chosen = os.environ.get("TINY_DPCPP_NN_SYCL_RUNTIME")
-    folder = Path(chosen or sys.prefix, "lib")
-    matching = [x for x in installed if (folder / f"libsycl.so.{x.abi}").exists()]
+    folder = Path(chosen or sys.prefix, NAMES.prefix_folder)
+    matching = [x for x in installed if (folder / x.runtime).exists()]
     if torch.version.xpu:
         launcher = launchers.for_torch(str(torch.version.xpu))
     elif matching:
         launcher = matching[0]
-        _preload(folder / f"libsycl.so.{launcher.abi}")
+        _preload(folder / launcher.runtime)
     elif chosen:
-        wanted = " or ".join(sorted({f"lib/libsycl.so.{x.abi}" for x in installed}))
+        wanted = " or ".join(sorted({f"{NAMES.prefix_folder}/{x.runtime}" for x in installed}))
         raise native.Unavailable(
             f"TINY_DPCPP_NN_SYCL_RUNTIME is {chosen}, which has no {wanted}. Unset it."
         )
@@ -59,11 +57,11 @@ def cpu_launcher() -> launchers.Launcher:
         launcher = installed[0]
 
     # conda-forge's TBB needs a newer libstdc++ than many systems have, and PyPI's does not.
-    if (folder / "libtbb.so.12").exists():
-        _preload(folder / "libtbb.so.12")
+    if (folder / NAMES.tbb).exists():
+        _preload(folder / NAMES.tbb)
     # PyPI's intel-opencl-rt does not register its driver.
-    if (folder / "libintelocl.so").exists():
-        os.environ.setdefault("OCL_ICD_FILENAMES", str(folder / "libintelocl.so"))
+    if (folder / NAMES.opencl_cpu).exists():
+        os.environ.setdefault("OCL_ICD_FILENAMES", str(folder / NAMES.opencl_cpu))
     return launcher
 
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 import torch
 import torch.distributed as dist
 
+from .. import _system
+
 
 @dataclasses.dataclass(frozen=True)
 class Team:
@@ -72,8 +74,7 @@ def deferred_interrupts() -> Iterator[Callable[[], bool]]:
         if number != hang_up:
             signal.signal(number, usual[number])
 
-    numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
-    hang_up = getattr(signal, "SIGHUP", None)  # Windows has none.
+    numbers, hang_up = _system.interrupts(), _system.hang_up()
     if hang_up and signal.getsignal(hang_up) != signal.SIG_IGN:
         numbers.append(hang_up)
     usual = {number: signal.getsignal(number) for number in numbers}

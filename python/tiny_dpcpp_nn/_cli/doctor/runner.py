@@ -3,13 +3,13 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..._system import describe_crash
 from .child import PREFIX
 
 _LOADING = "tiny_dpcpp_nn: loading "
@@ -43,7 +43,8 @@ def _wait(child: subprocess.Popen, timeout: float) -> int | None:
 def run_child(arguments: list[str], timeout: float, **variables: str) -> Outcome:
     command = [sys.executable, "-m", f"{__package__}.child", *arguments]
     environment = {**os.environ, **variables, "TINY_DPCPP_NN_TRACE": "1"}
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+    environment["PYTHONIOENCODING"] = "utf-8"
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
         status = _wait(subprocess.Popen(command, stdout=log, stderr=log, env=environment), timeout)
         log.seek(0)
         lines = log.read().splitlines()
@@ -61,8 +62,8 @@ def run_child(arguments: list[str], timeout: float, **variables: str) -> Outcome
     output = "".join(f"\n{line}" for line in other[-_OUTPUT_LINES:])
     if status is None:
         outcome.failure = ("hang", f"no result after {timeout:g} s{output}")
-    elif status < 0:
-        outcome.failure = ("crash", f"signal {-status}, {signal.strsignal(-status)}{output}")
+    elif crash := describe_crash(status):
+        outcome.failure = ("crash", f"{crash}{output}")
     elif status:
         outcome.failure = ("error", f"exit status {status}{output}")
     return outcome
