@@ -2,6 +2,7 @@
 
 from . import rays
 from ._compat.drop_in import install_as_tinycudann
+from ._compat.nerfacc import install_as_nerfacc
 from ._version import __version__ as __version__
 from .amp import GradScaler
 from .modules import (
@@ -25,6 +26,7 @@ __all__ = [
     "Trainer",
     "create_from_config",
     "free_temporary_memory",
+    "install_as_nerfacc",
     "install_as_tinycudann",
     "rays",
     "supports_jit_fusion",

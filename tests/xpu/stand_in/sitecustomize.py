@@ -61,9 +61,21 @@ def supply_native_functions(torch):
         def __new__(cls, priority=0, **identity):
             return super().__new__(cls, **(identity or {"device": "xpu", "priority": priority}))
 
-    class Event(native.Event):
+    class Event:
         def __new__(cls, enable_timing):
-            return super().__new__(cls, "xpu", enable_timing=enable_timing)
+            self = super().__new__(cls)
+            self.generic = native.Event("xpu", enable_timing=enable_timing)
+            return self
+
+        def record(self, stream):
+            self.generic.record()
+
+        def elapsed_time(self, end):
+            return self.generic.elapsed_time(end.generic)
+
+        # Recording has waited for the queue.
+        wait = synchronize = lambda *_: None
+        query = lambda _: True  # noqa: E731
 
     def check_index(index):
         if index > 0:
@@ -78,8 +90,7 @@ def supply_native_functions(torch):
 
     def initialise():
         torch.xpu._get_device_properties = properties
-        generator = torch.Generator("xpu")
-        torch.xpu.default_generators = (generator,)
+        torch.xpu.default_generators = (torch.default_generator,)
 
     def current_stream(_):
         stream = native._accelerator_getStream(0)

@@ -1,0 +1,23 @@
+"""Sends a program's CUDA calls to device xpu or cpu.
+
+The calls that can name a device are replaced, and nothing else. A torch function mode would slow
+every operation, and reaches neither other threads nor a custom backward.
+"""
+
+import torch
+
+from . import distributed, extensions, float64, mixed_precision, runtime, tensors, typed_tensors
+from .target import Target
+
+
+def install(kind: str) -> None:
+    """For good, and before the program or torch's compiler has looked at what is replaced."""
+    target = Target(kind)
+    if kind == "xpu":
+        float64.install()
+    else:
+        # Modules made with no device would go to any GPU present.
+        torch.accelerator.current_accelerator = lambda check_available=False: None
+        torch.accelerator.is_available = lambda: False
+    for part in (tensors, typed_tensors, runtime, mixed_precision, distributed, extensions):
+        part.install(target)

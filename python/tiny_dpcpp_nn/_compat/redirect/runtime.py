@@ -1,0 +1,127 @@
+"""The functions and classes of torch.cuda, answered by torch.xpu or by the host."""
+
+import traceback
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from . import host
+from .patching import Function, is_program_asking, look_alike, wrap
+from .target import Target
+
+_SAME_NAMES = """
+    current_device current_stream device_of empty_cache get_device_name get_rng_state
+    get_rng_state_all graph graph_pool_handle init initial_seed is_bf16_supported
+    is_current_stream_capturing make_graphed_callables manual_seed manual_seed_all
+    max_memory_allocated max_memory_reserved mem_get_info memory_allocated memory_reserved
+    memory_stats reset_accumulated_memory_stats reset_peak_memory_stats seed seed_all set_device
+    set_per_process_memory_fraction set_rng_state set_rng_state_all set_stream stream synchronize
+"""
+_OTHER_NAMES = {
+    "default_stream": "current_stream",
+    "max_memory_cached": "max_memory_reserved",
+    "memory_cached": "memory_reserved",
+    "reset_max_memory_allocated": "reset_peak_memory_stats",
+    "reset_max_memory_cached": "reset_peak_memory_stats",
+}
+_CLASSES = {
+    "CUDAGraph": "XPUGraph",
+    "device": "device",
+    "Stream": "Stream",
+    "StreamContext": "StreamContext",
+}
+# Programs ask in order to learn whether float16 and bfloat16 are there.
+_CAPABILITY = (8, 0)
+
+
+def _set(name: str, value: object) -> None:
+    """Also in the submodule that defines the name."""
+    for module in (torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.streams):
+        if hasattr(module, name):
+            setattr(module, name, value)
+
+
+def _replace(name: str, function: Function) -> None:
+    wrap(torch.cuda, name, lambda _: function)
+    _set(name, getattr(torch.cuda, name))
+
+
+def install(target: Target) -> None:
+    device_module: Any = host if target.is_host else torch.xpu
+    _forward(device_module, target)
+    _describe(device_module, target)
+    for name in ("mark", "range_push", "range_pop", "range_start", "range_end"):
+        setattr(torch.cuda.nvtx, name, lambda *args, **kwargs: 0)
+    _replace("ipc_collect", lambda: None)
+    _refuse_the_rest(device_module, target)
+
+
+def _forward(device_module: Any, target: Target) -> None:
+    def renaming(function: Function) -> Function:
+        return lambda *args, **kwargs: function(
+            *map(target.rename, args), **{key: target.rename(v) for key, v in kwargs.items()}
+        )
+
+    for name, other in ({name: name for name in _SAME_NAMES.split()} | _OTHER_NAMES).items():
+        if hasattr(device_module, other) and hasattr(torch.cuda, name):
+            _set(name, renaming(getattr(device_module, other)))
+    for name, other in _CLASSES.items():
+        if real := getattr(device_module, other, None):
+            _set(name, look_alike(f"torch.cuda.{name}", renaming(real), real))
+
+    def event(enable_timing: bool = False, *args: Any, **kwargs: Any) -> Any:
+        return device_module.Event(enable_timing)
+
+    _set("Event", look_alike("torch.cuda.Event", event, device_module.Event))
+
+    class Generators:
+        def __getitem__(self, index: int) -> torch.Generator:
+            device_module.init()
+            return device_module.default_generators[index]  # type: ignore[no-any-return]
+
+    _set("default_generators", Generators())
+
+
+def _describe(device_module: Any, target: Target) -> None:
+    def properties(device: Any = None) -> SimpleNamespace:
+        found = device_module.get_device_properties(target.rename(device))
+        return SimpleNamespace(
+            name=found.name,
+            total_memory=found.total_memory,
+            multi_processor_count=getattr(found, "gpu_subslice_count", torch.get_num_threads()),
+            major=_CAPABILITY[0],
+            minor=_CAPABILITY[1],
+        )
+
+    def summary(device: Any = None, abbreviated: bool = False) -> str:
+        now, most = torch.cuda.memory_allocated(device), torch.cuda.max_memory_allocated(device)
+        return f"{target.kind}: {now >> 20} MiB in use, and {most >> 20} MiB at most"
+
+    _replace("is_available", lambda: is_program_asking())
+    _replace("is_initialized", lambda: is_program_asking() and device_module.is_initialized())
+    _replace("device_count", lambda: device_module.device_count() if is_program_asking() else 0)
+    _replace("get_device_capability", lambda device=None: _CAPABILITY)
+    _replace("get_device_properties", properties)
+    _replace("memory_summary", summary)
+
+
+def _refuse_the_rest(device_module: Any, target: Target) -> None:
+    def start_cuda() -> None:
+        """Whatever was not redirected comes here, from Python or from C++."""
+        folder = Path(torch.cuda.__file__).parent
+        names = [f.name for f in traceback.extract_stack() if Path(f.filename).parent == folder]
+        what = f"torch.cuda.{names[0]}" if names else "this call"
+        raise RuntimeError(target.refusal(f"{what} needs CUDA itself"))
+
+    def capture(*args: Any, **kwargs: Any) -> None:
+        what = f"the program uses CUDA graphs, which torch {torch.__version__} lacks elsewhere"
+        raise RuntimeError(target.refusal(what, "Switch them off in its settings"))
+
+    _set("_lazy_init", start_cuda)
+    if not hasattr(device_module, "XPUGraph"):
+        for name in ("CUDAGraph", "graph"):
+            _set(name, look_alike(f"torch.cuda.{name}", capture))
+        for name in ("graph_pool_handle", "make_graphed_callables"):
+            _set(name, capture)

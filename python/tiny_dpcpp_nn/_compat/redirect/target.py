@@ -1,0 +1,38 @@
+"""The device that takes CUDA's place."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+def names_cuda(device: object) -> bool:
+    if isinstance(device, str):
+        return device == "cuda" or device.startswith("cuda:")
+    return isinstance(device, torch.device) and device.type == "cuda"
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: str  # "xpu" or "cpu"
+
+    @property
+    def is_host(self) -> bool:
+        return self.kind == "cpu"
+
+    def rename(self, value: Any) -> Any:
+        """A CUDA device becomes the target, with its index on xpu. Other values stay."""
+        if not names_cuda(value):
+            return value
+        index = torch.device(value).index
+        return torch.device("cpu") if self.is_host else torch.device("xpu", index)
+
+    def device(self, value: Any) -> Any:
+        """The same, where a number also names a device. torch takes it for an xpu by itself."""
+        return torch.device("cpu") if self.is_host and type(value) is int else self.rename(value)
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return tensor.is_cpu if self.is_host else tensor.is_xpu
+
+    def refusal(self, what: str, remedy: str = "") -> str:
+        return f"tiny-dpcpp-nn run: {what}, so it cannot move to {self.kind}. {remedy}".rstrip()

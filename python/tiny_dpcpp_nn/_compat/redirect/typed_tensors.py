@@ -1,0 +1,68 @@
+"""torch.cuda.FloatTensor and its kin, as constructors, as types and as the default type."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .patching import Function, look_alike, wrapping
+from .target import Target
+
+_NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
+
+
+def _typed_tensor(name: str, on_host: Any, target: Target) -> Any:
+    def make(*args: Any, device: Any = "cuda") -> Tensor:
+        values = args[0] if len(args) == 1 and isinstance(args[0], Tensor) else on_host(*args)
+        return values.to(device, on_host.dtype)
+
+    def is_instance(value: Any) -> bool:
+        return isinstance(value, Tensor) and value.dtype == on_host.dtype and target.holds(value)
+
+    made = look_alike(name, make, condition=is_instance)
+    made.dtype, made.layout, made.is_cuda, made.is_sparse = (
+        on_host.dtype,
+        torch.strided,
+        True,
+        False,
+    )
+    return made
+
+
+def install(target: Target) -> None:
+    dtypes: dict[object, torch.dtype] = {}  # by class, and by the class's name
+    for name in (f"{name}Tensor" for name in _NAMES):
+        made = _typed_tensor(f"torch.cuda.{name}", getattr(torch, name), target)
+        setattr(torch.cuda, name, made)
+        dtypes[made] = dtypes[f"torch.cuda.{name}"] = made.dtype
+
+    @wrapping(Tensor, "type")
+    def _(convert: Function, self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+        if dtype not in dtypes:
+            return convert(self, dtype, non_blocking)
+        return self.to(self.device if target.holds(self) else "cuda", dtypes[dtype], non_blocking)
+
+    @wrapping(torch, "set_default_tensor_type")
+    def _(set_default: Function, kind: Any) -> None:
+        if kind in dtypes:
+            torch.set_default_dtype(dtypes[kind])
+        else:
+            set_default(kind)
+        if not target.is_host:
+            _make_tensors_on_xpu(kind in dtypes)
+
+
+def _new_on_xpu(cls: type, *args: Any, **kwargs: Any) -> Tensor:
+    made: Tensor = torch._C.TensorBase.__new__(cls, *args, **kwargs)  # type: ignore[arg-type]
+    is_alias = len(args) == 1 and isinstance(args[0], Tensor)
+    return made.to("xpu") if cls is Tensor and not is_alias else made
+
+
+def _make_tensors_on_xpu(is_on: bool) -> None:
+    """Unlike a default device, a default type also moves `torch.Tensor([1, 2])`."""
+    if is_on:
+        torch.set_default_device("xpu")
+        Tensor.__new__ = staticmethod(_new_on_xpu)  # type: ignore[assignment,method-assign]
+    elif "__new__" in vars(Tensor):
+        torch.set_default_device(None)
+        del Tensor.__new__

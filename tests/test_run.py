@@ -1,0 +1,70 @@
+"""`tiny-dpcpp-nn run`, with its redirect of CUDA calls."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from tiny_dpcpp_nn._cli import main
+
+CUDA_CALLS = Path(__file__).with_name("clients") / "cuda_calls.py"
+
+
+@pytest.fixture
+def redirect_of(monkeypatch):
+    """Where `run` would send CUDA calls, on a machine that has the given devices."""
+
+    def start(*flags, has=()):
+        started = {}
+        for kind in ("xpu", "cuda"):
+            monkeypatch.setattr(getattr(torch, kind), "is_available", lambda kind=kind: kind in has)
+        monkeypatch.setattr(
+            os, "execvpe", lambda _, command, env: started.update(env, argv=command)
+        )
+        if main(["run", *flags, "program", "--device", "cuda"]):
+            return "refused"
+        assert started["argv"] == ["program", "--device", "cuda"]
+        return started.get("TINY_DPCPP_NN_REDIRECT")
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("flags", "has", "expected"),
+    [
+        ("", "", None),
+        ("", "cuda", None),
+        ("", "cuda xpu", None),
+        ("", "xpu", "xpu"),
+        ("--device xpu", "cuda xpu", "xpu"),
+        ("--device CPU", "xpu", "cpu"),
+    ],
+)
+def test_the_choice_is_made_and_said(redirect_of, capsys, flags, has, expected):
+    assert redirect_of(*flags.split(), has=has.split()) == expected
+    said = capsys.readouterr().err
+    assert said.count(f"redirected to {expected}") == said.count("\n") == bool(expected)
+
+
+def test_a_missing_device_is_refused(redirect_of, capsys):
+    assert redirect_of("--device", "xpu") == "refused"
+    assert "there is no device xpu" in capsys.readouterr().err
+
+
+def test_an_inner_run_keeps_the_choice(redirect_of, monkeypatch, capsys):
+    monkeypatch.setenv("TINY_DPCPP_NN_REDIRECT", "cpu")
+    assert redirect_of(has=["xpu"]) == "cpu"
+    assert not capsys.readouterr().err
+
+
+def test_cuda_calls_move():
+    """To xpu where there is one, as under `make test-xpu`."""
+    device = "xpu" if torch.xpu.is_available() else "cpu"
+    run = [sys.executable, "-m", "tiny_dpcpp_nn", "run", "--device", device]
+    program = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", CUDA_CALLS]
+    result = subprocess.run([*run, *program], capture_output=True, text=True, timeout=900)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stderr.count(f"redirected to {device}") == 1
