@@ -4,6 +4,6 @@ Importing this package declares them all, so that `OPERATIONS` is whole.
 """
 
 from .._backends.operation import OPERATIONS
-from . import adam, loss, rays
+from . import adam, cameras, courses, features, loss, rays
 
-__all__ = ["OPERATIONS", "adam", "loss", "rays"]
+__all__ = ["OPERATIONS", "adam", "cameras", "courses", "features", "loss", "rays"]

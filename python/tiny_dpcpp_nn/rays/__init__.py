@@ -3,6 +3,7 @@
 docs/rays.md describes it. Pickles name the estimators by the private files that define them.
 """
 
+from ._cameras import Cameras, Lens, PixelBatch, PixelPool
 from ._compositing import (
     Rendered,
     accumulate_along_rays,
@@ -15,7 +16,9 @@ from ._compositing import (
     inclusive_sum,
     rendering,
 )
+from ._courses import CubeSampler, Samples
 from ._estimator import AbstractEstimator
+from ._features import join_features
 from ._marching import ray_aabb_intersect, traverse_grids
 from ._occupancy import OccGridEstimator
 from ._packing import RayIntervals, RaySamples, pack_info
@@ -32,11 +35,17 @@ from ._weights import (
 
 __all__ = [
     "AbstractEstimator",
+    "Cameras",
+    "CubeSampler",
+    "Lens",
     "OccGridEstimator",
+    "PixelBatch",
+    "PixelPool",
     "PropNetEstimator",
     "RayIntervals",
     "RaySamples",
     "Rendered",
+    "Samples",
     "accumulate_along_rays",
     "accumulate_along_rays_",
     "composite",
@@ -47,6 +56,7 @@ __all__ = [
     "importance_sampling",
     "inclusive_prod",
     "inclusive_sum",
+    "join_features",
     "pack_info",
     "ray_aabb_intersect",
     "render_transmittance_from_alpha",

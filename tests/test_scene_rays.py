@@ -1,0 +1,149 @@
+"""Cameras, pixel pools, the cube sampler and joined features, against formulas written here."""
+
+import math
+
+import pytest
+import torch
+
+from tiny_dpcpp_nn.rays import Cameras, CubeSampler, Lens, PixelPool, join_features
+
+
+def camera(size, focal, distortion=(0,) * 6, lens=Lens.PERSPECTIVE):
+    size = torch.tensor([size])
+    fields = [torch.eye(4)[None, :3], size, torch.tensor([[focal, 1.01 * focal]]), size / 2 + 3]
+    return Cameras(*fields, torch.tensor([distortion]).float(), torch.tensor([lens]))
+
+
+@pytest.mark.parametrize(
+    ("lens", "focal", "distortion"),
+    [
+        (Lens.PERSPECTIVE, 640, (0.25, 0.25, 0, 0, 0, 0)),
+        (Lens.PERSPECTIVE, 880, (-0.28, 0.10, 0, 0, 0, 0)),
+        (Lens.PERSPECTIVE, 200, (0.5, 0.3, 0.2, 0.01, 0.02, 0)),
+        (Lens.PERSPECTIVE, 1400, (-0.15, 0.05, 0.01, 0.004, -0.003, 0)),
+        (Lens.FISHEYE, 500, (0.05, -0.01, 0.004, 0, 0, -0.0002)),
+        (Lens.FISHEYE, 380, (0,) * 6),
+    ],
+)
+def test_rays_project_back_within_a_tenth_of_a_pixel(any_backend, lens, focal, distortion):
+    cameras, pixels = camera((1920, 1080), focal, distortion, lens), torch.arange(0, 2073600, 101)
+    rays = cameras.to(any_backend.device).rays(0, pixels.to(any_backend.device))
+    right, up, back = rays[:, 3:].cpu().double().T
+    off_axis = right.hypot(up).atan2(-back)
+    r = off_axis if lens == Lens.FISHEYE else off_axis.tan()
+    x, y = r * right / right.hypot(up), -r * up / right.hypot(up)
+    k1, k2, k3, p1, p2, k4 = distortion
+    radial = 1 + k1 * r**2 + k2 * r**4 + k3 * r**6 + k4 * r**8
+    u = x * radial + 2 * p1 * x * y + p2 * (r * r + 2 * x * x)
+    v = y * radial + p1 * (r * r + 2 * y * y) + 2 * p2 * x * y
+    seen = torch.stack([u, v], 1) * cameras.focals + cameras.centres
+    assert (seen - torch.stack([pixels % 1920, pixels // 1920], 1) - 0.5).norm(dim=1).max() < 0.1
+
+
+def test_pixels_are_drawn_evenly_from_outside_the_masks(any_backend):
+    cameras = camera((8, 6), 10.0)[[0, 0, 0]].to(any_backend.device)
+    numbers = torch.arange(3 * 48, dtype=torch.uint8).view(3, 6, 8, 1).repeat(1, 1, 1, 4)
+    numbers[..., 3] = 255
+    masks = [torch.rand(6, 8) < 0.5, torch.zeros(6, 8, dtype=torch.bool), None]
+    pool = PixelPool(cameras, list(numbers), masks)
+    batch = pool.draw(30_000, seed=5)
+    drawn = (255 * batch.colours[:, 0]).round().long()
+    torch.testing.assert_close(batch.rays, cameras.rays(drawn // 48, drawn % 48))
+    is_usable = torch.cat([masks[0], masks[1], ~masks[1]]).flatten()
+    counts, mean = drawn.cpu().bincount(minlength=144), 30_000 / is_usable.sum()
+    assert torch.equal(counts > 0, is_usable)
+    assert (counts[is_usable] - mean).abs().max() < 5 * mean.sqrt()
+    noise = torch.column_stack([batch.offsets, batch.backgrounds, batch.colours[:, 0]]).cpu()
+    assert (noise.T.corrcoef() - torch.eye(5)).abs().max() < 0.03
+    assert torch.equal(pool.draw(9, seed=5).rays, batch.rays[:9])
+    assert not torch.equal(pool.draw(9, seed=6).rays, batch.rays[:9])
+
+
+def test_mistakes_are_named():
+    cameras, image = camera((8, 6), 10.0), torch.zeros(6, 8, 4, dtype=torch.uint8)
+    with pytest.raises(ValueError, match=r"focals must have shape \[1, 2\]"):
+        Cameras(cameras.poses, cameras.sizes, torch.ones(1), cameras.centres)
+    with pytest.raises(ValueError, match=r"images\[0\] must be torch.uint8 of shape \[6, 8, 4\]"):
+        PixelPool(cameras, [image.transpose(0, 1)])
+    with pytest.raises(ValueError, match="no pixel"):
+        PixelPool(cameras, [image], [image[..., 0].bool()])
+    with pytest.raises(ValueError, match="n_steps"):
+        CubeSampler(0).sample(torch.ones(1, 6), torch.ones(1, 1, 1).bool())
+
+
+def ball_density(positions):
+    return 300.0 * ((positions - 0.5).norm(dim=1) < 0.2)
+
+
+@pytest.fixture
+def rays_and_cells(any_backend):
+    towards = torch.nn.functional.normalize(torch.randn(200, 3), dim=1)
+    rays = torch.cat([0.2 * torch.randn(200, 3) - 0.9 * towards, towards], 1)
+    return rays.to(any_backend.device), (torch.rand(6, 7, 8) < 0.7).to(any_backend.device)
+
+
+@pytest.mark.parametrize("contracted", [False, True])
+def test_a_capacity_pads_the_samples_or_drops_whole_rays(rays_and_cells, contracted):
+    sampler = CubeSampler(100, contracted)
+    exact = sampler.sample(*rays_and_cells, density_fn=ball_density)
+    n, counts = len(exact.lengths), exact.packed_info[:, 1]
+    assert n == counts.sum() < len(sampler.sample(*rays_and_cells).lengths)
+    for capacity in (n + 77, n // 2):
+        got = sampler.sample(
+            *rays_and_cells, density_fn=ball_density, capacity=capacity, density_capacity=20_000
+        )
+        assert len(got.lengths) == capacity and not got.lengths[n:].any()
+        assert torch.equal(got.positions[:n], exact.positions[:capacity])
+        assert torch.equal(got.packed_info[:, 1], counts * (counts.cumsum(0) <= capacity))
+
+
+@pytest.mark.parametrize("contracted", [False, True])
+def test_rendering_ends_rays_early_with_the_same_colours(rays_and_cells, contracted):
+    sampler, n_evaluated = CubeSampler(100, contracted), []
+
+    def field(samples):
+        n_evaluated.append(int(samples.lengths.count_nonzero()))
+        return ball_density(samples.positions), samples.positions
+
+    colours, opacities, _ = sampler.render(*rays_and_cells, field, samples_at_once=1000)
+    every = sampler.sample(*rays_and_cells)
+    assert sum(n_evaluated) < 0.7 * len(every.lengths)
+    for i, (start, count) in enumerate(every.packed_info[:20].tolist()):
+        positions, lengths = (x[start : start + count] for x in every[:2])
+        depths = ball_density(positions) * lengths
+        weights = (depths - depths.cumsum(0)).exp() * (1 - (-depths).exp())
+        torch.testing.assert_close(colours[i], weights @ positions, atol=0.01, rtol=0)
+        torch.testing.assert_close(opacities[i], weights.sum(), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("contracted", [False, True])
+def test_rays_that_are_no_rays_get_no_samples(any_backend, contracted):
+    rays = torch.tensor([[0.0] * 6, [math.nan, 0, 0, 1, 0, 0], [0, 0, 0, math.inf, 0, 0]])
+    cells, sampler = (
+        torch.ones(2, 2, 2, device=any_backend.device).bool(),
+        CubeSampler(40, contracted),
+    )
+    for some in (rays.to(cells.device), rays[:0].to(cells.device)):
+        assert not len(sampler.sample(some, cells, density_fn=ball_density).lengths)
+        assert not sampler.sample(some, cells, capacity=5).lengths.any()
+        assert not sampler.render(some, cells, None)[1].any()
+
+
+def test_joined_features_and_their_gradients(any_backend):
+    def leaves():
+        torch.manual_seed(1)
+        return [torch.randn(x).to(any_backend.device).requires_grad_() for x in ((50, 16), (7, 4))]
+
+    def loss(densities, joined):
+        return densities.sin().sum() + joined.cumsum(1).square().mean()
+
+    indices = torch.randint(7, (50,), device=any_backend.device)
+    distances = 2 * torch.rand(50, device=any_backend.device)
+    ours, theirs = leaves(), leaves()
+    got = loss(*join_features(*ours, indices, distances))
+    expected = loss(theirs[0][:, 0].exp(), torch.cat([theirs[0], theirs[1][indices]], 1))
+    torch.testing.assert_close(got, expected)
+    (got + expected).backward()
+    damping = distances.square().clamp(max=1)[:, None]
+    torch.testing.assert_close(ours[0].grad, damping * theirs[0].grad, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(ours[1].grad, theirs[1].grad)
