@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from ._files.access import blaming
-from ._files.json_files import read_json_object
+from ._files.configs import read_config
 from ._model.config.reader import Reader
 from ._module.base import Device
 from ._training.averages import follow
@@ -158,9 +159,13 @@ def create_from_config(
 ) -> Trainer:
     """`config`, or the JSON file that it names, has `encoding`, `network`, `loss`, `optimizer`."""
     path = config if isinstance(config, str | os.PathLike) else None
-    sections: Any = config if path is None else read_json_object(path)
+    sections: Any = config if path is None else read_config(path)
     with blaming(path):
         reader = Reader("config", sections)
+        if "parent" in reader:
+            warnings.warn(
+                "config['parent'] is ignored in a dict. Pass the file's path", stacklevel=2
+            )
         parts = {name: reader.get(name, {}) for name in _SECTIONS}
         reader.warn_of_near_misses()
         model = NetworkWithInputEncoding(

@@ -46,6 +46,11 @@ def small_views():
     return still_life.render_views(10, 24, torch.device("cpu"))[1]
 
 
+@pytest.fixture(scope="session")
+def write_scene_in():
+    return SceneFolder
+
+
 @pytest.fixture
 def write_scene(tmp_path):
     return lambda views: SceneFolder(tmp_path / "scene", views)

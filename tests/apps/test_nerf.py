@@ -6,9 +6,11 @@ import torch
 from PIL import Image
 
 from support import grid, mlp
-from tiny_dpcpp_nn._cli.nerf.renderer import Renderer, pack_rays
+from tiny_dpcpp_nn import Trainer
+from tiny_dpcpp_nn._cli.nerf.model import SceneModel
 from tiny_dpcpp_nn._cli.nerf.still_life import render_views
 from tiny_dpcpp_nn._files.images import over, to_bytes
+from tiny_dpcpp_nn.rays import PixelBatch
 
 CONFIG = {
     "encoding": grid(log2_hashmap_size=12, base_resolution=8),
@@ -21,31 +23,54 @@ CONFIG = {
 
 class RedFog(torch.nn.Module):
     def density(self, positions):
-        return torch.full((len(positions),), 2.0)
+        return torch.full_like(positions[:, 0], 2.0)
 
-    def forward(self, positions, _directions, _ray):
-        return self.density(positions), torch.tensor([1.0, 0, 0]).expand(len(positions), 3)
+    def view_features(self, rays):
+        return rays
+
+    def forward(self, samples, view_features, calm_near_cameras=False):
+        red = samples.positions.new_tensor([1.0, 0, 0])
+        return self.density(samples.positions), red.expand_as(samples.positions)
 
 
-def test_fog_follows_beers_law():
-    renderer = Renderer(CONFIG, True, 0, torch.device("cpu"))
-    renderer.field = RedFog()
+def batch_of(rays, background):
+    return PixelBatch(rays, torch.full_like(rays[:, 0], 0.5), background.expand(len(rays), 3), None)
+
+
+def test_fog_follows_beers_law(any_backend):
+    model = SceneModel(CONFIG, True, 0, any_backend.device)
+    model.field = RedFog()
     # Through the box, out of it, away from it, and past it.
     rays = torch.tensor(
         [[-3.0, 0, 0, 1, 0, 0], [0, 0, 0, 0, 0.6, 0.8], [-3, 0, 0, -1, 0, 0], [-3, 2, 0, 1, 0, 0]]
-    )
-    rows = pack_rays(rays, torch.tensor(0.5), torch.tensor([0.0, 0, 1]))
+    ).to(any_backend.device)
+    blue = rays.new_tensor([0, 0, 1])
     lengths = [1, 0.625, 0, 0]  # The box's side counts as 1.
     expected = [[1 - math.exp(-2 * length), 0, math.exp(-2 * length)] for length in lengths]
-    torch.testing.assert_close(renderer(rows), torch.tensor(expected))
+    torch.testing.assert_close(model(batch_of(rays, blue)), rays.new_tensor(expected))
+    torch.testing.assert_close(model.trace(rays, blue)[:, :3], rays.new_tensor(expected))
 
 
 def test_rays_that_meet_nothing_can_be_trained_on():
-    renderer = Renderer(CONFIG, True, 0, torch.device("cpu"))
-    renderer.occupancy.occupied.zero_()
-    rows = pack_rays(torch.tensor([[-3.0, 0, 0, 1, 0, 0]]), torch.tensor(0.5), torch.ones(3))
-    renderer(rows).sum().backward()
-    assert not renderer.field.geometry.params.grad.any()
+    model = SceneModel(CONFIG, True, 0, torch.device("cpu"))
+    model.occupancy.binaries.zero_()
+    model(batch_of(torch.tensor([[-3.0, 0, 0, 1, 0, 0]]), torch.ones(3))).sum().backward()
+    assert not model.field.geometry.params.grad.any()
+
+
+def test_a_step_does_not_wait_for_the_device(backend):
+    if backend.name != "cuda":
+        pytest.skip("only CUDA can tell")
+    model = SceneModel(CONFIG, False, 0, backend.device)
+    trainer = Trainer(model, {})
+    batch = batch_of(torch.rand(64, 6, device=backend.device), torch.ones(3, device=backend.device))
+    trainer.training_step(batch, batch.backgrounds)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = trainer.training_step(batch, batch.backgrounds)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss > 0
 
 
 def held_out_psnr(printed):
@@ -59,6 +84,7 @@ def test_built_in_scene_passes_25_db(backend, cli, tmp_path):
     printed = cli("nerf", *flags, "--output", tmp_path)
     assert f"back end {backend.name}," in printed
     assert held_out_psnr(printed) > 25
+    assert re.search(r"A step took [\d.]+ ms\nA frame of 80 x 80 took [\d.]+ ms", printed)
     with Image.open(tmp_path / "test_002.png") as picture:
         assert picture.size == (160, 80)
     with Image.open(tmp_path / "turntable.gif") as turntable:

@@ -1,16 +1,24 @@
 import dataclasses
+import math
+import re
+from pathlib import Path
 
 import pytest
 import torch
 from PIL import ExifTags, Image
 
-from tiny_dpcpp_nn._cli.nerf.cameras import Cameras
-from tiny_dpcpp_nn._cli.nerf.scene import Views, place_scene
-from tiny_dpcpp_nn._cli.nerf.transforms import read_views
+from tiny_dpcpp_nn._cli.nerf import rig
+from tiny_dpcpp_nn._cli.nerf.scene import Views, set_stage
+from tiny_dpcpp_nn._cli.nerf.transforms import read_capture
+from tiny_dpcpp_nn._cli.nerf.views import load_views
 from tiny_dpcpp_nn._files.access import FileError
 
 EVERY_EIGHTH = [0, 8, 16]
 THE_REST = [i for i in range(24) if i % 8]
+
+
+def read_views(path, downscale=1, n_test_views=8):
+    return load_views(read_capture(path), downscale, n_test_views)
 
 
 def assert_views(got, scene, indices):
@@ -63,29 +71,18 @@ def test_downscale_keeps_the_field_of_view(scene):
     torch.testing.assert_close(train.cameras.view_rays(0), fine, atol=2e-3, rtol=0)
 
 
-def test_rays_follow_opencv_distortion():
-    k1, k2, k3, p1, p2 = distortion = [-0.15, 0.05, 0.01, 0.004, -0.003]
-    fields = ([torch.eye(4)[:3].tolist()], [[8, 6]], [[7.0, 8.0]], [[4.5, 2.5]], [distortion])
-    dx, dy, dz = Cameras(*map(torch.tensor, fields)).view_rays(0)[..., 3:].unbind(-1)
-    x, y = dx / -dz, dy / dz
-    r2 = x * x + y * y
-    radial = 1 + k1 * r2 + k2 * r2**2 + k3 * r2**3
-    u = 7 * (x * radial + 2 * p1 * x * y + p2 * (r2 + 2 * x * x)) + 4.5
-    v = 8 * (y * radial + p1 * (r2 + 2 * y * y) + 2 * p2 * x * y) + 2.5
-    torch.testing.assert_close(u, (torch.arange(8) + 0.5).expand(6, 8), atol=1e-4, rtol=0)
-    torch.testing.assert_close(v.T, (torch.arange(6) + 0.5).expand(8, 6), atol=1e-4, rtol=0)
-
-
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"camera_model": "OPENCV_FISHEYE"}, "OPENCV_FISHEYE' is not supported.*PINHOLE"),
-        ({"is_fisheye": True}, "is_fisheye.* is not supported"),
+        ({"camera_model": "FISHEYE624"}, "FISHEYE624' is not supported.*PINHOLE"),
+        ({"orthographic": True}, "orthographic' is not supported"),
+        ({"k4": 0.1}, "OPENCV with k4"),
+        ({"is_fisheye": "perhaps"}, "is_fisheye.* true or false"),
         ({"camera_angle_x": None}, "no focal length"),
         ({"camera_angle_x": 40}, "radians"),
         ({"fl_x": "wide"}, "fl_x.*'wide'"),
         ({"w": 30, "h": 10}, "16 x 16.*30 x 10"),
-        ({"file_path": "images/absent"}, "no picture .*absent"),
+        ({"mask_path": "absent.png"}, "no mask .*absent"),
         ({"file_path": "C:\\data\\r_3.png"}, "Windows drive"),
         ({"transform_matrix": [[1, 2], [3]]}, "3 or 4 rows"),
         ({"transform_matrix": [[0] * 4] * 4}, "rotation"),
@@ -111,16 +108,17 @@ def test_scenes_without_enough_frames(scene):
 def test_placement_ignores_the_origin_and_the_unit(small_views):
     poses = small_views.cameras.poses.clone()
     poses[:, :, 3] = 50 * poses[:, :, 3] + torch.tensor([100, -30, 7])
-    moved = Views(dataclasses.replace(small_views.cameras, poses=poses), small_views.images)
-    first, second = (place_scene(views, views).train.cameras for views in (small_views, moved))
+    moved = Views(
+        dataclasses.replace(small_views.cameras, poses=poses), small_views.images, small_views.masks
+    )
+    first, second = (set_stage(views).cameras for views in (small_views, moved))
     torch.testing.assert_close(first.poses, second.poses, atol=1e-4, rtol=0)
-    torch.testing.assert_close(first.up(), torch.tensor([0.0, 0, 1]), atol=0.01, rtol=0)
+    torch.testing.assert_close(rig.vertical(first), torch.tensor([0.0, 0, 1]), atol=0.01, rtol=0)
 
 
 def test_background_decides_the_extent(small_views):
     def place(image):
-        views = Views(small_views.cameras, [image])
-        return place_scene(views, views)
+        return set_stage(Views(small_views.cameras, [image], [None]))
 
     assert place(small_views.images[0]).bounded
     plain = place(torch.tensor([0, 0, 255, 255], dtype=torch.uint8).expand(8, 8, 4))
@@ -139,8 +137,81 @@ def test_distortion_as_a_list(scene):
 
 
 def test_georeferenced_positions_keep_their_fractions(scene):
-    near = place_scene(*read_views(scene.save(), 1, 1))
+    near = set_stage(read_views(scene.save())[0])
     for frame in scene.transforms["frames"]:
         frame["transform_matrix"][0][3] += 4_500_007
-    far = place_scene(*read_views(scene.save(), 1, 1))
-    torch.testing.assert_close(far.test.cameras.poses, near.test.cameras.poses, atol=1e-4, rtol=0)
+    far = set_stage(read_views(scene.save())[0])
+    torch.testing.assert_close(far.cameras.poses, near.cameras.poses, atol=1e-4, rtol=0)
+    assert far.centre[0] - near.centre[0] == pytest.approx(4_500_007, abs=1e-4)
+
+
+def test_frames_with_no_picture_are_left_out(scene):
+    for i in (0, 5):
+        (scene.path / "images" / f"r_{i}.png").unlink()
+    with pytest.warns(UserWarning, match="2 of 24 frames have no picture.*r_0.*r_5") as caught:
+        train, test = read_views(scene.save())
+    assert len(caught) == 1
+    present = [i for i in range(24) if i not in (0, 5)]
+    assert_views(test, scene, present[::8])
+    assert_views(train, scene, [i for i in present if i not in present[::8]])
+    (scene.path / "images").rename(scene.path / "elsewhere")
+    with pytest.raises(FileError, match=r"none of its 24 frames has a picture.*images/r_0"):
+        read_views(scene.path)
+
+
+@pytest.mark.parametrize("orientation", [2, 3, 6, 8])
+@pytest.mark.parametrize("size", [{}, {"w": 16, "h": 16}])
+def test_exif_leaves_the_stored_pixels_unturned(scene, orientation, size):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(scene.views.images[0].numpy()).save(scene.path / "images/r_0.png", exif=exif)
+    assert_views(read_views(scene.save(**size))[1], scene, EVERY_EIGHTH)
+
+
+@pytest.mark.parametrize("key", ["camera_angle_x", "camera_angle_y", "x_fov", "fl_x"])
+def test_a_frames_focal_length_wins_however_it_is_given(scene, key):
+    angle, focal = scene.transforms["camera_angle_x"], scene.views.cameras.focals[0, 0].item()
+    for frame in scene.transforms["frames"]:
+        frame[key] = {"x_fov": math.degrees(angle), "fl_x": focal}.get(key, angle)
+    assert_views(read_views(scene.save(fl_x=99, fl_y=98))[1], scene, EVERY_EIGHTH)
+
+
+def test_a_frames_lens_wins_however_it_is_given(scene):
+    for frame in scene.transforms["frames"]:
+        frame.update(camera_model="OPENCV", k1=0)
+    path = scene.save(is_fisheye=True, distortion_params=[0.3, 0, 0, 0, 0, 0])
+    assert_views(read_views(path)[1], scene, EVERY_EIGHTH)
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ({"train_filenames": ["other/r_1.png"]}, '1 of the 1 in "train_filenames" match no frame'),
+        ({"train_filenames": []}, '"train_filenames" selects nothing'),
+        ({"val_filenames": ["images/r_1", "r_2"]}, '"val_filenames" match no frame: r_2$'),
+        ({"rolling_shutter": [0, 1], "fl_xx": 3, "sharpness": 1}, "used: fl_xx, rolling_shutter$"),
+        ({"is_fisheye": True, "p1": 0.1}, "not used: p1$"),
+        ({"latlong": True, "w": 16, "fl_x": 20, "k1": 0.1}, "not used: fl_x, k1$"),
+    ],
+)
+def test_what_is_not_followed_is_named(scene, recwarn, change, warning):
+    read_views(scene.save(**change))
+    assert any(re.search(warning, str(each.message)) for each in recwarn)
+
+
+def test_paths_in_another_case_list_each_folder_once(scene, monkeypatch):
+    for i, frame in enumerate(scene.transforms["frames"]):
+        frame["file_path"] = f"IMAGES/R_{i}"
+    listed, usual = [], Path.iterdir
+    monkeypatch.setattr(Path, "iterdir", lambda folder: listed.append(folder) or usual(folder))
+    assert len(read_capture(scene.save()).train) == len(THE_REST)
+    assert listed == [scene.path, scene.path / "images"]
+
+
+def test_turntable_stays_on_the_side_that_was_seen(small_views):
+    cameras = set_stage(small_views).cameras
+    whole = rig.positions(rig.turntable(cameras, 12, 16))
+    assert whole[:, 0].min() < -1 and whole[:, 0].max() > 1
+    side = cameras[rig.positions(cameras)[:, 0] > 0]
+    swing = rig.positions(rig.turntable(side, 12, 16))
+    assert swing[:, 0].min() > 0 and swing[:, 1].min() < -1 and swing[:, 1].max() > 1

@@ -9,9 +9,17 @@ from . import fit_image, run
 from .bench import command as bench
 from .doctor import command as doctor
 from .nerf import command as nerf
+from .nerf import render
 
 # Each module has add_arguments(parser) and run(args) -> exit status or None.
-COMMANDS = {"doctor": doctor, "fit-image": fit_image, "nerf": nerf, "bench": bench, "run": run}
+COMMANDS = {
+    "doctor": doctor,
+    "fit-image": fit_image,
+    "nerf": nerf,
+    "render": render,
+    "bench": bench,
+    "run": run,
+}
 INTERRUPTED = 130
 
 

@@ -10,7 +10,7 @@ import torch
 
 from .._files.access import FileError, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass
@@ -20,6 +20,7 @@ class Checkpoint:
     settings: dict[str, Any]  # the flags' values, and the whole config
     step: int
     trainer: dict[str, Any]
+    extras: dict[str, Any] = dataclasses.field(default_factory=dict)  # the command's own
 
     def save(self, path: Path) -> None:
         # Through memory, since torch.save reports a full disk as a failed internal assertion.
@@ -34,6 +35,7 @@ class Checkpoint:
             content = torch.load(_verified(path), map_location="cpu", weights_only=True)
             version = int(content["format_version"])
             if version <= FORMAT_VERSION:
+                content = {"extras": {}, **content}  # Format 1 has none.
                 return cls(*(content[field.name] for field in dataclasses.fields(cls)))
         except (PermissionError, FileNotFoundError) as error:
             raise FileError(path, error) from None

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .._files.exr import is_exr, write_exr
 from .._files.images import over, psnr, read_image, write_side_by_side
 from ..modules import NetworkWithInputEncoding
 from ..trainer import Trainer
@@ -51,6 +52,8 @@ class FitImage(Task):
             f"{self.width}x{self.height} {hashlib.sha256(image.numpy().data).hexdigest()}"
         )
         self.description = f"{args.image.name} ({self.width} x {self.height})"
+        self.finest_resolution = max(self.width, self.height) / 2
+        self.is_exr = is_exr(args.image)
         if args.steps is None:
             args.steps = 1000
         if args.batch_size is None:
@@ -102,3 +105,6 @@ class FitImage(Task):
         shape = (self.height, self.width, 3)
         write_side_by_side(path, self.colours.view(shape), result.view(shape))
         print(f"PSNR {psnr(result, self.colours):.2f} dB. The target and the result are in {path}")
+        if self.is_exr:
+            write_exr(path.with_suffix(".exr"), result.view(shape).cpu().numpy())
+            print(f"The result in linear light is {path.with_suffix('.exr')}")

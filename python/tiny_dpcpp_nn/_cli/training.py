@@ -13,15 +13,18 @@ import torch
 from tqdm import tqdm
 
 from .._files.access import FileError, blaming, sole_writer
+from .._files.configs import read_config
 from .._files.images import psnr
-from .._files.json_files import read_json_object
 from .._model.config.reader import Reader
 from ..trainer import Trainer
 from .arguments import add_device_argument, at_least, choose_device
 from .checkpoint import Checkpoint
+from .grid_scale import with_level_scale
 from .processes import Team, deferred_interrupts, determinism, join_team, local_rank, will_lead
+from .stopwatch import Stopwatch
 
 REPORT_SECONDS = 0.5  # or longer, so that reports take a thirtieth of the time at most
+WARM_UP_STEPS = 32  # in which kernels are compiled, and which are not timed
 
 
 class Task(abc.ABC):
@@ -33,12 +36,20 @@ class Task(abc.ABC):
 
     data_id: str
     description: str
+    finest_resolution: float  # of a grid whose config leaves that open
 
     def __init__(self, args: argparse.Namespace, device: torch.device, team: Team) -> None:
         self.args, self.device, self.team = args, device, team
 
-    def has_data(self, data_id: str) -> bool:
-        return data_id == self.data_id
+    def has_data(self, saved: Checkpoint) -> bool:
+        return saved.data == self.data_id
+
+    def upgrade(self, saved: Checkpoint) -> None:  # noqa: B027
+        """Brings the state in a checkpoint of an earlier format up to date."""
+
+    def extras(self) -> dict[str, Any]:
+        """What a checkpoint should hold besides the trainer."""
+        return {}
 
     @abc.abstractmethod
     def default_config(self) -> dict[str, Any]: ...
@@ -47,7 +58,7 @@ class Task(abc.ABC):
     def build_model(self, config: dict[str, Any]) -> torch.nn.Module: ...
 
     @abc.abstractmethod
-    def batch(self, step: int, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
+    def batch(self, step: int, generator: torch.Generator) -> tuple[Any, torch.Tensor]:
         """This process's inputs and targets. All randomness must come from `generator`."""
 
     @abc.abstractmethod
@@ -103,26 +114,25 @@ def _train(task_type: type[Task], args: argparse.Namespace, path: Path) -> None:
             _adopt_flags(args, saved, task_type.command, kept_flags)
     args.seed = 1337 if args.seed is None else args.seed
     args.deterministic = bool(args.deterministic)
-    given = read_json_object(args.config) if args.config else None
+    given = read_config(args.config) if args.config else None
     device = choose_device(args.device, local_rank())
 
     with join_team(device) as team, determinism(args.deterministic):
         task = task_type(args, device, team)
-        base = saved.settings["config"] if saved else task.default_config()
-        config = base if given is None else _merged(base, given, args.config)
-        if saved and not task.has_data(saved.data):
+        if saved and not task.has_data(saved):
             raise FileError(path, f"it was trained on other data than {task.description}")
-        if saved and config != base:
-            raise FileError(path, f"it was trained with another config than {args.config}")
+        config = _choose_config(task, saved, given, path)
         with blaming(args.config):
             trainer = Trainer(task.build_model(config), config, process_group=team.group)
 
         settings = {name: getattr(args, name) for name in (*kept_flags, "steps")}
         if saved:  # A look at the results so far must not shorten the run.
             settings["steps"] = max(args.steps, saved.settings["steps"])
-        progress = Checkpoint(task.command, task.data_id, {**settings, "config": config}, 0, {})
+        settings["config"] = config
+        progress = Checkpoint(task.command, task.data_id, settings, 0, {}, task.extras())
         if saved:
             progress.step = saved.step
+            task.upgrade(saved)
             trainer.load_state_dict(saved.trainer)
         if team.leads:
             print(f"Learning {task.description} {_describe(trainer.model, device, team)}")
@@ -131,6 +141,22 @@ def _train(task_type: type[Task], args: argparse.Namespace, path: Path) -> None:
         _run_steps(task, trainer, progress, path)
         if team.leads:
             task.report(trainer)
+
+
+def _choose_config(
+    task: Task, saved: Checkpoint | None, given: dict[str, Any] | None, path: Path
+) -> dict[str, Any]:
+    base = saved.settings["config"] if saved else task.default_config()
+    if given is None:
+        return base
+    config = _merged(base, given, task.args.config)
+    if saved and config == base:  # Format 1 left a missing per_level_scale to the module.
+        return base
+    with blaming(task.args.config):
+        config["encoding"] = with_level_scale(config["encoding"], task.finest_resolution)
+    if saved and config != base:
+        raise FileError(path, f"it was trained with another config than {task.args.config}")
+    return config
 
 
 def _merged(base: dict[str, Any], given: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -177,7 +203,10 @@ def _describe(model: torch.nn.Module, device: torch.device, team: Team) -> str:
 def _run_steps(task: Task, trainer: Trainer, progress: Checkpoint, path: Path) -> None:
     args, team = task.args, task.team
 
+    watch = Stopwatch(task.device)
+
     def save() -> None:
+        watch.stop()
         if not all(params.isfinite().all() for params in trainer.model.parameters()):
             raise ValueError(
                 f"training had diverged by step {progress.step}: lower the learning rate. "
@@ -198,7 +227,10 @@ def _run_steps(task: Task, trainer: Trainer, progress: Checkpoint, path: Path) -
     with bar, deferred_interrupts() as interrupted:
         save()  # An output folder that cannot be written should fail now, not after training.
         saved_at = next_report = time.monotonic()
+        first_timed = progress.step + min(WARM_UP_STEPS, (args.steps - progress.step) // 2)
         while progress.step < args.steps and not team.any(interrupted()):
+            if progress.step >= first_timed:
+                watch.start()
             # A batch depends on the seed and the step alone, so no generator state is saved.
             seeds = np.random.SeedSequence([args.seed, progress.step])
             generator.manual_seed(int(seeds.generate_state(1, np.uint64)[0]))
@@ -220,3 +252,5 @@ def _run_steps(task: Task, trainer: Trainer, progress: Checkpoint, path: Path) -
         if team.leads:
             print(f"Saved step {progress.step} in {path}. Add --resume to go on.")
         raise KeyboardInterrupt
+    if team.leads and watch.seconds:
+        print(f"A step took {1000 * watch.seconds / (progress.step - first_timed):.2f} ms")

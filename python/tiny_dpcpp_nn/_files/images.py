@@ -9,13 +9,16 @@ import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from .access import blaming, write_atomically
+from .exr import is_exr, read_exr
 
 _WHITE_IS_ZERO = 0
 
 
 def read_image(path: Path, *, upright: bool = True) -> torch.Tensor:
-    """[height, width, 4] RGBA in [0, 1]. `upright` applies the rotation that EXIF asks for."""
+    """[height, width, 4] RGBA, in [0, 1] but for OpenEXR. `upright` applies EXIF's rotation."""
     with blaming(path):
+        if is_exr(path):
+            return torch.from_numpy(read_exr(path))
         try:
             # Given a path, Pillow maps an uncompressed TIFF, and then scrambles it when rotating.
             with open(path, "rb") as file, Image.open(file) as image:
@@ -82,12 +85,12 @@ def to_bytes(colours: torch.Tensor) -> torch.Tensor:
 
 
 def psnr(colours: torch.Tensor, target: torch.Tensor) -> float:
-    return -10 * (colours.clamp(0, 1) - target).square().mean().log10().item()
+    return -10 * (colours.clamp(0, 1) - target.clamp(0, 1)).square().mean().log10().item()
 
 
 def write_side_by_side(path: Path, *images: torch.Tensor) -> None:
     with write_atomically(path) as file:
-        _to_pillow(torch.cat(images, 1)).save(file, "PNG")
+        _to_pillow(torch.cat(images, 1)).save(file, "PNG", compress_level=2)
 
 
 def write_animation(path: Path, frames: Sequence[torch.Tensor], seconds: float) -> None:

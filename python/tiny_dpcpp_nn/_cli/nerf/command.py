@@ -5,25 +5,30 @@ Reports PSNR on held-out views, and writes them and a turntable animation.
 
 import argparse
 import statistics
+import time
 from pathlib import Path
 from typing import Any
 
 import torch
 from tqdm import trange
 
-from ..._files.images import over, psnr, write_animation, write_side_by_side
+from ..._files.access import blaming
+from ..._files.images import over, psnr, to_bytes, write_animation, write_side_by_side
+from ...rays import PixelBatch, PixelPool
 from ...trainer import Trainer
 from ..arguments import at_least
+from ..checkpoint import Checkpoint
 from ..processes import Team
 from ..training import Task, adam_with_decay, add_training_arguments, train
-from .cameras import Cameras
-from .renderer import Renderer, pack_rays
-from .scene import PixelPool, place_scene
+from . import camera_keys, format_1, rig
+from .model import SceneModel
+from .scene import set_stage
 from .still_life import render_views
-from .transforms import digest_without_lenses, read_views
+from .transforms import read_capture
+from .views import load_views
 
-STEPS_PER_UPDATE = 16  # of the occupancy grid, and of the number of rays in a batch
-N_PROBE_RAYS = 1024
+BUILT_IN = "still life"
+STEPS_PER_SURVEY = 16  # which updates the occupancy grid, and the number of rays in a batch
 MIN_SAMPLES_PER_RAY = 4
 TURNTABLE_SECONDS = 4
 
@@ -61,35 +66,45 @@ class Nerf(Task):
         self.on_cpu = device.type == "cpu"
         args.batch_size = args.batch_size or (2**14 if self.on_cpu else 2**18)
         args.downscale = args.downscale or 1
-        if args.scene:
-            views = read_views(args.scene, args.downscale, args.test_views)
-            self.data_id = views[0].digest()
+        self.capture = read_capture(args.scene) if args.scene else None
+        self.finest_resolution = 2048
+        if self.capture:
+            views, self.test = load_views(self.capture, args.downscale, args.test_views)
+            self.data_id = views.digest()
+            with blaming(self.capture.path):
+                keys = self.capture.train[0].keys
+                self.finest_resolution *= camera_keys.positive(keys, "aabb_scale", 1)
         else:
-            views = render_views(args.downscale, args.test_views, device)
-            self.data_id = "still life"
-        self.scene = place_scene(*views, args.bounded)
-        args.bounded = self.scene.bounded
+            views, self.test = render_views(args.downscale, args.test_views, device)
+            self.data_id = BUILT_IN
+        self.stage = set_stage(views, args.bounded)
+        args.bounded = self.stage.bounded
         if args.steps is None:
             args.steps = 1000 * (1 if not args.scene else 4 if self.on_cpu else 8)
-        self.pool = PixelPool(self.scene.train, device)
-        self.background = self.scene.background.to(device)
-        self.has_alpha = args.bounded and bool((self.pool.pixels[:, 3] < 255).any())
-        height, width, _ = views[0].images[0].shape
+        self.pool = PixelPool(self.stage.cameras.to(device), views.images, views.masks)
+        self.background = self.stage.background.to(device)
+        self.has_alpha = args.bounded and views.has_clear_pixels()
+        height, width, _ = views.images[0].shape
         self.description = (
-            f"{args.scene or 'the built-in scene'} ({len(views[0].images)} views of {width} x "
+            f"{args.scene or 'the built-in scene'} ({len(views.images)} views of {width} x "
             f"{height}, {'bounded' if args.bounded else 'unbounded'})"
         )
 
-    def has_data(self, data_id: str) -> bool:
-        path = self.args.scene
-        return super().has_data(data_id) or (
-            path is not None and data_id == digest_without_lenses(path, self.scene.train)
+    def has_data(self, saved: Checkpoint) -> bool:
+        return super().has_data(saved) or (
+            self.capture is not None and format_1.has_data(saved, self.capture)
         )
+
+    def upgrade(self, saved: Checkpoint) -> None:
+        format_1.upgrade_state(saved.trainer)
+
+    def extras(self) -> dict[str, Any]:
+        return self.stage.to_dict()
 
     def default_config(self) -> dict[str, Any]:
         # Cells finer than a pixel would only learn noise.
-        finest = max(32, int(self.scene.train.cameras.sizes.max()))
-        finest *= 1 if self.scene.bounded else 4
+        finest = max(32, int(self.stage.cameras.sizes.max()))
+        finest *= 1 if self.stage.bounded else 4
         n_levels = 8 if self.on_cpu else 16
         return {
             "encoding": {
@@ -112,51 +127,51 @@ class Nerf(Task):
         }
 
     def build_model(self, config: dict[str, Any]) -> torch.nn.Module:
-        self.renderer = Renderer(config, self.scene.bounded, self.args.seed, self.device)
-        return self.renderer
+        self.config = config
+        self.model = SceneModel(config, self.stage.bounded, self.args.seed, self.device)
+        return self.model
 
-    def draw(self, n_rays: int, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
-        rays, colours = self.pool.draw(n_rays, generator)
-        noise = torch.rand(n_rays, 4, generator=generator, device=self.device)
+    def draw(self, n_rays: int, seed: int) -> PixelBatch:
         # A random background shows through clear pixels, so only empty space can match them.
-        background = noise[:, 1:] if self.has_alpha else self.background
-        return pack_rays(rays, noise[:, :1], background), over(colours, background)
+        return self.pool.draw(n_rays, seed, None if self.has_alpha else self.background)
 
-    def batch(self, step: int, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
-        renderer = self.renderer
-        if step and step % STEPS_PER_UPDATE == 0:
-            renderer.occupancy.update(renderer.field.density, generator)
-            probes, _ = self.draw(N_PROBE_RAYS, generator)
-            renderer.samples_per_ray.fill_(len(renderer.visible_samples(probes)) / N_PROBE_RAYS)
-        n_rays = self.args.batch_size / max(renderer.samples_per_ray.item(), MIN_SAMPLES_PER_RAY)
-        rows, colours = self.draw(max(int(n_rays), self.team.size), generator)
-        return self.team.share(rows), self.team.share(colours)
-
-    def render(self, trainer: Trainer, cameras: Cameras, index: int) -> torch.Tensor:
-        rays = cameras.view_rays(index)
-        rows = pack_rays(rays.flatten(0, 1), rays.new_tensor(0.5), self.background)
-        rays_at_once = max(1, 2 ** (19 if self.on_cpu else 23) // self.renderer.n_samples)
-        colours = [trainer.inference(chunk) for chunk in rows.split(rays_at_once)]
-        return torch.cat(colours).view(*rays.shape[:2], 3).cpu()
+    def batch(self, step: int, generator: torch.Generator) -> tuple[PixelBatch, torch.Tensor]:
+        seed = generator.initial_seed()
+        if step and step % STEPS_PER_SURVEY == 0:
+            self.model.survey(self.draw(512 if self.on_cpu else 4096, seed + 1), seed)
+        n_rays = self.args.batch_size / max(self.model.samples_per_ray.item(), MIN_SAMPLES_PER_RAY)
+        batch = self.draw(max(int(n_rays), self.team.size), seed)
+        if self.team.size > 1:
+            batch = PixelBatch(*map(self.team.share, batch))
+        return batch, batch.colours
 
     def report(self, trainer: Trainer) -> None:
-        output, test = self.args.output, self.scene.test
-        cameras, scores = test.cameras.to(self.device), []
+        model = SceneModel(self.config, self.stage.bounded, 0, self.device, for_training=False)
+        model.load_state_dict(trainer.inference_model.state_dict())
+        self._report_test_views(model)
+        if self.args.frames:
+            tour = rig.turntable(self.stage.cameras, self.args.frames, 200 if self.on_cpu else 480)
+            tour, path = tour.to(self.device), self.args.output / "turntable.gif"
+            indices = trange(len(tour), desc="Turntable", leave=False, disable=None)
+            frames = [model.picture(tour, i, self.background)[..., :3] for i in indices]
+            write_animation(path, frames, TURNTABLE_SECONDS)
+            print(f"The turntable is {path}")
+
+    def _report_test_views(self, model: SceneModel) -> None:
+        output, test = self.args.output, self.test
+        cameras = self.stage.place(test.cameras, test.origin).to(self.device)
+        scores, seconds = [], []
         for i in trange(len(cameras), desc="Test views", leave=False, disable=None):
-            target = over(test.images[i] / 255, self.scene.background)
-            result = self.render(trainer, cameras, i)
-            scores.append(psnr(result, target))
+            start = time.perf_counter()
+            pixels = to_bytes(model.picture(cameras, i, self.background)[..., :3]).cpu()
+            seconds.append(time.perf_counter() - start)
+            result, target = pixels / 255, over(test.images[i] / 255, self.stage.background)
+            if (usable := test.usable(i)).any():
+                scores.append(psnr(result[usable], target[usable]))
             write_side_by_side(output / f"test_{i:03}.png", target, result)
+        height, width, _ = test.images[0].shape
+        print(f"A frame of {width} x {height} took {1000 * statistics.median_low(seconds):.1f} ms")
         print(
             f"PSNR {statistics.mean(scores):.2f} dB on {len(scores)} held-out views, from "
             f"{min(scores):.2f} to {max(scores):.2f}. Each is beside its target in {output}"
         )
-        if self.args.frames:
-            circle = self.scene.train.cameras.turntable(
-                self.args.frames, 200 if self.on_cpu else 480
-            )
-            circle = circle.to(self.device)
-            indices = trange(len(circle), desc="Turntable", leave=False, disable=None)
-            frames = [self.render(trainer, circle, i) for i in indices]
-            write_animation(output / "turntable.gif", frames, TURNTABLE_SECONDS)
-            print(f"The turntable is {output / 'turntable.gif'}")

@@ -6,38 +6,48 @@ from typing import Any
 import torch
 
 from ..._files.access import blaming
+from ..._model.config.reader import Reader, canonical
 from ...modules import Encoding, Network, NetworkWithInputEncoding
+from ...rays import Samples, join_features
 
 N_GEOMETRY_FEATURES = 16
 MAX_LOG_DENSITY = 15
+_HALF = torch.tensor(0.5)
 
 
 class RadianceField(torch.nn.Module):
-    """Positions are in [0, 1]^3, and directions have length 1."""
+    """Positions are in [0, 1]^3, and directions have length 1. `options` go to each module."""
 
-    def __init__(self, config: Mapping[str, Any], seed: int, device: torch.device) -> None:
+    def __init__(self, config: Mapping[str, Any], seed: int, **options: Any) -> None:
         super().__init__()
-        options: dict[str, Any] = {"device": device, "output_dtype": torch.float32}
         self.geometry = NetworkWithInputEncoding(
             3, N_GEOMETRY_FEATURES, config["encoding"], config["network"], seed, **options
         )
         with blaming("dir_encoding"):
             self.directions = Encoding(3, config["dir_encoding"], seed + 1, **options)
         n_features = N_GEOMETRY_FEATURES + self.directions.n_output_dims
+        # The last sigmoid runs in the network's kernel, unless the config has its own use for that.
+        network = config["rgb_network"]
+        own = Reader("rgb_network", network).get("output_activation", "None")
+        self._has_sigmoid = canonical(str(own)) == "none"
+        if self._has_sigmoid:
+            network = {**network, "output_activation": "Sigmoid"}
         with blaming("rgb_network"):
-            self.colour = Network(n_features, 3, config["rgb_network"], seed + 2, **options)
+            self.colour = Network(n_features, 3, network, seed + 2, **options)
 
     def density(self, positions: torch.Tensor) -> torch.Tensor:
-        return _density(self.geometry(positions))
+        return self.geometry(positions)[:, 0].float().clamp(max=MAX_LOG_DENSITY).exp_()
+
+    def view_features(self, rays: torch.Tensor) -> torch.Tensor:
+        return self.directions(torch.add(_HALF, rays[:, 3:], alpha=0.5))
 
     def forward(
-        self, positions: torch.Tensor, directions: torch.Tensor, ray: torch.Tensor
+        self, samples: Samples, view_features: torch.Tensor, calm_near_cameras: bool = False
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The densities and colours of samples. Sample i looks along directions[ray[i]]."""
-        geometry = self.geometry(positions)
-        view = self.directions((directions + 1) / 2).index_select(0, ray)
-        return _density(geometry), self.colour(torch.cat([geometry, view], 1)).sigmoid()
-
-
-def _density(geometry: torch.Tensor) -> torch.Tensor:
-    return geometry[:, 0].clamp(max=MAX_LOG_DENSITY).exp()
+        """The densities and colours of samples."""
+        distances = samples.distances if calm_near_cameras else None
+        densities, features = join_features(
+            self.geometry(samples.positions), view_features, samples.ray_indices, distances
+        )
+        colours = self.colour(features)
+        return densities, colours if self._has_sigmoid else colours.sigmoid()

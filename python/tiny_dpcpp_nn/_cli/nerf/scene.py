@@ -1,84 +1,107 @@
-"""Posed pictures, split into training and held-out views, and scaled to the model's space."""
+"""Posed pictures, and how their scene lies in the model's space."""
 
 import dataclasses
 import hashlib
+from typing import Any
 
 import torch
 
-from .cameras import Cameras
+from ...rays import Cameras, Lens
+from . import rig
 
 BOX_MARGIN = 1.1
 PLAIN_BORDER_FRACTION = 0.8
+
+Vector = tuple[float, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class Views:
     cameras: Cameras
     images: list[torch.Tensor]  # each [height, width, 4] RGBA bytes
+    masks: list[torch.Tensor | None]  # each False at the pixels to leave out, which hold zeros
+    origin: Vector = (0, 0, 0)  # where the poses are measured from, in the scene's coordinates
 
     def digest(self) -> str:
         digest = hashlib.sha256()
-        for values in (*vars(self.cameras).values(), *self.images):
+        for values in (*self.cameras.fields().values(), *self.images, *self.masks):
             if values is not None:
-                digest.update(values.numpy().tobytes())
+                digest.update(values.contiguous().numpy().data)
         return digest.hexdigest()
+
+    def usable(self, index: int) -> torch.Tensor:
+        mask = self.masks[index]
+        return torch.tensor(True).expand(self.images[index].shape[:2]) if mask is None else mask
+
+    def has_clear_pixels(self) -> bool:
+        return any(((x[..., 3] < 255) & self.usable(i)).any() for i, x in enumerate(self.images))
 
 
 @dataclasses.dataclass(frozen=True)
-class Scene:
-    """A bounded scene lies in [-1, 1]^3. In an unbounded one, the cameras do."""
+class Stage:
+    """All that rendering needs to know of the training views.
 
-    train: Views
-    test: Views
+    In the model's space a bounded scene lies in [-1, 1]^3. In an unbounded one, the cameras do.
+    """
+
+    centre: Vector  # the model's origin, in the scene's coordinates
+    radius: float  # the model's unit, in the scene's
     bounded: bool
     background: torch.Tensor  # [3]
+    cameras: Cameras  # those of the training views, in the model's space
+
+    def place(self, cameras: Cameras, origin: Vector) -> Cameras:
+        """Moves cameras into the model's space."""
+        poses = cameras.poses.clone()
+        centre = torch.tensor([a - b for a, b in zip(self.centre, origin, strict=True)])
+        poses[:, :, 3] = (poses[:, :, 3] - centre) / self.radius
+        return dataclasses.replace(cameras, poses=poses)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "cameras": self.cameras.fields()}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Stage":
+        return cls(**{**values, "cameras": Cameras(**values["cameras"])})
 
 
-def place_scene(train: Views, test: Views, bounded: bool | None = None) -> Scene:
+def set_stage(train: Views, bounded: bool | None = None) -> Stage:
     """Centres and scales the cameras. By default, a plain or clear background means bounded."""
-    background = _plain_background(train.images)
+    background = _plain_background(train)
     if bounded is None:
         bounded = background is not None
-    cameras = train.cameras
-    focus = cameras.focus()
-    distances = (cameras.positions - focus).norm(dim=1)
-    if bounded:
-        half_views = distances * (cameras.sizes / 2 / cameras.focals).amax(1)
-        radius = BOX_MARGIN * half_views.median()
+    cameras, places = train.cameras, rig.positions(train.cameras)
+    sees_all_round = bool(rig.have_lens(cameras, Lens.EQUIRECTANGULAR).all())
+    focus = places.mean(0) if sees_all_round else rig.focus(cameras)
+    distances = (places - focus).norm(dim=1)
+    if sees_all_round:
+        radius = 2 * distances.max()
+    elif bounded:
+        half_views = (cameras.sizes / 2 / cameras.focals).amax(1)
+        is_flat = rig.have_lens(cameras, Lens.PERSPECTIVE)
+        half_views = half_views.where(is_flat, half_views.clamp(max=1))
+        radius = BOX_MARGIN * (distances * half_views).median()
     else:
         radius = distances.max()
 
-    def placed(views: Views) -> Views:
-        poses = views.cameras.poses.clone()
-        poses[:, :, 3] = (poses[:, :, 3] - focus) / radius
-        return Views(dataclasses.replace(views.cameras, poses=poses), views.images)
-
+    centre = tuple(a + b for a, b in zip(train.origin, focus.tolist(), strict=True))
     background = torch.ones(3) if background is None else background
-    return Scene(placed(train), placed(test), bounded, background)
+    stage = Stage(centre, float(radius) or 1.0, bounded, background, cameras)
+    return dataclasses.replace(stage, cameras=stage.place(cameras, train.origin))
 
 
-def _plain_background(images: list[torch.Tensor]) -> torch.Tensor | None:
+def _edges(values: torch.Tensor) -> torch.Tensor:
+    return torch.cat([values[0], values[-1], values[:, 0], values[:, -1]])
+
+
+def _plain_background(views: Views) -> torch.Tensor | None:
     """The colour round the pictures' edges if there is just one, and white if they are clear."""
-    edges = [edge for image in images for edge in (image[0], image[-1], image[:, 0], image[:, -1])]
+    edges = [_edges(image)[_edges(views.usable(i))] for i, image in enumerate(views.images)]
     border = torch.cat(edges) / 255
+    if not len(border):
+        return None
     if (border[:, 3] < 0.5).float().mean() > 0.25:
         return torch.ones(3)
     colour = border[:, :3].median(0).values
     is_plain = (border[:, :3] - colour).abs().amax(1) < 0.02
     return colour if is_plain.float().mean() > PLAIN_BORDER_FRACTION else None
-
-
-class PixelPool:
-    """All the pixels of some views, on a device, to draw batches from."""
-
-    def __init__(self, views: Views, device: torch.device) -> None:
-        self.cameras = views.cameras.to(device)
-        self.pixels = torch.cat([image.flatten(0, 1) for image in views.images]).to(device)
-        counts = self.cameras.sizes.prod(1)
-        self.starts = counts.cumsum(0) - counts
-
-    def draw(self, n: int, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
-        """Rays [n, 6] and their RGBA colours."""
-        index = torch.randint(len(self.pixels), (n,), generator=generator, device=generator.device)
-        camera = torch.searchsorted(self.starts, index, right=True) - 1
-        return self.cameras.rays(camera, index - self.starts[camera]), self.pixels[index] / 255

@@ -8,7 +8,8 @@ import torch
 from torch.nn.functional import normalize
 
 from ..._files.images import to_bytes
-from .cameras import Cameras, look_at_origin
+from ...rays import Cameras
+from .rig import look_at_origin
 from .scene import Views
 
 SIDE = 160
@@ -148,7 +149,7 @@ def _render(n: int, phase: float, side: int, device: torch.device) -> Views:
         rgba = _shade(rays[:3], rays[3:]).view(4, -1, side, SUBPIXELS, side, SUBPIXELS).mean((3, 5))
         rgba[:3] /= rgba[3].clamp(min=1e-6)
         images += to_bytes(rgba).permute(1, 2, 3, 0).contiguous().cpu()
-    return Views(_cameras(n, phase, side), images)
+    return Views(_cameras(n, phase, side), images, [None] * n)
 
 
 def render_views(downscale: int, n_test_views: int, device: torch.device) -> tuple[Views, Views]:

@@ -1,0 +1,126 @@
+"""A coloured mesh of the surfaces that the training cameras see.
+
+A level set of the density would also hold whatever grew where no camera looked. So depth pictures
+are fused into a signed distance (Curless and Levoy, 1996), and that is meshed.
+"""
+
+import dataclasses
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool3d, grid_sample, max_pool3d
+from tqdm import tqdm
+
+from ..._files.access import write_atomically
+from ..._files.images import to_bytes
+from .model import SceneModel
+from .scene import Stage
+
+RAYS_PER_SQUARE = 48  # for each square of voxels in a side of the volume
+BAND = 3  # voxels on each side of a surface
+REACH = 2  # in an unbounded scene; what lies farther out is background
+STRAY_FRACTION = 0.002  # of the points, which may lie outside each face of the volume
+MIN_WEIGHT = 0.1  # of a typical voxel's
+MIN_PIECE = 0.005  # of the largest; smaller ones are specks of haze
+SUMS_AT_ONCE = 2**18
+
+
+@dataclasses.dataclass(frozen=True)
+class Hits:
+    """Where rays end, in the model's space."""
+
+    points: Tensor
+    directions: Tensor
+    colours: Tensor
+
+
+def require_libraries() -> None:
+    try:
+        import skimage  # noqa: F401
+        import trimesh  # noqa: F401
+    except ImportError:
+        raise ValueError("--mesh needs an extra: pip install 'tiny-dpcpp-nn[mesh]'") from None
+
+
+def write_mesh(path: Path, model: SceneModel, stage: Stage, resolution: int) -> int:
+    """Returns the number of triangles. The vertices are in the scene's own coordinates."""
+    from skimage.measure import marching_cubes
+    from trimesh import Trimesh
+    from trimesh.graph import connected_component_labels
+
+    hits = _trace(model, stage, RAYS_PER_SQUARE * resolution**2)
+    if not len(hits.points):
+        raise ValueError("the scene has no surface to mesh. Train it for longer")
+    some = hits.points[:: 1 + len(hits.points) // 2**20]
+    low, high = some.quantile(torch.tensor([STRAY_FRACTION, 1 - STRAY_FRACTION]), dim=0)
+    voxel = max(float((high - low).max()), 1e-3) / resolution
+    margin = BAND + 1 + resolution // 32
+    corner = low - margin * voxel
+    shape = (((high - low) / voxel).ceil().long() + 2 * margin).tolist()
+    sums = _fuse(dataclasses.replace(hits, points=(hits.points - corner) / voxel), shape)
+
+    weights = sums[0]
+    is_known = weights >= MIN_WEIGHT * weights[weights > 0].median()
+    # A cube is meshed if all its corners are known. scikit-image names it by its last one.
+    is_whole = max_pool3d((~is_known).float()[None], 2, 1, 1)[0, :-1, :-1, :-1] == 0
+    distances = (sums[1] / weights).where(is_known, 0)
+    try:
+        vertices, faces, _, _ = marching_cubes(
+            distances.numpy(), 0, mask=is_whole.numpy(), allow_degenerate=False
+        )
+    except RuntimeError:
+        raise ValueError("the scene has no surface to mesh. Train it for longer") from None
+
+    places = torch.from_numpy(vertices.copy()) / (torch.tensor(shape) - 1) * 2 - 1
+    near = grid_sample(sums[None], places.flip(1)[None, None, None], align_corners=True)[0, :, 0, 0]
+    colours = to_bytes((near[2:] / near[0]).T).numpy()
+    placed = corner.double().numpy() + voxel * vertices.astype(np.float64)
+    mesh = Trimesh(
+        stage.centre + stage.radius * placed, faces, vertex_colors=colours, process=False
+    )
+    if np.spacing(np.abs(mesh.bounds).max().astype(np.float32)) > stage.radius * voxel / 4:
+        warnings.warn(
+            f"{path}: the scene is so far from its origin that PLY's float32 numbers coarsen the "
+            "mesh. Move its cameras nearer to 0",
+            stacklevel=1,
+        )
+    pieces = connected_component_labels(mesh.edges, len(vertices))[faces[:, 0]]
+    sizes = np.bincount(pieces)
+    mesh.update_faces(sizes[pieces] >= MIN_PIECE * sizes.max())
+    mesh.remove_unreferenced_vertices()
+    with write_atomically(path) as file:
+        mesh.export(file, "ply")
+    return len(mesh.faces)
+
+
+def _trace(model: SceneModel, stage: Stage, n_rays: int) -> Hits:
+    cameras, background = stage.cameras.to(model.device), stage.background.to(model.device)
+    generator, parts = torch.Generator().manual_seed(0), []
+    for i, size in enumerate(tqdm(stage.cameras.sizes, desc="Mesh", leave=False, disable=None)):
+        pixels = torch.randint(int(size.prod()), (n_rays // len(cameras) + 1,), generator=generator)
+        rays = cameras.rays(i, pixels.unique().to(model.device))
+        colours, distances = model.trace(rays, background).split(3, 1)
+        points = rays[:, :3] + distances * rays[:, 3:]
+        is_hit = points.abs().amax(1) < REACH
+        parts.append(torch.cat([points, rays[:, 3:], colours], 1)[is_hit].cpu())
+    return Hits(*torch.cat(parts).split(3, 1))
+
+
+def _fuse(hits: Hits, shape: list[int]) -> Tensor:
+    """[5, *shape]: each voxel's weight, weighted distance and colour. Points are in voxels."""
+    sums = torch.zeros(int(np.prod(shape)), 5)
+    limits, strides = torch.tensor(shape), torch.tensor([shape[1] * shape[2], shape[2], 1])
+    for points, directions, colours in zip(
+        *(x.split(SUMS_AT_ONCE) for x in vars(hits).values()), strict=True
+    ):
+        for shift in range(-BAND, BAND + 1):
+            cells = (points + shift * directions).round()
+            in_front = ((points - cells) * directions).sum(1, keepdim=True)
+            values = torch.cat([torch.ones_like(in_front), in_front, colours], 1)
+            is_inside = ((cells >= 0) & (cells < limits)).all(1)
+            sums.index_add_(0, (cells.long() * strides).sum(1)[is_inside], values[is_inside])
+    # Spreading the sums closes the gaps between rays.
+    return avg_pool3d(sums.T.unflatten(1, shape), 3, 1, 1)

@@ -1,0 +1,152 @@
+"""A radiance field with the grid of where it has matter: what `nerf` trains and `render` shows."""
+
+import functools
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ..._model.config.reader import Reader
+from ...rays import (
+    Cameras,
+    CubeSampler,
+    OccGridEstimator,
+    PixelBatch,
+    Samples,
+    composite,
+    distortion,
+)
+from .field import RadianceField
+
+MIN_DENSITY = 3  # of an occupied cell
+DECAY = 0.7  # of a cell's density, at each update
+SPARE_ROOM = 1.05  # in a batch's arrays, over the samples expected
+TILE = (4, 8)  # pixels that are rendered side by side, and so read the same part of the hash grid
+
+
+class SceneModel(torch.nn.Module):
+    """Maps a `PixelBatch` to colours. Unless `for_training`, features stay in 16 bits on a GPU."""
+
+    # Recent means, by which batches are sized. They stay on the host.
+    samples_per_ray: torch.Tensor
+    candidates_per_ray: torch.Tensor  # the samples in occupied cells, hidden or not
+
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        bounded: bool,
+        seed: int,
+        device: torch.device,
+        for_training: bool = True,
+    ) -> None:
+        super().__init__()
+        sampling = Reader("sampling", config["sampling"])
+        self.sampler = CubeSampler(sampling.count("n_samples", 256, 2, 4096), not bounded)
+        resolution = sampling.count("occupancy_resolution", 64, 1, 512)
+        self.min_opacity = sampling.number("min_opacity", 0)
+        self.min_light = sampling.number("min_light", 1e-3)
+        if not (0 <= self.min_opacity < 1 and 0 <= self.min_light < 1):
+            raise ValueError("sampling: min_opacity and min_light must be from 0 to below 1")
+        self.distortion_weight = sampling.number("distortion_weight", 0)
+        sampling.warn_of_near_misses()
+        output_dtype = torch.float32 if for_training else None
+        self.field = RadianceField(config, seed, device=device, output_dtype=output_dtype)
+        self.occupancy = OccGridEstimator([0, 0, 0, 1, 1, 1], resolution).to(device)
+        self.occupancy.binaries.fill_(True)
+        for name in ("samples_per_ray", "candidates_per_ray"):
+            self.register_buffer(name, torch.tensor(float(self.sampler.n_steps)))
+
+    @property
+    def device(self) -> torch.device:
+        return self.occupancy.binaries.device
+
+    def forward(self, batch: PixelBatch) -> torch.Tensor:
+        capacities = {}
+        if self.device.type != "cpu":  # There, waiting for a count costs nothing.
+            room = len(batch.rays) * SPARE_ROOM
+            capacities = {
+                "capacity": math.ceil(room * self.samples_per_ray.item()) + self.sampler.n_steps,
+                "density_capacity": math.ceil(room * self.candidates_per_ray.item())
+                + self.sampler.n_steps,
+            }
+        samples = self._visible_samples(batch, **capacities)
+        views = self.field.view_features(batch.rays)
+        densities, colours = self.field(samples, views, self.sampler.contracted)
+        steps = torch.zeros_like(samples.lengths), samples.lengths
+        rendered = composite(
+            *steps, densities, colours, samples.packed_info, background=batch.backgrounds
+        )
+        if not (self.distortion_weight and torch.is_grad_enabled()):
+            return rendered.colours
+        places = samples.distances.clamp(max=3)
+        spreads = distortion(rendered.weights, places, places, packed_info=samples.packed_info)
+        return _WithPenalty.apply(rendered.colours, spreads, self.distortion_weight / 3)
+
+    def _visible_samples(self, batch: PixelBatch, **capacities: int) -> Samples:
+        return self.sampler.sample(
+            batch.rays,
+            self.occupancy.binaries[0],
+            batch.offsets,
+            density_fn=self.field.density,
+            early_stop_eps=self.min_light,
+            alpha_thre=self.min_opacity,
+            **capacities,
+        )
+
+    def survey(self, probes: PixelBatch, seed: int) -> None:
+        """Updates the grid, and counts the samples that these rays then get. This waits."""
+        indices = [] if self.device.type == "cpu" else [self.device]
+        with torch.random.fork_rng(indices, device_type=self.device.type):
+            torch.manual_seed(seed)
+            self.occupancy.update_every_n_steps(
+                0, self.field.density, MIN_DENSITY, DECAY, warmup_steps=sys.maxsize
+            )
+        candidates = self.sampler.sample(probes.rays, self.occupancy.binaries[0], probes.offsets)
+        self.candidates_per_ray.fill_(len(candidates.lengths) / len(probes.rays))
+        self.samples_per_ray.fill_(len(self._visible_samples(probes).lengths) / len(probes.rays))
+
+    @torch.no_grad()
+    def trace(self, rays: torch.Tensor, background: torch.Tensor) -> torch.Tensor:
+        """[n, 4]: the colour that each ray sees, and the distance to it."""
+        n_samples = 2**18 if self.device.type == "cpu" else 2**23
+        rays_at_once = min(n_samples // 4, n_samples * 128 // self.sampler.n_steps)
+        parts = []
+        for part in rays.split(rays_at_once):
+            field = functools.partial(self.field, view_features=self.field.view_features(part))
+            colours, opacities, distances = self.sampler.render(
+                part, self.occupancy.binaries[0], field, samples_at_once=n_samples
+            )
+            colours = torch.addcmul(colours, 1 - opacities[:, None], background)
+            parts.append(torch.cat([colours, distances[:, None]], 1))
+        return torch.cat(parts)
+
+    def picture(self, cameras: Cameras, index: int, background: torch.Tensor) -> torch.Tensor:
+        """[height, width, 4]: `trace` for one camera, which is on this model's device."""
+        width, height = cameras.sizes[index].tolist()
+        pixels = _in_tiles(width, height, self.device)
+        traced = self.trace(cameras.rays(index, pixels), background)
+        return torch.empty_like(traced).index_copy_(0, pixels, traced).view(height, width, 4)
+
+
+class _WithPenalty(torch.autograd.Function):
+    """Passes colours on, and acts as if `weight * penalties.mean()` were added to their loss."""
+
+    @staticmethod
+    def forward(ctx: Any, colours: torch.Tensor, penalties: torch.Tensor, weight: float) -> Any:
+        ctx.slopes = torch.full_like(penalties, weight / len(penalties))
+        return colours.view_as(colours)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return gradient, ctx.slopes, None
+
+
+@functools.lru_cache(maxsize=1)
+def _in_tiles(width: int, height: int, device: torch.device) -> torch.Tensor:
+    """The numbers of a picture's pixels, tile by tile."""
+    rows, columns = (
+        torch.arange(n, device=device) // t for n, t in zip((height, width), TILE, strict=True)
+    )
+    return (rows[:, None] * width + columns).flatten().argsort(stable=True)

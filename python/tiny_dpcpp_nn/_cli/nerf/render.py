@@ -1,0 +1,162 @@
+"""Render a scene that `nerf` has learned: as pictures with their depths, or as a mesh.
+
+The training pictures are not needed.
+"""
+
+import argparse
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import trange
+
+from ..._files.access import FileError, blaming, write_atomically
+from ..._files.images import to_bytes, write_animation, write_side_by_side
+from ..._files.paths import PictureFinder
+from ...rays import Cameras
+from ..arguments import add_device_argument, at_least, choose_device
+from ..checkpoint import Checkpoint
+from . import camera_keys, format_1, mesh, rig, views
+from .command import BUILT_IN, TURNTABLE_SECONDS, Nerf
+from .model import SceneModel
+from .scene import Stage, set_stage
+from .still_life import render_views
+from .transforms import find_transforms, read_capture, read_frames, warn_of_unused_keys
+
+N_FRAMES = 40
+ANIMATION_SIDE = 480  # at most
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("checkpoint", type=Path, metavar="CHECKPOINT", help="written by nerf, or its folder")
+    add_device_argument(parser)
+    add(
+        "--output",
+        type=Path,
+        default=Path("output", "render"),
+        metavar="DIR",
+        help="default: %(default)s",
+    )
+    which = parser.add_mutually_exclusive_group().add_argument
+    which("--cameras", type=Path, metavar="FILE", help="a transforms.json, in place of a turntable")
+    which(
+        "--frames",
+        type=at_least(0),
+        metavar="N",
+        help=f"of turntable (default: {N_FRAMES}, or 0 with --mesh)",
+    )
+    add("--downscale", type=at_least(1), default=1, metavar="N", help="shrink the pictures N times")
+    add("--mesh", type=Path, metavar="FILE.ply", help="write a coloured mesh")
+    add(
+        "--mesh-resolution",
+        type=at_least(2),
+        default=256,
+        metavar="N",
+        help="voxels along its longest side (default: %(default)s)",
+    )
+    add("--scene", type=Path, help="the training scene, which a checkpoint of format 1 needs")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.mesh:
+        if args.mesh.suffix.lower() != ".ply":
+            raise FileError(args.mesh, "a mesh is written as PLY, so its name must end in .ply")
+        mesh.require_libraries()
+    device = choose_device(args.device)
+    path = args.checkpoint / "checkpoint.pt" if args.checkpoint.is_dir() else args.checkpoint
+    saved = Checkpoint.load(path)
+    with blaming(path):
+        if saved.command != Nerf.command:
+            raise ValueError(f"it is a checkpoint of {saved.command}, not of {Nerf.command}")
+        stage = _stage(saved, args.scene or args.cameras)
+        model = _model(saved, stage, device)
+
+    n_frames = (0 if args.mesh else N_FRAMES) if args.frames is None else args.frames
+    if args.cameras:
+        _write_frames(model, stage, _read_cameras(args.cameras, stage, args.downscale), args.output)
+    elif n_frames:
+        side = max(1, int(stage.cameras.sizes[0].max()) // args.downscale)
+        frames = _write_frames(
+            model, stage, rig.turntable(stage.cameras, n_frames, side), args.output
+        )
+        write_animation(args.output / "turntable.gif", frames, TURNTABLE_SECONDS)
+        print(f"The turntable is {args.output / 'turntable.gif'}")
+    if args.mesh:
+        n_faces = mesh.write_mesh(args.mesh, model, stage, args.mesh_resolution)
+        print(f"The mesh, of {n_faces:,} triangles, is {args.mesh}")
+
+
+def _stage(saved: Checkpoint, scene: Path | None) -> Stage:
+    if saved.extras:
+        return Stage.from_dict(saved.extras)
+    downscale, bounded = saved.settings["downscale"], saved.settings["bounded"]
+    if saved.data == BUILT_IN:
+        return set_stage(render_views(downscale, 1, torch.device("cpu"))[0], bounded)
+    if scene and format_1.has_data(saved, capture := read_capture(scene)):
+        return set_stage(views.load_views(capture, downscale, 1)[0], bounded)
+    raise ValueError(
+        "its format, version 1, does not say where the scene lies. Name the scene that it was "
+        "trained on with --scene, or upgrade it with: nerf SCENE --resume"
+    )
+
+
+def _model(saved: Checkpoint, stage: Stage, device: torch.device) -> SceneModel:
+    format_1.upgrade_state(saved.trainer)
+    state = saved.trainer["model"]
+    if "average" in saved.trainer and saved.step:
+        state = {name: saved.trainer["average"][f"module.{name}"] for name in state}
+    model = SceneModel(saved.settings["config"], stage.bounded, 0, device, for_training=False)
+    model.load_state_dict(state)
+    return model
+
+
+def _read_cameras(path: Path, stage: Stage, downscale: int) -> Cameras:
+    """A frame's size is the one stated, else that of its picture, else that of training."""
+    path = find_transforms(path)
+    frames = read_frames(path, PictureFinder(path.parent), need_paths=False)
+    warn_of_unused_keys(path, frames)
+    origin, rows = views.local_origin(frames[0]), []
+    for frame in frames:
+        with blaming(frame.source):
+            size = int(stage.cameras.sizes[0, 0]), int(stage.cameras.sizes[0, 1])
+            if frame.image and not frame.keys.keys() >= {"w", "h"}:
+                size = views.size_of(views.read_as_calibrated(frame.image, frame.keys))
+            w, h = camera_keys.stated_size(frame.keys, size)
+            rows.append(
+                camera_keys.read_camera(frame.keys, (round(w), round(h)), downscale, origin)
+            )
+    return stage.place(camera_keys.stack(rows), tuple(origin.tolist()))
+
+
+def _write_frames(model: SceneModel, stage: Stage, cameras: Cameras, output: Path) -> list[Tensor]:
+    """Returns small copies, for an animation."""
+    cameras, background = cameras.to(model.device), stage.background.to(model.device)
+    small, seconds = [], []
+    for i in trange(len(cameras), desc="Frames", leave=False, disable=None):
+        start = time.perf_counter()
+        picture = model.picture(cameras, i, background)
+        pixels = to_bytes(picture[..., :3]).cpu()
+        seconds.append(time.perf_counter() - start)
+        colours, distances = pixels / 255, picture[..., 3].cpu()
+        write_side_by_side(output / f"colour_{i:03}.png", colours)
+        write_side_by_side(output / f"depth_{i:03}.png", _nearness(distances))
+        with write_atomically(output / f"depth_{i:03}.npy") as file:
+            np.save(file, (distances * stage.radius).numpy())
+        factor = -(-max(colours.shape[:2]) // ANIMATION_SIDE)
+        small.append(colours[::factor, ::factor].clone())
+    print(f"A frame took {1000 * statistics.median_low(seconds):.1f} ms")
+    print(f"The colours and depths of {len(cameras)} frames are in {output}")
+    return small
+
+
+def _nearness(distances: Tensor) -> Tensor:
+    """Grey values to look at: the nearest surfaces are white, and empty space is black."""
+    inverse = (1 / distances).nan_to_num(0, 0, 0)
+    if not inverse.any():
+        return inverse
+    far, near = np.quantile(inverse[inverse > 0].numpy(), [0.01, 0.99])
+    return (0.15 + 0.85 * (inverse - far) / max(near - far, 1e-6)).where(inverse > 0, 0)

@@ -1,0 +1,102 @@
+"""`render`, on the still life as a capture in other units, whose pictures are then deleted."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from test_nerf import CONFIG
+from test_runs import STORED, saved
+
+from tiny_dpcpp_nn._cli import main
+from tiny_dpcpp_nn._cli.nerf import still_life
+from tiny_dpcpp_nn._files.images import over, psnr, read_image
+
+SCALE, SHIFT = 10, np.array([300.0, -20, 5])
+
+
+@pytest.fixture(scope="module")
+def learned(tmp_path_factory, write_scene_in):
+    folder = tmp_path_factory.mktemp("learned")
+    scene = write_scene_in(folder / "scene", still_life.render_views(4, 1, torch.device("cpu"))[0])
+    for frame in scene.transforms["frames"]:
+        for row, shift in zip(frame["transform_matrix"], SHIFT, strict=False):
+            row[3] = SCALE * row[3] + shift
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    flags = [
+        "--steps",
+        400,
+        "--batch-size",
+        8192,
+        "--frames",
+        0,
+        "--config",
+        folder / "config.json",
+    ]
+    assert main(list(map(str, ["nerf", scene.save(), *flags, "--output", folder]))) == 0
+    shutil.move(scene.path / "images", folder / "images")
+    return folder, scene
+
+
+def true_distances(rays):
+    rays = rays.flatten(0, -2).T
+    return torch.stack([solid.distance(rays[:3], rays[3:]) for solid in still_life.SOLIDS]).amin(0)
+
+
+def test_cameras_of_a_file_in_colour_and_depth(cli, learned, tmp_path):
+    folder, scene = learned
+    poses = [{"transform_matrix": x["transform_matrix"]} for x in scene.transforms["frames"][8:10]]
+    cameras = scene.save("cameras.json", frames=poses) / "cameras.json"
+    cli("render", folder / "checkpoint.pt", "--cameras", cameras, "--output", tmp_path)
+    colours = read_image(tmp_path / "colour_000.png")[..., :3]
+    assert torch.equal(colours, read_image(folder / "test_001.png")[:, 40:, :3])
+    assert psnr(colours, over(scene.views.images[8] / 255, 1)) > 22
+
+    got = torch.from_numpy(np.load(tmp_path / "depth_001.npy")).flatten() / SCALE
+    expected = true_distances(scene.views.cameras.view_rays(9))
+    assert (got.isfinite() == expected.isfinite()).float().mean() > 0.93
+    assert (got - expected)[expected.isfinite()].abs().median() < 0.07
+
+
+def test_turntable(cli, learned, tmp_path):
+    cli("render", learned[0], "--frames", 3, "--downscale", 2, "--output", tmp_path)
+    with Image.open(tmp_path / "turntable.gif") as turntable:
+        assert (turntable.n_frames, turntable.size) == (3, (20, 20))
+    nearness = read_image(tmp_path / "depth_002.png")[..., 0]
+    assert nearness[0, 0] == 0 and nearness[12, 10] > 0.1
+
+
+def test_mesh_lies_on_the_solids_in_the_scenes_coordinates(cli, learned, tmp_path):
+    pytest.importorskip("skimage")
+    trimesh = pytest.importorskip("trimesh")
+    cli("render", learned[0], "--mesh", tmp_path / "a.ply", "--mesh-resolution", 48)
+    mesh = trimesh.load(tmp_path / "a.ply")
+    points = (mesh.vertices - SHIFT) / SCALE
+    np.testing.assert_allclose(
+        [points.min(0), points.max(0)], [[-1, -1, -0.52], [1, 1, 0.56]], atol=0.15
+    )
+    ball = still_life.SOLIDS[1]
+    outwards = points - ball.centre
+    on_ball = (np.linalg.norm(outwards, axis=1) < 0.45) & (outwards[:, 2] > 0)
+    assert np.median(np.linalg.norm(outwards[on_ball], axis=1)) == pytest.approx(0.32, abs=0.05)
+    normals = np.zeros_like(points)
+    np.add.at(normals, mesh.faces, mesh.face_normals[:, None])
+    assert ((normals * outwards).sum(1)[on_ball] > 0).mean() > 0.9
+    red, _, blue, _ = mesh.visual.vertex_colors[on_ball].mean(0)
+    assert red > blue + 40
+
+
+def test_format_1_needs_its_scene(cli, learned, tmp_path):
+    shutil.copy(STORED / "nerf-1.pt", tmp_path / "checkpoint.pt")
+    cli("render", tmp_path, "--frames", 1, "--output", tmp_path)  # The built-in one is at hand.
+    assert read_image(tmp_path / "colour_000.png")[..., :3].std() > 0.1
+    torch.save({**saved(tmp_path), "data": "another"}, tmp_path / "checkpoint.pt")
+    assert "--scene" in cli("render", tmp_path, status=1)
+
+
+def test_mistakes_are_named(cli, learned, tmp_path):
+    assert "of fit-image, not of nerf" in cli("render", STORED / "fit-image-1.pt", status=1)
+    assert "checkpoint.pt: No such file" in cli("render", tmp_path, status=1)
+    assert "end in .ply" in cli("render", learned[0], "--mesh", tmp_path / "a.obj", status=1)
