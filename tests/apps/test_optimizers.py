@@ -166,7 +166,10 @@ def test_each_learns_and_resumes_exactly(name, n_before, dtype):
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
-def test_each_follows_its_model_to_a_device(backend, name):
+def test_each_follows_its_model_to_a_device(backend, name, monkeypatch):
+    if backend.device.type == "cpu":
+        pytest.skip("needs a second device")
+    monkeypatch.delenv("TINY_DPCPP_NN_BACKEND")  # The first steps are on the CPU.
     model = torch.nn.Linear(40, 60)
     trainer = tnn.Trainer(model, {"loss": {"otype": "L2"}, "optimizer": OPTIMIZERS[name]})
     x, losses = torch.rand(8, 40), []
