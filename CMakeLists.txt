@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.20)
-project(tiny_dpcpp_nn LANGUAGES CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9]+(\\.[0-9]+)*" version "${version}")
+project(tiny_dpcpp_nn VERSION ${version} LANGUAGES CXX)
+include(GNUInstallDirs)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
@@ -12,8 +15,17 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 option(TDNN_PYTHON "Build the Python extension" OFF)
 
+# What C++ programs need. A Python build installs it only on request, which keeps it out of a wheel.
+set(TDNN_DEVELOPMENT COMPONENT Development)
+if(TDNN_PYTHON)
+  list(APPEND TDNN_DEVELOPMENT EXCLUDE_FROM_ALL)
+endif()
+
 add_library(tiny_dpcpp_nn STATIC source/model.cpp source/spec.cpp)
-target_include_directories(tiny_dpcpp_nn PUBLIC include PRIVATE source)
+add_library(tiny_dpcpp_nn::tiny_dpcpp_nn ALIAS tiny_dpcpp_nn)
+target_include_directories(tiny_dpcpp_nn PRIVATE source PUBLIC
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(tiny_dpcpp_nn PUBLIC cxx_std_17)
 target_compile_options(tiny_dpcpp_nn PRIVATE -Wall -Wextra -Werror=switch)
 
 add_subdirectory(source/operations)
@@ -22,6 +34,7 @@ add_subdirectory(source/gpu)
 add_subdirectory(source/runtime)
 add_subdirectory(source/cuda)
 add_subdirectory(source/sycl)
+include(cmake/package.cmake)
 if(TDNN_PYTHON)
   add_subdirectory(dpcpp_bindings)
   add_subdirectory(benchmarks EXCLUDE_FROM_ALL)

@@ -41,7 +41,7 @@ test: install-all $(VENV)/extra-test $(VENV)/extra-plot $(VENV)/extra-digits
 test-full: override ARGS += --full
 test-full: test
 
-CXX_FILES = $(shell find $(wildcard benchmarks dpcpp_bindings include source tests tools) \
+CXX_FILES = $(shell find $(wildcard benchmarks dpcpp_bindings examples include source tests tools) \
                          -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 lint: $(VENV)/extra-lint

@@ -149,10 +149,8 @@ bool sweep(Mode mode, const Options& options) {
 
 int run(Mode mode, int argc, char** argv) {
   try {
-    const Options options = parse_options(argc, argv);
-    if (!options.help) return sweep(mode, options) ? 0 : 1;
-    std::printf("Usage: %s [FLAG...]\n%s", argv[0], kFlags);
-    return 0;
+    const std::optional<Options> options = parse_options(argc, argv);
+    return !options || sweep(mode, *options) ? 0 : 1;
   } catch (const std::invalid_argument& error) {
     std::fprintf(stderr, "error: %s. See --help.\n", error.what());
     return 2;

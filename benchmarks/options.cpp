@@ -1,5 +1,6 @@
 #include "options.h"
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -8,20 +9,6 @@
 #include <thread>
 
 namespace benchmark {
-
-const char* const kFlags =
-    R"(  --backend NAME    auto (the default), sycl, cuda, cpu, or sycl-cpu for SYCL's CPU device
-  --width N,...     multiples of 16 up to 128 (default: 16,32,64,128)
-  --depth N         hidden layers (default: 4)
-  --batch N         rows, such as 1000 or 2^20 (default: 2^22, or what the device can do)
-  --type NAME,...   half, bfloat16 (the defaults), or on the cpu back end float32
-  --iterations N    default: as many as fit into --seconds
-  --seconds S       the time budget of a case (default: 1)
-  --threads N       of the cpu back end (default: all)
-  --json FILE       write the results there too
-  --nvrtc FILE      the NVRTC library, if it is not the system's
-  --launcher FILE   the SYCL launcher, if it is not the one in the build folder
-)";
 
 namespace {
 
@@ -41,24 +28,26 @@ struct Flag {
     const double parsed = std::strtod(start, &end);
     return end == start || *end ? NAN : is_power ? std::exp2(parsed) : parsed;
   }
-
-  Index integer(Index low, Index high) const {
-    const double n = number();
-    if (n >= low && n <= high && n == std::floor(n)) return Index(n);
-    refuse("a whole number from " + std::to_string(low) + " to " + std::to_string(high));
-  }
-
-  template <class Parse>
-  auto list(Parse parse) const {
-    std::vector<decltype(parse(*this))> items;
-    std::istringstream stream(value + ",");
-    for (std::string item; std::getline(stream, item, ',');) items.push_back(parse({name, item}));
-    return items;
-  }
 };
 
+template <Index kLow, Index kHigh>
+Index integer(const Flag& flag) {
+  const double n = flag.number();
+  if (n >= kLow && n <= kHigh && n == std::floor(n)) return Index(n);
+  flag.refuse("a whole number from " + std::to_string(kLow) + " to " + std::to_string(kHigh));
+}
+
+template <auto kParse>
+auto list(const Flag& flag) {
+  std::vector<decltype(kParse(flag))> items;
+  std::istringstream stream(flag.value + ",");
+  for (std::string item; std::getline(stream, item, ',');)
+    items.push_back(kParse({flag.name, item}));
+  return items;
+}
+
 int width(const Flag& flag) {
-  const Index n = flag.integer(16, 128);
+  const Index n = integer<16, 128>(flag);
   if (n % 16) flag.refuse("a multiple of 16");
   return int(n);
 }
@@ -87,37 +76,35 @@ std::string path(const Flag& flag) {
   return flag.value;
 }
 
-void apply(const Flag& flag, Options& options) {
-  // clang-format off
-  if (flag.name == "--backend") options.backend = backend(flag);
-  else if (flag.name == "--width") options.widths = flag.list(width);
-  else if (flag.name == "--depth") options.depth = int(flag.integer(0, 64));
-  else if (flag.name == "--batch") options.batch = flag.integer(1, Index(1) << 40);
-  else if (flag.name == "--type") options.dtypes = flag.list(dtype);
-  else if (flag.name == "--iterations") options.iterations = flag.integer(1, Index(1) << 40);
-  else if (flag.name == "--seconds") options.seconds = seconds(flag);
-  else if (flag.name == "--threads") options.n_threads = int(flag.integer(1, 1024));
-  else if (flag.name == "--json") options.json = path(flag);
-  else if (flag.name == "--nvrtc") options.nvrtc = path(flag);
-  else if (flag.name == "--launcher") options.launcher = path(flag);
-  else throw std::invalid_argument("there is no flag " + flag.name);
-  // clang-format on
-}
-
 }  // namespace
 
-Options parse_options(int argc, char** argv) {
+std::optional<Options> parse_options(int argc, char** argv) {
+  constexpr Index kMost = Index(1) << 40;
   Options options;
   options.n_threads = std::max(1u, std::thread::hardware_concurrency());
-  for (int i = 1; i < argc; i++) {
-    const std::string word = argv[i];
-    if (word == "--help" || word == "-h") {
-      options.help = true;
-    } else if (const std::size_t equals = word.find('='); equals != std::string::npos) {
-      apply({word.substr(0, equals), word.substr(equals + 1)}, options);
-    } else {
-      apply({word, ++i < argc ? argv[i] : ""}, options);
-    }
+  CLI::App app;
+  // A missing value is an empty one, which each parser refuses in its own words.
+  const auto flag = [&](const char* name, auto& to, auto parse, const char* help) {
+    const auto set = [=, &to](const std::string& value) { to = parse({name, value}); };
+    app.add_option_function<std::string>(name, set, help)->expected(0, 1)->take_last();
+  };
+  flag("--backend", options.backend, backend, "auto (the default), sycl, cuda, cpu or sycl-cpu");
+  flag("--width", options.widths, list<width>, "multiples of 16 (default: 16,32,64,128)");
+  flag("--depth", options.depth, integer<0, 64>, "hidden layers (default: 4)");
+  flag("--batch", options.batch, integer<1, kMost>, "rows, such as 1000 (default: up to 2^22)");
+  flag("--type", options.dtypes, list<dtype>, "half,bfloat16 (the default), or float32 on cpu");
+  flag("--iterations", options.iterations, integer<1, kMost>, "default: as --seconds allows");
+  flag("--seconds", options.seconds, seconds, "the time budget of a case (default: 1)");
+  flag("--threads", options.n_threads, integer<1, 1024>, "of the cpu back end (default: all)");
+  flag("--json", options.json, path, "a file to write the results to as well");
+  flag("--nvrtc", options.nvrtc, path, "the NVRTC library, if it is not the system's");
+  flag("--launcher", options.launcher, path, "the SYCL launcher, if not the build folder's");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code()) throw std::invalid_argument(error.what());
+    app.exit(error);
+    return {};
   }
   return options;
 }

@@ -1,6 +1,7 @@
 // The command line.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,12 +23,10 @@ struct Options {
   std::string json;
   std::string nvrtc;
   std::string launcher;
-  bool help = false;
 };
 
-extern const char* const kFlags;
-
-// Throws std::invalid_argument, with the flag, its value and what is allowed.
-Options parse_options(int argc, char** argv);
+// Nothing if it has printed the help. Throws std::invalid_argument, with the flag, its value and
+// what is allowed.
+std::optional<Options> parse_options(int argc, char** argv);
 
 }  // namespace benchmark

@@ -3,6 +3,11 @@
 
 #include "tiny_dpcpp_nn/queue.h"
 
+// The installed CMake package defines this as the path of its launcher.
+#ifndef TDNN_SYCL_LAUNCHER
+#define TDNN_SYCL_LAUNCHER ""
+#endif
+
 namespace tdnn {
 
 struct SyclOptions {
@@ -13,7 +18,7 @@ struct SyclOptions {
   // Without a queue: use the CPU device, which emulates the matrix step, even if there is a GPU.
   bool cpu = false;
   // The path of a launcher, with the kernels beside it; empty for the one in the build folder.
-  std::string launcher;
+  std::string launcher = TDNN_SYCL_LAUNCHER;
   // The multiply-adds after which a launch is split; 0 for a limit that suits the device.
   double max_launch_work = 0;
 };

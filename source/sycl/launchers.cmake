@@ -3,7 +3,8 @@
 include(launcher/launcher.cmake)
 
 macro(tdnn_add_launcher prefix release)
-  tdnn_sycl_launcher("${prefix}" ${release} ${destination})
+  tdnn_sycl_launcher("${prefix}" ${release})
+  tdnn_sycl_install(TARGETS ${launcher} LIBRARY)
   set_target_properties(${launcher} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${output}")
   # A local build falls back on the runtime it was built with, if the process has loaded none.
   if(NOT TDNN_SYCL_RUNTIMES)

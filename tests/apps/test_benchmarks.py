@@ -23,6 +23,8 @@ ROOT = Path(__file__).parents[2]
 def program():
     if not (folder := os.environ.get("TDNN_BENCHMARKS")):
         pytest.skip("TDNN_BENCHMARKS does not name the programs' folder, as it does in `make test`")
+    if not Path(folder, "benchmark-inference").exists():
+        pytest.skip("the programs were not built, for they need CLI11")
 
     def run(mode, *arguments, status=0):
         command = [Path(folder, f"benchmark-{mode}"), *map(str, arguments)]

@@ -9,7 +9,7 @@ function(tdnn_sycl_release prefix result)
 endfunction()
 
 # Adds the launcher's target unless it exists, and sets `launcher` to its name.
-function(tdnn_sycl_launcher prefix release destination)
+function(tdnn_sycl_launcher prefix release)
   set(headers "${prefix}/include")
   if(WIN32)  # where runtime 2025 has some headers in each place
     string(APPEND prefix /Library)
@@ -40,5 +40,4 @@ function(tdnn_sycl_launcher prefix release destination)
   endif()
   set_target_properties(${name} PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden
                                            VISIBILITY_INLINES_HIDDEN ON)
-  install(TARGETS ${name} LIBRARY DESTINATION ${destination})
 endfunction()
