@@ -72,13 +72,29 @@ struct MatrixRule {
   }
 };
 
+// Sets what forward keeps for backward: the features or, in a view of its own width, memory for the
+// features of all rows and then for their slopes.
+template <class Call>
+void set_kept(Call& call, const Model& model, const std::optional<MatrixView>& view) {
+  const Index stride = model.feature_stride(), width = stride + model.n_slopes();
+  const bool has_slopes = view && model.n_slopes() && std::get<2>(*view) == width;
+  const MatrixRule rule{call.n_rows, has_slopes ? width : model.spec().n_features(), model.dtype()};
+  const Matrix kept = call.features = std::is_same_v<Call, EncodedForward>
+                                          ? rule.output("features", view)
+                                          : rule.input("features", view);
+  call.only_grids = true;
+  if (!has_slopes) return;
+  const Index offset = call.n_rows * stride * (kept.dtype == DType::float32 ? 4 : 2);
+  call.features = {stride ? kept.data : nullptr, stride, kept.dtype};
+  call.slopes = {static_cast<char*>(kept.data) + offset, 0, kept.dtype};
+}
+
 struct CallRules {
-  MatrixRule inputs, features, outputs;
+  MatrixRule inputs, outputs;
 
   CallRules(const Model& model, Index n_rows)
       : inputs{n_rows, model.spec().n_inputs(),
                model.spec().encoding ? DType::float32 : model.dtype()},
-        features{n_rows, model.spec().n_features(), model.dtype()},
         outputs{n_rows, model.spec().n_outputs(), model.dtype()} {}
 };
 

@@ -112,8 +112,7 @@ void forward(const Model& model, const VectorView& params, const MatrixView& x, 
   call.params = checked_vector("params", params, model.spec().n_params());
   call.x = rules.inputs.input("x", x);
   call.y = rules.outputs.output("y", y);
-  call.features = rules.features.output("features", features);
-  call.only_grids = true;
+  set_kept(call, model, features);
   run(model, call, make_context(stream, n_threads), allocate);
 }
 
@@ -129,8 +128,7 @@ void backward(const Model& model, const VectorView& params, const MatrixView& x,
   const Index n_params = model.spec().n_params();
   call.params = checked_vector("params", params, n_params);
   call.x = rules.inputs.input("x", x);
-  call.features = rules.features.output("features", features);
-  call.only_grids = true;
+  set_kept(call, model, features);
   call.dy = rules.outputs.input("dy", dy);
   call.v = rules.inputs.input("v", v);
   call.dy_first_order = rules.outputs.input("dy_first_order", dy_first_order);
@@ -154,6 +152,7 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init(&bindings::make_model), "backend"_a, "encoding"_a, "network"_a, "dtype"_a)
       .def("feature_stride", &Model::feature_stride)
       .def("keeps_features", &Model::keeps_features)
+      .def("n_slopes", &Model::n_slopes)
       .def("has_second_order", [](const Model& model) { return model.spec().has_second_order(); })
       .def("forward", &bindings::forward, "params"_a, "x"_a, "y"_a, "features"_a, "stream"_a,
            "n_threads"_a, "allocate"_a)

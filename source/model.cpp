@@ -30,7 +30,10 @@ class Measurer {
   void run(const Callee& callee, const Call& call) {
     peak_ = std::max(peak_, held_ + callee.workspace_bytes(call, n_threads_));
   }
-  void add_formulas(const EncodedNetwork&, const ModelBackward&) {}
+  template <class Step>
+  void run(const Encoding& callee, const Forward& call, Step) {
+    run(callee, call);
+  }
   std::size_t peak() const { return peak_; }
 
  private:
@@ -57,8 +60,10 @@ class Runner {
       callee.backward(call, context_);
     }
   }
-  void add_formulas(const EncodedNetwork& fused, const ModelBackward& call) {
-    fused.add_formulas(call, context_);
+  // Calls step(context) in place of that call, whose workspace is enough for it.
+  template <class Step>
+  void run(const Encoding&, const Forward&, Step step) {
+    step(context_);
   }
 
  private:
@@ -114,21 +119,24 @@ bool Model::keeps_features() const {
 }
 
 template <class Steps>
-Matrix Model::encode(Index n_rows, const float* params, Matrix x, Matrix features,
-                     Steps& steps) const {
-  if (!features.data) features = steps.buffer(n_rows, feature_stride(), dtype_);
-  steps.run(*encoding_, Forward{n_rows, params + spec_.network->n_params(), x, features});
-  return features;
+Matrix Model::encode(const EncodedForward& call, Steps& steps) const {
+  Forward encoding = call;
+  if (network_) {
+    encoding.params += spec_.network->n_params();
+    encoding.y =
+        call.features.data ? call.features : steps.buffer(call.n_rows, feature_stride(), dtype_);
+  }
+  steps.run(*encoding_, encoding, [&](const Context& context) {
+    encoding_->forward_with_slopes(encoding, call.slopes, context);
+  });
+  return encoding.y;
 }
 
 template <class Steps>
 void Model::schedule(const EncodedForward& call, Steps& steps) const {
-  const Forward& whole = call;
-  if (!network_) return steps.run(*encoding_, whole);
-  if (!encoding_) return steps.run(*network_, whole);
   if (fused_ && fused_->is_faster(call)) return steps.run(*fused_, call);
-  const Matrix features = encode(call.n_rows, call.params, call.x, call.features, steps);
-  steps.run(*network_, Forward{call.n_rows, call.params, features, call.y});
+  const Matrix x = encoding_ ? encode(call, steps) : call.x;
+  if (network_) steps.run(*network_, Forward{call.n_rows, call.params, x, call.y});
 }
 
 template <class Steps>
@@ -138,12 +146,14 @@ void Model::schedule(const ModelBackward& call, Steps& steps) const {
     throw std::invalid_argument("dy_first_order needs v");
   }
   NetworkBackward network{call, {}, call.dy_first_order};
-  EncodingBackward encoding{call, call.dy_first_order};
+  EncodingBackward encoding{call, call.dy_first_order, call.slopes};
   if (!network_) return steps.run(*encoding_, encoding);
   if (!encoding_) return steps.run(*network_, network);
   if (fused_ && fused_->takes(call)) return steps.run(*fused_, call);
-  if (fused_ && fused_->computes_formulas() && call.only_grids && call.features.data)
-    steps.add_formulas(*fused_, call);
+  if (fused_ && fused_->computes_formulas() && call.only_grids && call.features.data) {
+    steps.run(*encoding_, Forward{},
+              [&](const Context& context) { fused_->add_formulas(call, context); });
+  }
 
   // What passes between the two is float32, so that it cannot underflow.
   const auto buffer = [&] { return steps.buffer(call.n_rows, feature_stride(), DType::float32); };
@@ -153,8 +163,8 @@ void Model::schedule(const ModelBackward& call, Steps& steps) const {
   encoding.ddy = encoding.dy_first_order = {};
   const bool reaches_encoding = encoding.dx.data || encoding.dparams;
 
-  network.x =
-      call.features.data ? call.features : encode(call.n_rows, call.params, call.x, {}, steps);
+  network.x = call.features.data ? call.features
+                                 : encode({{call.n_rows, call.params, call.x, {}}, {}}, steps);
   network.dx = {};
   if (second_order) {
     EncodingBackward tangent = encoding;

@@ -109,7 +109,7 @@ SECOND_ORDER |= {
 @pytest.mark.parametrize("name", SECOND_ORDER)
 def test_a_loss_on_features_and_their_gradient_is_native(backend, monkeypatch, name):
     module = encoding(backend, *SECOND_ORDER[name])
-    x, weights = draw_inputs(module, 67), torch.randn(67, module.n_output_dims)
+    x, weights = draw_inputs(module, 67, -2, 3), torch.randn(67, module.n_output_dims)
 
     def gradient(module, x):
         x = x.detach().requires_grad_()

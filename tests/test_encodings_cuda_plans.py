@@ -23,8 +23,8 @@ def kernels_of(monkeypatch, request):
     backend = _backends.Backend("cuda", torch.device("cpu"), request.node.name, native, lambda: 0)
     monkeypatch.setattr(_backends, "select", lambda *_: backend)
 
-    def run(module, n_rows):
-        y = module(torch.empty(n_rows, module.n_input_dims, requires_grad=True))
+    def run(module, n_rows, wants_dx=False):
+        y = module(torch.empty(n_rows, module.n_input_dims, requires_grad=wants_dx))
         if y.requires_grad:
             y.backward(y.detach())
         assert [report.type for report in reports if report.spill_bytes or report.stack_bytes] == []
@@ -36,7 +36,7 @@ def kernels_of(monkeypatch, request):
 @pytest.mark.parametrize(
     ("n_inputs", "config", "n_rows", "expected"),
     [
-        (3, NGP, 2**20, ["GridForward<", "GridInputGradient<", "PairingSink", "GridLocalScatter"]),
+        (3, NGP, 2**20, ["GridForward<", "PairingSink", "GridLocalScatter"]),
         (2, IMAGE, 2**18, ["GridLocalForward<", "WordsToRows", "GridLocalScatter"]),
         (3, grid(n_features_per_level=8), 100, ["GridForward<", "FloatSink<4>"]),
     ],
@@ -61,3 +61,29 @@ def test_grid_with_network(kernels_of, n_inputs, config, n_rows, expected):
     module = tdnn.NetworkWithInputEncoding(n_inputs, 16, config, mlp(64, 1), device="cpu")
     with torch.no_grad():
         assert expected in kernels_of(module, n_rows)
+
+
+def test_the_input_gradient_comes_from_slopes(kernels_of):
+    kernels = kernels_of(tdnn.Encoding(3, NGP, device="cpu"), 2**20, wants_dx=True)
+    assert "GridFromSlopes<" in kernels and "GridInputGradient<" not in kernels
+
+
+def test_formulas_have_no_kernels_of_their_own_before_a_network(kernels_of):
+    nested = [{"otype": "SphericalHarmonics", "n_dims_to_encode": 3}, {"otype": "NRC"}]
+    config = {"otype": "Composite", "nested": nested}
+    module = tdnn.NetworkWithInputEncoding(12, 3, config, mlp(32, 1), device="cpu")
+    kernels = kernels_of(module, 1000, wants_dx=True).split()
+    assert [name.split("<")[0] for name in kernels] == [
+        "mlp::Forward",
+        "mlp::Backward",
+        "mlp::Reduce",
+    ]
+
+
+@pytest.mark.parametrize("n_rows", [2**10, 2**20])
+def test_a_change_of_active_levels_loads_no_kernel(kernels_of, n_rows):
+    module = tdnn.NetworkWithInputEncoding(3, 1, NGP, mlp(16, 1), device="cpu")
+    module.n_active_levels = 0
+    first = kernels_of(module, n_rows, wants_dx=True)
+    for module.n_active_levels in (1, 9, 16):
+        assert kernels_of(module, n_rows, wants_dx=True) == first

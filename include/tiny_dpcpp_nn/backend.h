@@ -64,6 +64,7 @@ struct NetworkBackward : Backward {
 // An encoding's x, v and dx are always float32.
 struct EncodingBackward : Backward {
   Matrix dy_first_order;  // second order: adds <dy_first_order, f(x, params)> to the function
+  Matrix slopes{};        // as forward wrote them, if it did
 };
 
 // workspace_bytes() depends on a call's sizes, types and flags and on which pointers are null,
@@ -79,19 +80,32 @@ class Function {
 };
 
 using Network = Function<NetworkBackward>;
+
 // A second-order call that asks for ddy alone needs no dy.
-using Encoding = Function<EncodingBackward>;
+class Encoding : public Function<EncodingBackward> {
+ public:
+  // Forward can keep the derivatives of grids by their inputs, which spares backward walks through
+  // the tables. They take this many adjacent values for each row, in a layout of the back end's
+  // own.
+  virtual Index n_slopes() const { return 0; }
+  virtual void forward_with_slopes(const Forward& call, const Matrix& /*slopes*/,
+                                   const Context& context) const {
+    forward(call, context);
+  }
+};
 
 // `params` holds the network's parameters, then the encoding's.
 struct EncodedForward : Forward {
   Matrix features;          // if present, receives the encoding's output, for backward
   bool only_grids = false;  // whether the columns of the other parts may be left unwritten
+  Matrix slopes{};          // if present, receives the encoding's slopes
 };
 
 struct ModelBackward : Backward {
   Matrix features;          // as forward wrote them; if absent they are computed again
   Matrix dy_first_order{};  // as in NetworkBackward
   bool only_grids = false;  // as in forward. This call may then write the other columns.
+  Matrix slopes{};          // as forward wrote them, if it did
 };
 
 // An encoding computed inside a network's kernels.

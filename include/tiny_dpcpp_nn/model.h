@@ -33,6 +33,8 @@ class Model {
   Index feature_stride() const { return (spec_.n_features() + 7) / 8 * 8; }
   // False if backward gains nothing from the features that forward could keep for it.
   bool keeps_features() const;
+  // As in Encoding. Slopes are worth keeping if backward will be asked for dx.
+  Index n_slopes() const { return encoding_ ? encoding_->n_slopes() : 0; }
 
   std::size_t workspace_bytes(const EncodedForward& call, int n_threads) const;
   std::size_t workspace_bytes(const ModelBackward& call, int n_threads) const;
@@ -46,7 +48,7 @@ class Model {
   template <class Steps>
   void schedule(const ModelBackward& call, Steps& steps) const;
   template <class Steps>
-  Matrix encode(Index n_rows, const float* params, Matrix x, Matrix features, Steps& steps) const;
+  Matrix encode(const EncodedForward& call, Steps& steps) const;
 
   ModelSpec spec_;
   DType dtype_;

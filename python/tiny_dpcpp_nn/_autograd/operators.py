@@ -27,13 +27,14 @@ def _filled(results: Sequence[Tensor | None], x: Tensor) -> tuple[Tensor, ...]:
     return tuple(x.new_empty(0) if result is None else result for result in results)
 
 
+# These detach x, since what is kept must have a row for each of x's, whatever x requires.
 def _forward(x: Tensor, params: Tensor, key: str, keep_features: bool) -> Any:
-    return _filled(find(key).executor.forward(x, params, keep_features), x)
+    return _filled(find(key).executor.forward(x.detach(), params, keep_features), x)
 
 
 def _fake_forward(x: Tensor, params: Tensor, key: str, keep_features: bool) -> Any:
     find(key).keep()
-    return _filled(find(key).executor.new_outputs(x, keep_features), x)
+    return _filled(find(key).executor.new_outputs(x.detach(), keep_features), x)
 
 
 def _backward(

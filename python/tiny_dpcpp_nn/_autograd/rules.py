@@ -60,11 +60,12 @@ def _gradients(
     executor = callee.executor
     if _needs_reference() or (v is not None and not executor.has_second_order):
         return composed_backward(executor.reference, x, params, dy, v, wanted)
-    arguments = (x, params, dy, v, features)
     if not is_eager(x, params, dy, v):
         call = _TransformedBackward.apply if is_transforming() else operators.backward
-        results = call(*arguments, callee.key, *wanted)
+        rows = None if features is None or features.dim() == 1 else features  # vmap needs rows
+        results = call(x, params, dy, v, rows, callee.key, *wanted)
         return [result if want else None for result, want in zip(results, wanted, strict=True)]
+    arguments = (x, params, dy, v, features)
     if torch.is_grad_enabled():
         return _EagerBackward.apply(*arguments, callee, *wanted)  # type: ignore[no-any-return]
     return executor.backward(*arguments, wanted, None, callee.loss_scale)

@@ -18,12 +18,16 @@ from .tensors import DTYPE_CODES, matrix_view, readable, vector_view
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
 
+def _as_rows(features: Tensor, x: Tensor) -> Tensor:
+    return features.view(x.shape[0], -1) if features.dim() == 1 else features
+
+
 class Executor(ABC):
     """Runs one model. It sums in float32, multiplies in `dtype` and writes `output_dtype`."""
 
     has_second_order = False
     is_rejected = False  # true once the reference runs in its place
-    _feature_stride = 0
+    _feature_stride = _n_slopes = 0
 
     def __init__(self, spec: ModelSpec, dtype: torch.dtype, output_dtype: torch.dtype) -> None:
         self.spec, self.dtype, self.output_dtype = spec, dtype, output_dtype
@@ -36,7 +40,10 @@ class Executor(ABC):
     def forward(
         self, x: Tensor, params: Tensor, keep_features: bool
     ) -> tuple[Tensor, Tensor | None]:
-        """y and, if wanted and there are any, the features that backward reads."""
+        """y and, if wanted and there are any, the features that backward reads.
+
+        If x requires a gradient, they may be a vector that holds the grids' slopes too.
+        """
 
     @abstractmethod
     def backward(
@@ -58,6 +65,9 @@ class Executor(ABC):
     def new_outputs(self, x: Tensor, keep_features: bool) -> tuple[Tensor, Tensor | None]:
         n_rows = x.shape[0]
         y = x.new_empty((n_rows, self.n_outputs), dtype=self.output_dtype)
+        if keep_features and self._n_slopes and x.requires_grad and n_rows:
+            n_kept = n_rows * (self._feature_stride + self._n_slopes)
+            return y, x.new_empty(n_kept, dtype=self.dtype)
         if not (keep_features and self.n_features):
             return y, None
         shape, strides = (n_rows, self.n_features), (self._feature_stride, 1)
@@ -84,7 +94,7 @@ class NativeExecutor(Executor):
         super().__init__(spec, dtype, output_dtype)
         self.device, self._stream = backend.device, backend.stream
         self._model = native.Model(backend.native, spec.encoding, spec.network, DTYPE_CODES[dtype])
-        self._feature_stride = self._model.feature_stride()
+        self._feature_stride, self._n_slopes = self._model.feature_stride(), self._model.n_slopes()
         if not self._model.keeps_features():
             self.n_features = 0
         self.has_second_order = self._model.has_second_order()
@@ -113,7 +123,7 @@ class NativeExecutor(Executor):
             vector_view(params),
             matrix_view(x),
             matrix_view(y),
-            None if features is None else matrix_view(features),
+            None if features is None else matrix_view(_as_rows(features, x)),
             self._stream(),
             torch.get_num_threads(),
             self.new_workspace,
@@ -135,7 +145,8 @@ class NativeExecutor(Executor):
         dy = self._readable_matrix("dy", dy)
         v = self._readable_matrix("v", v)
         dy_first_order = self._readable_matrix("dy_first_order", dy_first_order)
-        features = self._readable_matrix("features", features)
+        if features is not None:
+            features = self._readable_matrix("features", _as_rows(features, x))
         dx, dparams, ddy = self.new_gradients(x, params, dy, wanted)
         self._model.backward(
             vector_view(params),

@@ -100,10 +100,12 @@ class CheckedExecutor(NativeExecutor):
         self._checked: set[tuple] = set()
         self.is_rejected = False
 
-    def _is_trusted(self, matrices: Sequence[Tensor], wanted: Sequence[bool] = ()) -> bool:
+    def _is_trusted(
+        self, matrices: Sequence[Tensor], wanted: Sequence[bool] = (), has_slopes: bool = False
+    ) -> bool:
         layouts = tuple(map(Layout.of, matrices))
         for n_repeats in repeats_for(len(matrices[0])):
-            self._check_once(Pass(layouts, tuple(wanted), n_repeats))
+            self._check_once(Pass(layouts, tuple(wanted), n_repeats, has_slopes))
         return not self.is_rejected
 
     def _check_once(self, call: Pass) -> None:
@@ -141,7 +143,8 @@ class CheckedExecutor(NativeExecutor):
         x, dy = self._readable_matrix("x", x), self._readable_matrix("dy", dy)
         v = self._readable_matrix("v", v)
         dy_first_order = self._readable_matrix("dy_first_order", dy_first_order)
-        if self._is_trusted([m for m in (x, dy, v, dy_first_order) if m is not None], wanted):
+        matrices = [m for m in (x, dy, v, dy_first_order) if m is not None]
+        if self._is_trusted(matrices, wanted, features is not None and features.dim() == 1):
             return super().backward(x, params, dy, v, features, wanted, dy_first_order, loss_scale)
         with own_autograd():
             found = composed_backward(self.reference, x, params, dy, v, wanted, dy_first_order)

@@ -64,6 +64,7 @@ class Pass(NamedTuple):
     layouts: tuple[Layout, ...]  # of as many of x, dy, v and dy_first_order as it takes
     wanted: tuple[bool, ...] = ()  # the gradients to x, params and dy
     n_repeats: int = 1  # of the N_ROWS rows
+    has_slopes: bool = False  # whether forward kept them
 
     @property
     def order(self) -> int:
@@ -192,7 +193,9 @@ class Probe:
         v: Any = None,
         dy_first_order: Any = None,
     ) -> dict[str, Tensor]:
-        y, features = self.executor.forward(x, params, call.order > 0)
+        y, features = self.executor.forward(
+            x.detach().requires_grad_(call.has_slopes), params, call.order > 0
+        )
         if call.order == 0:
             return {"y": y}
         return self._named(

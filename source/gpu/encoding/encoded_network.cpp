@@ -41,7 +41,8 @@ class GpuEncodedNetwork final : public EncodedNetwork {
     if (looks_up_grid(call)) return grid_source_->forward(call, whole);
     const Context context = after(features_bytes(call), whole);
     const Matrix stored = features(call, whole.workspace);
-    encoding_.forward(Parts::grids, {call.n_rows, tables(call.params), call.x, stored}, context);
+    encoding_.forward(Parts::grids, {call.n_rows, tables(call.params), call.x, stored}, call.slopes,
+                      context);
     forward_.launch({call.n_rows, call.params, stored, call.y}, context, {call.x, {}});
   }
 
@@ -66,7 +67,7 @@ class GpuEncodedNetwork final : public EncodedNetwork {
 
   void add_formulas(const ModelBackward& call, const Context& context) const override {
     if (call.n_rows)
-      encoding_.forward(Parts::others, {call.n_rows, nullptr, call.x, call.features}, context);
+      encoding_.forward(Parts::others, {call.n_rows, nullptr, call.x, call.features}, {}, context);
   }
 
  private:
@@ -118,7 +119,7 @@ class GpuEncodedNetwork final : public EncodedNetwork {
     NetworkBackward network{call, {}};
     network.x = has_grids_ ? call.features : Matrix{};
     network.dx = call.dx.data || has_grids_ ? buffer(workspace, DType::float32) : Matrix{};
-    EncodingBackward grids{call, {}};
+    EncodingBackward grids{call, {}, call.slopes};
     grids.params = tables(call.params);
     grids.dy = network.dx;
     grids.dparams = call.dparams ? call.dparams + layout_.spec.n_params() : nullptr;
@@ -151,7 +152,7 @@ std::unique_ptr<EncodedNetwork> make_encoded_network(std::shared_ptr<Device> dev
   ModelSpec{encoding, network}.validate();
   const NetworkLayout layout(std::move(device), network, dtype);
   FusedParts parts(layout, encoding);
-  if (!parts.can_run() || parts.has_formulas()) return nullptr;
+  if (!parts.can_run()) return nullptr;
   return std::make_unique<GpuEncodedNetwork>(layout, encoding, std::move(parts));
 }
 

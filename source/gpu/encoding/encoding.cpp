@@ -37,28 +37,38 @@ GpuEncoding::GpuEncoding(std::shared_ptr<Device> device, const EncodingSpec& spe
   int next_input = 0;
   for (const EncodingPart& part : spec_.parts) {
     if (part.n_outputs() == 0) continue;
-    parts_.push_back({part, part.kind == EncodingKind::grid ? std::make_unique<Grid>(device_, part)
-                                                            : make_formula_part(device_, part)});
+    parts_.push_back({part,
+                      part.kind == EncodingKind::grid ? std::make_unique<Grid>(device_, part)
+                                                      : make_formula_part(device_, part),
+                      n_slopes_});
+    n_slopes_ += parts_.back().part->n_slopes();
     if (!parts_.back().part->has_input_gradient()) continue;
     adds_to_dx_ |= !takes_inputs_from(part, next_input);
     next_input += part.n_inputs;
   }
   adds_to_dx_ |= next_input != spec_.n_inputs;
+  if (n_slopes_) n_slopes_ += kSpareSlopes;
 }
 
 template <class Visit>
-void GpuEncoding::for_each(Parts parts, Visit visit) const {
-  for (const auto& [spec, part] : parts_) {
+void GpuEncoding::for_each(Parts parts, const PartCall& whole, Visit visit) const {
+  for (const auto& [spec, part, first_slope] : parts_) {
     const Parts own = spec.kind == EncodingKind::grid ? Parts::grids : Parts::others;
-    if (parts == Parts::all || parts == own) visit(*part, spec);
+    if (parts != Parts::all && parts != own) continue;
+    PartCall call = narrow(whole, spec);
+    call.slopes = part->n_slopes()
+                      ? from({aligned_slopes(whole.slopes).data, first_slope, whole.slopes.dtype},
+                             whole.n_rows, 0)
+                      : Matrix{};
+    visit(*part, spec, call);
   }
 }
 
 std::size_t GpuEncoding::workspace_bytes(const Forward& call, int) const {
   std::size_t bytes = 0;
-  for_each(Parts::all, [&](const Part& part, const EncodingPart&) {
-    bytes = std::max(bytes, part.forward_workspace_bytes(call.n_rows, call.y.dtype));
-  });
+  for (const PlacedPart& placed : parts_) {
+    bytes = std::max(bytes, placed.part->forward_workspace_bytes(call.n_rows, call.y.dtype));
+  }
   return bytes;
 }
 
@@ -66,14 +76,19 @@ std::size_t GpuEncoding::workspace_bytes(const EncodingBackward& call, int n_thr
   const Forward tangents{call.n_rows, call.params, call.x, call.ddy};
   std::size_t bytes = call.ddy.data ? workspace_bytes(tangents, n_threads) : 0;
   if (!call.deterministic || !call.dparams) return bytes;
-  for_each(Parts::all, [&](const Part& part, const EncodingPart&) {
-    bytes = std::max(bytes, part.deterministic_workspace_bytes());
-  });
+  for (const PlacedPart& placed : parts_) {
+    bytes = std::max(bytes, placed.part->deterministic_workspace_bytes());
+  }
   return bytes;
 }
 
 void GpuEncoding::forward(const Forward& call, const Context& context) const {
-  if (call.n_rows) forward(Parts::all, call, context);
+  forward_with_slopes(call, {}, context);
+}
+
+void GpuEncoding::forward_with_slopes(const Forward& call, const Matrix& slopes,
+                                      const Context& context) const {
+  if (call.n_rows) forward(Parts::all, call, slopes, context);
 }
 
 void GpuEncoding::backward(const EncodingBackward& call, const Context& context) const {
@@ -87,13 +102,15 @@ void GpuEncoding::backward(const EncodingBackward& call, const Context& context)
 }
 
 void GpuEncoding::write(Parts parts, const PartCall& whole, const Matrix& y) const {
-  for_each(parts, [&](const Part& part, const EncodingPart& spec) {
-    part.forward(narrow(whole, spec), from(y, 0, spec.first_output));
+  for_each(parts, whole, [&](const Part& part, const EncodingPart& spec, const PartCall& own) {
+    part.forward(own, from(y, 0, spec.first_output));
   });
 }
 
-void GpuEncoding::forward(Parts parts, const Forward& call, const Context& context) const {
-  write(parts, {call.n_rows, call.params, call.x, {}, {}, {}, context.stream, context.workspace},
+void GpuEncoding::forward(Parts parts, const Forward& call, const Matrix& slopes,
+                          const Context& context) const {
+  write(parts,
+        {call.n_rows, call.params, call.x, {}, {}, {}, context.stream, context.workspace, slopes},
         call.y);
 }
 
@@ -106,16 +123,16 @@ void GpuEncoding::backward(Parts parts, const EncodingBackward& call,
                            const Context& context) const {
   PartCall whole{call.n_rows, call.params, call.x,         call.v,
                  {},          {},          context.stream, context.workspace};
+  whole.slopes = call.slopes;
   if (call.v.data && call.ddy.data) write(parts, whole, call.ddy);
   whole.dy = call.v.data ? call.dy_first_order : call.dy;
   if (call.v.data) whole.dy_tangent = call.dy;
-  for_each(parts, [&](const Part& part, const EncodingPart& spec) {
+  for_each(parts, whole, [&](const Part& part, const EncodingPart& spec, const PartCall& own) {
     if (call.dx.data && part.has_input_gradient()) {
-      part.input_gradient(narrow(whole, spec), from(call.dx, 0, spec.first_input), adds_to_dx_);
+      part.input_gradient(own, from(call.dx, 0, spec.first_input), adds_to_dx_);
     }
     if (!call.dparams) return;
-    part.parameter_gradient(narrow(whole, spec), call.dparams + spec.first_param,
-                            call.deterministic);
+    part.parameter_gradient(own, call.dparams + spec.first_param, call.deterministic);
   });
 }
 

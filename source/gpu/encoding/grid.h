@@ -20,6 +20,12 @@ class Grid final : public Part {
   std::size_t forward_workspace_bytes(Index n_rows, DType dtype) const override;
   void forward(const PartCall& call, const Matrix& y) const override;
 
+  Index n_slopes() const override {
+    return has_input_gradient()
+               ? 2 * plan_.n_levels() * kernels::slope_pairs(plan_.n_dims(), plan_.n_features())
+               : 0;
+  }
+
   // The type of the words in which the features of `dtype` are best computed from local memory, if
   // they are.
   std::optional<DType> word_type(Index n_rows, DType dtype) const;
@@ -41,6 +47,7 @@ class Grid final : public Part {
     local_forward,
     words_to_rows,
     input_gradient,
+    from_slopes,
     scatter_scalars,
     scatter_vectors,
     scatter_pairs,
@@ -70,6 +77,8 @@ class Grid final : public Part {
     local_kernel.launch(n_groups, args, call.stream);
   }
 
+  // Writes J v to `y` if the call has a v, and otherwise dx from dy, which `y` then is.
+  void from_slopes(const PartCall& call, const Matrix& y, const Matrix& dx, bool add) const;
   void forward_from_global_memory(const PartCall& call, const Matrix& y) const;
   void forward_from_local_memory(const PartCall& call, const Matrix& y, DType word_type) const;
 

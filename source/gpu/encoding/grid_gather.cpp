@@ -39,6 +39,8 @@ std::size_t Grid::forward_workspace_bytes(Index n_rows, DType dtype) const {
 }
 
 void Grid::forward(const PartCall& call, const Matrix& y) const {
+  if (call.slopes.data)
+    return call.v.data ? from_slopes(call, y, {}, false) : forward_from_global_memory(call, y);
   const auto type = word_type(call.n_rows, y.dtype);
   type ? forward_from_local_memory(call, y, *type) : forward_from_global_memory(call, y);
 }
@@ -93,7 +95,22 @@ void Grid::forward_from_local_memory(const PartCall& call, const Matrix& y, DTyp
   }
 }
 
+void Grid::from_slopes(const PartCall& call, const Matrix& y, const Matrix& dx, bool add) const {
+  for (int level = 0; level < plan_.n_levels(); level += kernels::kMaxLevels) {
+    const Pass pass = slice_from(level);
+    for_each_range(call.n_rows, most_rows(info_, 1, plan_.row_work(pass)),
+                   [&](Index row, int n_rows) {
+                     const kernels::GridFromSlopesArgs args{plan_.args(call, y, pass, row, n_rows),
+                                                            from(dx, row, 0), add || level > 0,
+                                                            pass.n_levels * plan_.n_features()};
+                     kernel(Job::from_slopes, call).launch(groups_for(n_rows), args, call.stream);
+                   });
+  }
+}
+
+// Second order needs the curvatures too, and so the table.
 void Grid::input_gradient(const PartCall& call, const Matrix& dx, bool add) const {
+  if (call.slopes.data && !call.v.data) return from_slopes(call, call.dy, dx, add);
   for (const Pass& pass : plan_.gather_passes(call.n_rows)) {
     if (pass.first_level > 0 && plan_.active(pass).n_levels == 0) break;
     for_each_range(

@@ -1,5 +1,6 @@
 // The kernel for each of a grid's jobs.
 #include "gpu/encoding/grid.h"
+#include "gpu/network/layout.h"
 
 namespace tdnn::gpu {
 
@@ -7,8 +8,10 @@ Grid::Grid(std::shared_ptr<Device> device, const EncodingPart& spec)
     : kernels_(std::move(device)), info_(kernels_.device().info()), plan_(spec, info_) {}
 
 const Kernel& Grid::kernel(Job job, const PartCall& call) const {
-  const kernels::GridShape shape = plan_.shape(call);
-  const int key = int(job) * 8 + shape.first_order * 4 + shape.second_order * 2 + shape.aligned;
+  kernels::GridShape shape = plan_.shape(call);
+  if (job != Job::from_slopes && !shape.keeps_slopes) shape.slope_type = 0;
+  const int key = (int(job) * 4 + shape.slope_type) * 16 + shape.keeps_slopes * 8 +
+                  shape.first_order * 4 + shape.second_order * 2 + shape.aligned;
   KernelShape launch{kernels::kEncodingThreads, sizeof(kernels::Levels)};
   if (job == Job::local_forward || job == Job::local_scatter) {
     launch = {plan_.local_threads(), plan_.local_bytes()};
@@ -33,6 +36,7 @@ KernelName Grid::kernel_name(Job job, const kernels::GridShape& shape) const {
     case Job::words_to_rows: return {"encoding/grid_local_forward.h", "WordsToRows"};
     case Job::input_gradient:
       return grid_kernel("grid_input_gradient.h", "GridInputGradient", features);
+    case Job::from_slopes: return grid_kernel("grid_slopes.h", "GridFromSlopes", features);
     case Job::scatter_scalars: return scatter("FloatSink<1>");
     case Job::scatter_vectors:
       return scatter("FloatSink<" + std::to_string(std::min(plan_.n_features(), 4)) + ">");
@@ -46,9 +50,7 @@ KernelName Grid::kernel_name(Job job, const kernels::GridShape& shape) const {
 
 std::string shape_type(const kernels::GridShape& shape, const DeviceInfo& info) {
   if (info.policy == Policy::intel) return "Dynamic";
-  return "Fixed<" + std::to_string(shape.interpolation) + "," + std::to_string(shape.first_order) +
-         "," + std::to_string(shape.second_order) + "," + std::to_string(shape.aligned) + "," +
-         std::to_string(shape.mapped) + ">";
+  return "Fixed<" + fields(shape) + ">";
 }
 
 }  // namespace tdnn::gpu

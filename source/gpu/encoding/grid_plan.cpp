@@ -35,7 +35,7 @@ kernels::Level prepare(const GridLevel& level) {
 }
 
 Index local_bytes_of(const kernels::Level& level) {
-  return kernels::kLocalTableOffset + Index(level.n_entries) * 4;
+  return std::max<Index>(sizeof(kernels::Levels), Index(level.n_entries) * 4);
 }
 
 }  // namespace
@@ -119,8 +119,13 @@ int GridPlan::groups_per_column(const Pass& pass, int columns_per_level) const {
 }
 
 kernels::GridShape GridPlan::shape(const PartCall& call) const {
-  return {int(interpolation_), call.dy.data != nullptr, call.v.data != nullptr,
-          is_aligned(call.params, n_features_), is_mapped_};
+  return {int(interpolation_),
+          call.dy.data != nullptr,
+          call.v.data != nullptr,
+          is_aligned(call.params, n_features_),
+          is_mapped_,
+          call.slopes.data && !call.dy.data && !call.v.data,
+          int(call.slopes.dtype)};
 }
 
 kernels::GridArgs GridPlan::args(const PartCall& call, const Matrix& y, const Pass& pass,
@@ -141,6 +146,10 @@ kernels::GridArgs GridPlan::args(const PartCall& call, const Matrix& y, const Pa
   args.v = from(call.v, first_row, 0);
   args.y = from(y, first_row, column);
   args.dy_tangent = from(call.dy_tangent, first_row, column);
+  const Index first_pair = pass.first_level * kernels::slope_pairs(n_dims_, n_features_);
+  const Matrix pairs{call.slopes.data, 2, call.slopes.dtype};
+  args.slopes = {static_cast<char*>(from(pairs, first_pair * call.n_rows + first_row, 0).data),
+                 call.n_rows};
   return args;
 }
 

@@ -45,6 +45,8 @@ std::size_t GridSource::workspace_bytes(const EncodedForward& call) const {
 
 void GridSource::forward(const EncodedForward& call, const Context& context) const {
   PartCall grid_call;
+  grid_call.n_rows = call.n_rows;
+  if (grid_.n_slopes()) grid_call.slopes = aligned_slopes(call.slopes);
   grid_call.params = call.params + layout_.spec.n_params();
   grid_call.x = from(call.x, 0, first_input_);
   grid_call.stream = context.stream;
@@ -63,14 +65,14 @@ void GridSource::forward(const EncodedForward& call, const Context& context) con
 // Features that are kept go to memory anyway, which leaves too little gain to pay for a cast.
 GridSource::Route GridSource::route(const EncodedForward& call) const {
   const Index n_rows = call.n_rows;
-  if (const auto type = grid_.word_type(n_rows, layout_.dtype)) {
+  if (const auto type = grid_.word_type(n_rows, layout_.dtype); type && !call.slopes.data) {
     return *type == layout_.dtype ? Route::words : Route::none;
   }
   if (plan_.gather_passes(n_rows).size() == 1) return Route::table;
   const double n_visits = double(n_rows << plan_.n_dims()) * all_.n_levels;
   const bool cast_pays = all_.n_params * 2 <= kCastCacheShare * layout_.info().cache_bytes &&
                          n_visits >= kCastVisitsPerEntry * all_.n_params / plan_.n_features();
-  return cast_pays && !call.features.data ? Route::cast_table : Route::none;
+  return cast_pays && !call.features.data && !call.slopes.data ? Route::cast_table : Route::none;
 }
 
 mlp::Tiling GridSource::tiling(Route route) const {
@@ -91,16 +93,17 @@ const ForwardPass& GridSource::network(Route route, const kernels::GridShape& sh
                                        const EncodedForward& call) const {
   kernels::FusedShape fused{};
   fused.keeps_all = !(call.only_grids && parts_.has_formulas());
-  return networks_.get({route, shape.aligned, fused.keeps_all}, [&] {
-    std::string grids = "FromWords";
-    if (route != Route::words) {
-      grids = "FromTable<" + std::to_string(plan_.n_dims()) + "," +
-              std::to_string(plan_.n_features()) +
-              (route == Route::cast_table ? ",true," : ",false,") +
-              shape_type(shape, layout_.info()) + ">";
-    }
-    return std::make_unique<ForwardPass>(layout_, parts_.source(fused, grids), tiling(route));
-  });
+  return networks_.get(
+      {route, shape.aligned, shape.keeps_slopes + shape.slope_type, fused.keeps_all}, [&] {
+        std::string grids = "FromWords";
+        if (route != Route::words) {
+          grids = "FromTable<" + std::to_string(plan_.n_dims()) + "," +
+                  std::to_string(plan_.n_features()) +
+                  (route == Route::cast_table ? ",true," : ",false,") +
+                  shape_type(shape, layout_.info()) + ">";
+        }
+        return std::make_unique<ForwardPass>(layout_, parts_.source(fused, grids), tiling(route));
+      });
 }
 
 void GridSource::forward_from_words(const EncodedForward& call, const PartCall& grid_call,

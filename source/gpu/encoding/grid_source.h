@@ -40,7 +40,7 @@ class GridSource {
   int first_input_;
   KernelMemo kernels_;
   std::size_t network_bytes_;  // its share of the workspace, which comes first
-  Memo<std::tuple<Route, int, bool>, ForwardPass> networks_;
+  Memo<std::tuple<Route, int, int, bool>, ForwardPass> networks_;
 };
 
 }  // namespace tdnn::gpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -31,6 +32,15 @@ inline kernels::InputAxes axes_of(const EncodingPart& part) {
 
 // So that what follows in a workspace is aligned.
 inline std::size_t aligned_bytes(std::size_t bytes) { return divide_up(bytes, 256) * 256; }
+
+// Slopes start at the first address that suits a pair of floats. A row has this many values to
+// spare.
+constexpr Index kSpareSlopes = 4;
+inline Matrix aligned_slopes(Matrix slopes) {
+  slopes.data =
+      reinterpret_cast<void*>((reinterpret_cast<std::uintptr_t>(slopes.data) + 7) / 8 * 8);
+  return slopes;
+}
 
 inline Index groups_for(Index n_threads) { return divide_up(n_threads, kernels::kEncodingThreads); }
 

@@ -16,6 +16,7 @@ struct PartCall {
   Matrix dy_tangent;
   void* stream = nullptr;
   void* workspace = nullptr;
+  Matrix slopes{};  // which forward writes, and the other passes read
 };
 
 class Part {
@@ -25,6 +26,9 @@ class Part {
   virtual std::size_t forward_workspace_bytes(Index /*n_rows*/, DType /*y*/) const { return 0; }
   // Writes J v if the call has a v, and f(x) otherwise.
   virtual void forward(const PartCall& call, const Matrix& y) const = 0;
+
+  // The values a row that PartCall::slopes holds.
+  virtual Index n_slopes() const { return 0; }
 
   // False if the gradient with respect to x is known to be 0.
   virtual bool has_input_gradient() const = 0;

@@ -2,7 +2,7 @@
 //
 //   kVectorAlignment<N>                     what the address needs, in bytes
 //   load_vector<N>(from), store_vector(to, values)
-//   load_unchanging(from)                   one float that no store of this kernel can change
+//   load_unchanging(row, column)            one float that no store of this kernel can change
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/arch.h"
@@ -24,15 +24,18 @@ TDNN_DEVICE void store_vector(T* to, const Vec<T, N>& values) {
   *reinterpret_cast<Vec<T, N>*>(to) = values;
 }
 
-TDNN_DEVICE float load_unchanging(const float* from) {
+// The address is added up in here, or the compiler would multiply the row's out for each column.
+TDNN_DEVICE float load_unchanging(const float* row, int column) {
   float value;
-  asm("ld.global.nc.f32 %0, [%1];" : "=f"(value) : "l"(from));
+  asm("{.reg .u64 at; mad.wide.s32 at, %2, 4, %1; ld.global.nc.f32 %0, [at];}"
+      : "=f"(value)
+      : "l"(row), "r"(column));
   return value;
 }
 
 #else
 
-TDNN_DEVICE float load_unchanging(const float* from) { return *from; }
+TDNN_DEVICE float load_unchanging(const float* row, int column) { return row[column]; }
 
 template <int N>
 constexpr int kVectorAlignment = 4;

@@ -60,6 +60,16 @@ struct GridShape {
   int second_order;  // whether it has the term <dy_tangent, J v>; in forward, whether y is J v
   int aligned;       // whether the table's entries can be loaded as vectors
   int mapped;        // whether the coordinates come from GridArgs::axes
+  int keeps_slopes;  // whether forward writes GridArgs::slopes
+  int slope_type;    // a DType
+};
+
+// See grid_slopes.h.
+constexpr int slope_pairs(int n_dims, int n_features) { return (n_dims * n_features + 1) / 2; }
+
+struct KeptSlopes {
+  char* pairs;   // from the launch's first level and row on; aligned to a pair
+  Index n_rows;  // of the whole call
 };
 
 struct GridArgs {
@@ -74,6 +84,7 @@ struct GridArgs {
   Matrix v;
   Matrix y;  // the features, or their gradient dy
   Matrix dy_tangent;
+  KeptSlopes slopes;
 };
 
 // A launch takes the rows through several passes of levels in turn, each by its own work-groups.
@@ -88,6 +99,13 @@ struct GridInputGradientArgs {
   GridArgs grid;
   Matrix dx;
   int add_to_dx;
+};
+
+struct GridFromSlopesArgs {
+  GridArgs grid;
+  Matrix dx;
+  int add_to_dx;
+  int n_columns;  // those of inactive levels too
 };
 
 // Sums in 64-bit fixed point, whose unit follows from the largest term.
@@ -117,9 +135,6 @@ struct GridLocalArgs {
   int columns_per_level;
   int rows_per_group;
 };
-
-// The table follows the levels and a counter.
-constexpr int kLocalTableOffset = sizeof(Levels) + 16;
 
 // Features stored column by column. A word holds one float32 feature, or two of 16 bits.
 struct WordColumns {

@@ -76,44 +76,41 @@ struct Formula<EncodingKind::triangle_wave> {
   }
 };
 
+// The kernel round x covers x's own bin and both of its neighbours. All that the bins of one input
+// share is computed first, where the compiler can merge it.
 template <>
 struct Formula<EncodingKind::one_blob> {
   template <class Math>
-  static TDNN_DEVICE Feature at(const FormulaSettings& settings, float x, int bin) {
-    const float n_bins = settings.count, nan = x == x ? 0 : x;  // which the clamp would hide
-    const Feature left = up_to(x, bin, n_bins), right = up_to(x, bin + 1, n_bins);
-    return {right.value - left.value + nan, (right.slope - left.slope) * (nan - 15.f / 16 * n_bins),
-            (right.curvature - left.curvature) * (nan - 15.f / 4 * n_bins * n_bins)};
+  static TDNN_DEVICE Feature at(const FormulaSettings& settings, float given, int bin) {
+    const float n = settings.count, x = arch::abs(given) > 4 ? 4 : given;
+    const float own = arch::floor(x * n), t = arch::fma(x, n, -own);
+    const Feature left = integral(-t, n), right = integral(1 - t, n);
+    // The kernels round x - 1 and x + 1 bring in what lies up to one period outside.
+    const auto lands = [&](float place) TDNN_INLINE {
+      return (place < 0 ? place + n : place >= n ? place - n : place) == bin ? 1.f : 0.f;
+    };
+    const float below = lands(own - 1), within = lands(own), above = lands(own + 1);
+    const auto sum = [&](float Feature::* part, float whole) TDNN_INLINE {
+      return below * (left.*part + whole / 2) + within * (right.*part - left.*part) +
+             above * (whole / 2 - right.*part);
+    };
+    return {sum(&Feature::value, 1), sum(&Feature::slope, 0), sum(&Feature::curvature, 0)};
   }
 
  private:
-  // The integral of one kernel up to `distance` bins from its centre. Its derivatives lack their
-  // constant factors.
-  static TDNN_DEVICE Feature integral(float distance) {
-    const float u = arch::min(arch::max(distance, -1), 1), s = u * u;
-    return {u * (15.f / 16 + s * (-10.f / 16 + s * (3.f / 16))), (1 - s) * (1 - s), u * (1 - s)};
-  }
-
-  // That of the kernels round x - 1, x and x + 1. From two bins on, only the nearest one reaches
-  // across an edge, and each of the others lies wholly on one side.
-  static TDNN_DEVICE Feature up_to(float x, float edge, float n_bins) {
-    const float distance = arch::fma(-x, n_bins, edge);
-    if (n_bins == 1) {
-      const Feature a = integral(distance - 1), b = integral(distance), c = integral(distance + 1);
-      return {a.value + b.value + c.value, a.slope + b.slope + c.slope,
-              a.curvature + b.curvature + c.curvature};
-    }
-    // The choices must be floats: in SPIR-V from DPC++ 2025.3, float(test ? -1 : 0) gives 1.
-    const float nearest = distance > 0.5f * n_bins ? 1.f : distance < -0.5f * n_bins ? -1.f : 0.f;
-    Feature sum = integral(arch::fma(-x, n_bins, edge - nearest * n_bins));
-    sum.value += nearest;
-    return sum;
+  // That of the kernel, from its centre to an edge that is u bins away.
+  static TDNN_DEVICE Feature integral(float u, float n_bins) {
+    const float s = u * u;
+    return {u * (15.f / 16 + s * (-10.f / 16 + s * (3.f / 16))),
+            -15.f / 16 * n_bins * (1 - s) * (1 - s), -15.f / 4 * n_bins * n_bins * u * (1 - s)};
   }
 };
 
-template <EncodingKind kValue>
+// A kind as a type, with a bound on its count where the compiler has one.
+template <EncodingKind kValue, int kBound = 0>
 struct KindOf {
   static constexpr EncodingKind kKind = kValue;
+  static constexpr int kMostCount = kBound;
 };
 
 // Calls visit(KindOf<kind>{}) if `kind` is a formula. One that has no Formula does not compile.

@@ -27,6 +27,9 @@ struct TileAt {
   TDNN_DEVICE Index row(int run) const {
     return has_row(run) ? first_row + Unit::row(run) : end_row - 1;
   }
+  TDNN_DEVICE float input(const Matrix& x, int run, int column) const {
+    return arch::load_unchanging(element_at<float>(x, row(run), 0), column);
+  }
   TDNN_DEVICE bool meets(const FusedPart& part) const {
     return part.first_column < end() && part.end_column > begin();
   }
@@ -53,7 +56,7 @@ template <class Unit>
 struct InputGradient {
   Matrix dx;
   bool adds;
-  float carried[Unit::kRuns][3] = {};
+  float carried[Unit::kRuns][4] = {};  // a formula's, then those of harmonics
 
   TDNN_DEVICE void write(const TileAt<Unit>& at, int run, int input, float value) const {
     if (at.has_row(run)) store_input_gradient(dx, at.row(run), input, value, adds);
@@ -69,8 +72,10 @@ struct InputGradient {
   }
 };
 
-template <EncodingKind kKind>
+template <class Kind>
 struct Fused {
+  static constexpr EncodingKind kKind = Kind::kKind;
+
   // Calls visit(i, whether the part has that column, its input, its index) for each value of a run
   // that starts a granule.
   template <class Unit, class Visit>
@@ -99,7 +104,7 @@ struct Fused {
     for_each_granule(part, at, [&](int i, bool is_inside, int input, int index) TDNN_INLINE {
       TDNN_UNROLL
       for (int r = 0; r < Unit::kRuns; r++) {
-        const float value = arch::load_unchanging(element_at<float>(x, at.row(r), input));
+        const float value = at.input(x, r, input);
         TDNN_UNROLL
         for (int j = 0; j < part.granule; j++) {
           float& sum = sums[r * Unit::kRun + i + j];
@@ -119,7 +124,7 @@ struct Fused {
     for_each_granule(part, at, [&](int i, bool is_inside, int input, int index) TDNN_INLINE {
       TDNN_UNROLL
       for (int r = 0; r < Unit::kRuns; r++) {
-        const float value = arch::load_unchanging(element_at<float>(x, at.row(r), input));
+        const float value = at.input(x, r, input);
         float sum = at.kSharesRows ? 0 : gradient.carried[r][0];
         TDNN_UNROLL
         for (int j = 0; j < part.granule; j++) {
@@ -164,8 +169,8 @@ struct Fused {
   }
 };
 
-template <>
-struct Fused<EncodingKind::constant> {
+template <int kCount>
+struct Fused<KindOf<EncodingKind::constant, kCount>> {
   template <class Unit>
   static TDNN_DEVICE void fill(const FusedPart& part, const TileAt<Unit>& at, const Matrix&,
                                typename Unit::Sums& sums) {
@@ -181,8 +186,8 @@ struct Fused<EncodingKind::constant> {
 
 // A lane computes all of the tile's harmonics for its rows, and keeps its own. They share so much
 // that this is cheaper than a lane's own would be with no constant index.
-template <>
-struct Fused<EncodingKind::spherical_harmonics> {
+template <int kDegree>
+struct Fused<KindOf<EncodingKind::spherical_harmonics, kDegree>> {
   // Calls visit(whether the lane holds it, its place in the run, the harmonic).
   template <class Unit, class Visit>
   static TDNN_DEVICE void for_each(const FusedPart& part, const TileAt<Unit>& at, const Matrix& x,
@@ -190,10 +195,10 @@ struct Fused<EncodingKind::spherical_harmonics> {
     float input[3];
     TDNN_UNROLL
     for (int d = 0; d < 3; d++) {
-      input[d] = arch::load_unchanging(element_at<float>(x, at.row(run), part.inputs[d]));
+      input[d] = at.input(x, run, part.inputs[d]);
     }
     const int n = part.count * part.count;
-    Harmonics<float>(input).for_each_run(
+    Harmonics<float>(input).template for_each_run<kDegree>(
         n, [&](int first, const Harmonic<float>* four) TDNN_INLINE {
           TDNN_UNROLL
           for (int i = 0; i < kStoreRun; i++) {
@@ -224,13 +229,13 @@ struct Fused<EncodingKind::spherical_harmonics> {
                [&](bool is_own, int i, const Harmonic<float>& harmonic) TDNN_INLINE {
                  TDNN_UNROLL
                  for (int d = 0; d < 3; d++) {
-                   float& sum = gradient.carried[r][d];
+                   float& sum = gradient.carried[r][1 + d];
                    sum = is_own ? arch::fma(dy[i], harmonic.slopes[d], sum) : sum;
                  }
                });
       if (part.end_column > at.end()) continue;
       TDNN_UNROLL
-      for (int d = 0; d < 3; d++) gradient.flush(at, r, d, part.inputs[d]);
+      for (int d = 0; d < 3; d++) gradient.flush(at, r, 1 + d, part.inputs[d]);
     }
   }
 };

@@ -29,6 +29,7 @@ struct LocalShare {
     end_row = first_row + args.rows_per_group;
     if (end_row > args.grid.n_rows) end_row = args.grid.n_rows;
     level = stage_levels(args.grid.levels, local)[column / args.columns_per_level];
+    arch::sync_group();  // a level may need all of local memory
   }
 };
 

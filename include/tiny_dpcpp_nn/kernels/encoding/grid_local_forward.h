@@ -23,7 +23,7 @@ struct GridLocalForward : LocalGridKernel {
     const GridArgs& grid = args.local.grid;
     const GridShape shape = Shape::resolve(grid.shape);
     const LocalShare share(args.local, local);
-    unsigned* table = reinterpret_cast<unsigned*>(local + kLocalTableOffset);
+    unsigned* table = reinterpret_cast<unsigned*>(local);
     const float* source =
         grid.table + share.level.first_entry * grid.n_features + share.column_in_level * kPerWord;
 #pragma unroll 8

@@ -42,8 +42,10 @@ struct GridLocalScatter : LocalGridKernel {
                   [&](unsigned, float term) { largest = arch::max(largest, arch::abs(term)); });
     if (largest > 0) arch::fetch_add_local(votes, kOneVote + (bit_cast<int>(largest) >> 23));
     arch::sync_group();
-    if (*votes == 0) return 0;
-    const int shift = kTypicalBits + 127 - *votes % kOneVote / (*votes / kOneVote);
+    const int total = *votes;
+    arch::sync_group();
+    if (total == 0) return 0;
+    const int shift = kTypicalBits + 127 - total % kOneVote / (total / kOneVote);
     return shift < -95 ? -95 : shift > 126 ? 126 : shift;
   }
 
@@ -52,9 +54,10 @@ struct GridLocalScatter : LocalGridKernel {
     const GridShape shape = Shape::resolve(grid.shape);
     const LocalShare share(args.local, local);
     const int n_entries = share.level.n_entries;
-    int* sums = reinterpret_cast<int*>(local + kLocalTableOffset);
+    int* sums = reinterpret_cast<int*>(local);
+    const int shift = choose_shift(grid, shape, share, sums);
     for (int i = arch::thread(); i < n_entries; i += kThreads) sums[i] = 0;
-    const int shift = choose_shift(grid, shape, share, sums - 1);
+    arch::sync_group();
     const float units_in_one = power_of_two(shift), carry = power_of_two(32 - shift);
 
     float* gradient =

@@ -24,12 +24,19 @@ struct FromTable {
     const GridShape shape = Shape::resolve(args.grid.shape);
     const int side = arch::lane() % 2, pair = arch::lane() / 2 % 2;
     const Sample<kDims> sample(args.grid, shape, at.row(pair));
+    const auto keep = [&](int number, const Level& level, const auto& slopes) {
+      slopes.store(args.grid.slopes, DType(shape.slope_type), number, level, at.row(pair),
+                   at.has_row(pair), side);
+    };
+    // The bound is a constant where it can be, so that no code is made for levels beyond it.
+    const int n_levels = (part.end_column - part.first_column) / kFeatures;
+    const int n_active = args.grid.n_levels < n_levels ? args.grid.n_levels : n_levels;
     const auto gather = [&](int column) {
       if (column >= part.end_column || column + 8 <= part.first_column)
         return Vec<float, kStoreRun>{};
       return gather_features<kFeatures, kTable>(
           kIsCast ? args.cast_table : args.grid.table, shape, args.grid.levels.at,
-          (column - part.first_column) / kFeatures, args.grid.n_levels, sample, side);
+          (column - part.first_column) / kFeatures, n_active, sample, side, keep);
     };
     const auto left = gather(at.begin()), right = gather(at.begin() + 8);
     typename C::Sums sums;

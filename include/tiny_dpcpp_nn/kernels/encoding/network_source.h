@@ -11,11 +11,12 @@
 namespace tdnn::kernels {
 
 // The fields of a FusedPart.
-template <int kKind, int... kRest>
+template <int... kFields>
 struct PartOf {
   template <class Visit>
   static TDNN_DEVICE void visit_with(Visit visit) {
-    visit(KindOf<EncodingKind(kKind)>{}, FusedPart{kKind, kRest...});
+    constexpr FusedPart kPart{kFields...};
+    visit(KindOf<EncodingKind(kPart.kind), kPart.count>{}, FusedPart{kFields...});
   }
 };
 
@@ -75,7 +76,7 @@ struct EncodedSource {
           if (at.has_column(part, i % at.kRun)) sums[i] = features[i];
         }
       } else {
-        Fused<decltype(kind)::kKind>::fill(part, at, pass.encoded.x, sums);
+        Fused<decltype(kind)>::fill(part, at, pass.encoded.x, sums);
       }
     });
     if (!Grids::kReadsRows && x.access && (meets_grid || Parts::shape().keeps_all)) {
@@ -105,7 +106,7 @@ struct EncodedSource {
       Parts::for_each([&](auto kind, const FusedPart& part) TDNN_INLINE {
         if constexpr (decltype(kind)::kKind != EncodingKind::grid) {
           if (!at.meets(part)) return;
-          Fused<decltype(kind)::kKind>::pull_back(part, at, pass.encoded.x, sums, gradient_);
+          Fused<decltype(kind)>::pull_back(part, at, pass.encoded.x, sums, gradient_);
           // Another lane may add the next part's term for the same input.
           if (at.kSharesRows && shape.adds_to_dx) arch::sync_sub_group();
         }

@@ -71,14 +71,14 @@ class Harmonics {
   }
 
   // Calls visit(first, run) for each run of kStoreRun harmonics that starts before n_outputs.
-  template <int kFirst = 0, class Visit>
+  template <int kDegree = kMaxDegree, int kFirst = 0, class Visit>
   TDNN_DEVICE void for_each_run(int n_outputs, Visit visit) const {
-    if constexpr (kFirst < kMaxDegree * kMaxDegree) {
+    if constexpr (kFirst < kDegree * kDegree) {
       if (kFirst >= n_outputs) return;
       const Harmonic<T> run[kStoreRun] = {get<kFirst>(), get<kFirst + 1>(), get<kFirst + 2>(),
                                           get<kFirst + 3>()};
       visit(kFirst, run);
-      for_each_run<kFirst + kStoreRun>(n_outputs, visit);
+      for_each_run<kDegree, kFirst + kStoreRun>(n_outputs, visit);
     }
   }
 
