@@ -1,5 +1,6 @@
 """An Adam for hash grids. Pickles name it by this file's path."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from ._backends.tensors import check_storage, readable
 from ._model.config.reader import as_number
 from ._module.base import spec_of
 from ._operations.adam import adam_step
+from ._reference.adam import BLOCK, step_counts
 
 __all__ = ["Adam"]
 
@@ -34,6 +36,24 @@ class Adam(torch.optim.Optimizer):
         l2_reg: float = 1e-8,
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "l2_reg": l2_reg})
+
+    @property
+    def state(self) -> Any:
+        """Steps count partly in one number for a block of parameters. This adds those in first."""
+        for steps, shared in self._shared_steps.values():
+            with torch.inference_mode():
+                steps.copy_(step_counts(steps, shared))
+                shared.zero_()
+        return vars(self)["state"]
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        vars(self)["state"] = state
+
+    @functools.cached_property
+    def _shared_steps(self) -> dict[Tensor, tuple[Tensor, Tensor]]:
+        """By parameter: its state's `steps`, and the shared counts that belong with them."""
+        return {}
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if param_group.get("weight_decay"):
@@ -59,19 +79,23 @@ class Adam(torch.optim.Optimizer):
         return loss
 
     def _update(self, params: Tensor, gradients: Tensor, group: dict[str, Any]) -> None:
-        state = self.state[params]
+        state = vars(self)["state"][params]
         if "steps" not in state:
             state.update(_new_state(params) | state)  # a Composite has set n_dense
         elif state["steps"].device != params.device:
-            state.update(_restored_state(params, state))
+            state.update(_restored_state(params, self.state[params]))
         arrays = [state[name] for name in _ARRAYS]
         for name in _ARRAYS:
             check_storage(name, state[name])
+        steps, shared = self._shared_steps.get(params, (None, None))
+        if steps is not state["steps"]:
+            shared = state["steps"].new_zeros(-(-params.numel() // BLOCK))
+            self._shared_steps[params] = state["steps"], shared
         plain = readable("a parameter", params, params.device)
         values = _flat(plain, arrays[0].dtype)
         gradients = _flat(readable("a gradient", gradients, params.device), values.dtype)
         settings = (float(group["lr"]), *group["betas"], group["eps"], group["l2_reg"])
-        adam_step(values, gradients, *arrays, state["n_dense"], *settings)
+        adam_step(values, gradients, *arrays, shared, state["n_dense"], *settings)
         if plain is not params or values.data_ptr() != params.data_ptr():
             params.copy_(values.view(params.shape))
 

@@ -142,7 +142,7 @@ struct Kernels {
   // Fills the sheet, level by level, and writes the job's y and dx.
   void (*encode)(const EncodingJob&, Rows, Sheet);
   void (*add_level_gradient)(const EncodingJob&, const LevelShare&, Index n_rows, Sheet);
-  void (*adam_step)(const AdamStep&, Index begin, Index end);
+  void (*adam_step)(const AdamStep&, int* shared_steps, Index begin, Index end);
 };
 
 }  // namespace tdnn::cpu

@@ -23,7 +23,7 @@ void run_adam(const Kernels& kernels, const OperationCall& call, int n_threads) 
                       a.first_moments, a.second_moments, a.steps,   a.learning_rate,
                       a.beta1,         a.beta2,          a.epsilon, a.l2_reg};
   for_each_share(call, n_threads, [&](Index begin, Index end) {
-    kernels.adam_step(step, begin * a.kRun, std::min(end * a.kRun, a.n_params));
+    kernels.adam_step(step, a.shared_steps, begin * a.kBlock, std::min(end * a.kBlock, a.n_params));
   });
 }
 

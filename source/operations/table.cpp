@@ -7,6 +7,19 @@ namespace tdnn {
 namespace {
 
 template <class Operation>
+void compute_on_cpu(const OperationCall& call, [[maybe_unused]] Index begin,
+                    [[maybe_unused]] Index end) {
+  if constexpr (!Operation::kHasCpuTwin) {
+    const auto operation = call.get<Operation>();
+    if (operation.is_usual()) {
+      for (Index item = begin; item < end; ++item) operation.compute(item);
+    } else {
+      for (Index item = begin; item < end; ++item) operation.compute(item);
+    }
+  }
+}
+
+template <class Operation>
 OperationType erase_type(const char* header, const char* name) {
   static_assert(std::is_trivially_copyable_v<Operation>);
   return {header,
@@ -19,10 +32,7 @@ OperationType erase_type(const char* header, const char* name) {
             operation.describe(arguments);
             call.set(operation);
           },
-          [](const OperationCall& call, Index begin, Index end) {
-            const auto operation = call.get<Operation>();
-            for (Index item = begin; item < end; ++item) operation.compute(item);
-          }};
+          compute_on_cpu<Operation>};
 }
 
 }  // namespace

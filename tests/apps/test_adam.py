@@ -60,6 +60,22 @@ def test_step_follows_the_formula(any_backend, monkeypatch):
     assert_follows_the_formula(model.params, N_WEIGHTS)
 
 
+def test_counts_stay_right_between_dense_and_sparse_steps(any_backend):
+    """Blocks of 256 share a count while all their entries are touched."""
+    encoding = tnn.Encoding(2, grid(log2_hashmap_size=10, base_resolution=8))
+    params = encoding.params
+    gradients = torch.randn(9, params.numel())
+    gradients[2, 300:700:3] = gradients[4, :900] = gradients[5, 1000] = gradients[7, 1001:1280] = 0
+    expected = by_the_formula(params.detach(), gradients, 0)
+    adam = tnn.Adam([params], **SETTINGS)
+    for n_steps, some in ((4, gradients[:4]), (9, gradients[4:])):
+        take_steps(adam, params, some)
+        counts = (gradients[:n_steps] != 0).sum(0).tolist()
+        (copied,) = copy.deepcopy(adam).state.values()
+        assert copied["steps"].tolist() == adam.state_dict()["state"][0]["steps"].tolist() == counts
+    assert params.numel() > 1536 and (params.detach().cpu() - expected).abs().max() < 2e-6
+
+
 def test_grid_entries_are_recognised_in_copies_and_bare_encodings():
     duplicate, encoding = copy.deepcopy(small_model()), tnn.Encoding(2, grid(n_levels=2))
     assert_follows_the_formula(duplicate.params, N_WEIGHTS)

@@ -39,6 +39,7 @@ template <class Operation, bool kSharesItems>
 struct OperationKernel {
   using Args = Launch<Operation>;
   static constexpr bool kIsPerSubGroup = kSharesItems;
+  static constexpr bool kHasCpuTwin = false;  // which source/cpu/operations.cpp would call
   static constexpr int kThreads = kOperationThreads;
   static constexpr int kMinGroups = 4;
   static constexpr int kLanes = arch::kLanes;
@@ -46,6 +47,10 @@ struct OperationKernel {
   // About how many multiply-adds take as long as one item. It decides how many CPU threads share a
   // call, and where a call is split to stay clear of a GPU's watchdog. An operation may hide it.
   Index item_cost() const { return 256; }
+
+  // The CPU's loop is compiled once more for calls of which this is true, and that copy tests
+  // nothing that it implies. An operation may hide it.
+  TDNN_DEVICE bool is_usual() const { return false; }
 
   static TDNN_DEVICE void run(const Args& args, char*) {
     const Index group = arch::group();

@@ -17,53 +17,145 @@ struct AdamArrays {
   }
 };
 
-// Takes a run of parameters through three loops: find the vectors that have a gradient, find their
-// step sizes, update them. As one loop, its chain of dependent operations is too long for the
-// processor to overlap its turns.
+constexpr int kAdamBlock = 256;  // as in kernels::Adam, which explains the shared counts
+
+// A block of parameters, and which of its vectors a step changes.
+struct AdamBlock {
+  AdamArrays arrays;
+  int* shared_count;  // may be null
+  int n_dense;
+  unsigned long long touched = 0;  // a bit for each vector
+  bool is_whole = false;
+
+  TDNN_INLINE Ints dense(int i) const { return lane_numbers() < n_dense - i; }
+  TDNN_INLINE Ints active(int i) const { return dense(i) | (load(arrays.gradients + i) != 0.f); }
+
+  TDNN_INLINE void scan() {
+    if (shared_count && (n_dense == kAdamBlock || (n_dense == 0 && has_no_zero()))) {
+      is_whole = true;
+      touched = ~0ull >> (64 - kAdamBlock / kLanes);
+      return;
+    }
+    TDNN_UNROLL
+    for (int i = 0; i < kAdamBlock; i += kLanes) {
+      touched |= (unsigned long long)any(load(arrays.gradients + i) != 0.f) << i / kLanes;
+    }
+    if (n_dense == 0) return;
+    touched |= ~0ull >> (64 - (n_dense + kLanes - 1) / kLanes);
+    is_whole = shared_count;
+    for (int i = 0; i < kAdamBlock; i += kLanes) is_whole &= !any(~active(i));
+  }
+
+  TDNN_INLINE bool has_no_zero() const {
+    Ints zeros = load(arrays.gradients) == 0.f;
+    if (any(zeros)) return false;
+    TDNN_UNROLL
+    for (int i = kLanes; i < kAdamBlock; i += kLanes) zeros |= load(arrays.gradients + i) == 0.f;
+    return !any(zeros);
+  }
+
+  // Where the first touched vector starts. It is then no longer listed.
+  TDNN_INLINE int take_vector() {
+    const int i = __builtin_ctzll(touched) * kLanes;
+    touched &= touched - 1;
+    return i;
+  }
+};
+
+// While it updates one block, it prefetches just what a later block will need, a little at a time.
 class Adam {
  public:
-  static constexpr int kRun = 256;
-
   explicit Adam(const AdamStep& s)
       : s_(s), log_beta1_(__builtin_logf(s.beta1)), log_beta2_(__builtin_logf(s.beta2)) {}
 
-  // The first `n_dense` of the run are dense. `ahead` is prefetched meanwhile.
-  TDNN_INLINE void update_run(AdamArrays a, int n_dense, AdamArrays ahead) {
-    Index starts[kRun / kLanes];
-    int n = 0;
-    TDNN_UNROLL
-    for (int i = 0; i < kRun; i += kLanes) {
-      if (i % kLineFloats == 0) prefetch(ahead.gradients + i);
-      starts[n] = i;
-      n += any(load(a.gradients + i) != 0.f) | (i < n_dense);
+  // `far` are the gradients of a block that is yet to be scanned.
+  TDNN_INLINE void update_block(AdamBlock block, AdamBlock ahead, const float* far) {
+    if (block.is_whole && *block.shared_count > 0 && block.n_dense % kAdamBlock == 0) {
+      return block.n_dense ? update_level<true>(block, far) : update_level<false>(block, far);
     }
-    if (n_dense > 0) return update_vectors<true>(a, n_dense, ahead, starts, n);
-    update_vectors<false>(a, 0, ahead, starts, n);
+    int n_fetched = 0;
+    const auto fetch_some = [&](int) {
+      if (n_fetched < kAdamBlock) prefetch(far + n_fetched), n_fetched += kLineFloats;
+      if (ahead.touched) prefetch_vector(ahead.arrays.from(ahead.take_vector()));
+    };
+    if (block.is_whole) {
+      update_whole(block, fetch_some);
+    } else if (block.touched) {
+      update_part(block, fetch_some);
+    }
+    while (ahead.touched || n_fetched < kAdamBlock) fetch_some(0);
   }
 
  private:
-  template <bool HasDense>
-  TDNN_INLINE void update_vectors(AdamArrays a, int n_dense, AdamArrays ahead, const Index* starts,
-                                  int n) {
-    const auto dense = [&](Index i) {
-      return HasDense ? lane_numbers() < n_dense - int(i) : Ints{};
-    };
-    Vec sizes[kRun / kLanes];
-    for (int k = 0; k < n; ++k) {
-      const Index i = starts[k];
-      prefetch(ahead.steps + i);
-      prefetch(ahead.params + i);
-      const Ints before = load<Ints>(a.steps + i);
-      const Ints active = dense(i) | (load(a.gradients + i) != 0.f);
-      const Ints steps = active ? min(before, Ints{} + 0x7ffffffe) + 1 : before;
-      store(a.steps + i, steps);
-      sizes[k] = step_sizes(steps);
+  static TDNN_INLINE void prefetch_vector(AdamArrays a) {
+    prefetch(a.params);
+    prefetch(a.first_moments);
+    prefetch(a.second_moments);
+    prefetch(a.steps);
+  }
+
+  static TDNN_INLINE Ints next_counts(Ints own, unsigned added) {
+    return Ints(min(Uints(own) + added, Uints{} + 0x7ffffffe)) + 1;
+  }
+
+  // The usual dense block, which has one count and so is plain Adam. The processor prefetches it
+  // best.
+  template <bool IsDense>
+  TDNN_INLINE void update_level(const AdamBlock& block, const float* far) {
+    const Ints counts = next_counts(Ints{}, *block.shared_count);
+    const Vec size = step_sizes(counts);
+    *block.shared_count = counts[0];
+    for (int line = 0; line < kAdamBlock; line += kLineFloats) {
+      prefetch(far + line);
+      TDNN_UNROLL
+      for (int i = 0; i < kLineFloats; i += kLanes) {
+        update(block.arrays.from(line + i), IsDense ? ~Ints{} : Ints{}, ~Ints{}, size);
+      }
     }
-    for (int k = 0; k < n; ++k) {
-      const Index i = starts[k];
-      prefetch(ahead.first_moments + i);
-      prefetch(ahead.second_moments + i);
-      update(a.from(i), dense(i), sizes[k]);
+  }
+
+  template <class Meanwhile>
+  TDNN_INLINE void update_whole(const AdamBlock& block, const Meanwhile& meanwhile) {
+    const AdamArrays a = block.arrays;
+    int& shared = *block.shared_count;
+    const bool was_level = shared > 0;
+    const unsigned added = was_level ? shared : 0u - shared;
+    const Ints leader = Ints{} + (was_level ? 0 : a.steps[0]);
+    Ints differs{};
+    Vec size = step_sizes(next_counts(leader, added));
+    for (int i = 0; i < kAdamBlock; i += kLanes) {
+      meanwhile(i);
+      if (!was_level) {
+        differs |= load<Ints>(a.steps + i) != leader;
+        size = step_sizes(next_counts(load<Ints>(a.steps + i), added));
+      }
+      update(a.from(i), block.dense(i), ~Ints{}, size);
+    }
+    shared = any(differs) ? -next_counts(Ints{}, added)[0] : next_counts(leader, added)[0];
+  }
+
+  // One loop finds the step sizes and another applies them. As one, its chain of dependent
+  // operations is too long for the processor to overlap its turns.
+  template <class Meanwhile>
+  TDNN_INLINE void update_part(const AdamBlock& block, const Meanwhile& meanwhile) {
+    const AdamArrays a = block.arrays;
+    int* shared = block.shared_count;
+    if (shared && *shared > 0) {
+      __builtin_memset(a.steps, 0, sizeof(int) * kAdamBlock);
+      *shared = -*shared;
+    }
+    const unsigned added = shared ? 0u - *shared : 0;
+    Vec sizes[kAdamBlock / kLanes];
+    for (AdamBlock rest = block; rest.touched;) {
+      const int i = rest.take_vector();
+      meanwhile(i);
+      const Ints before = load<Ints>(a.steps + i);
+      store(a.steps + i, block.active(i) ? next_counts(before, 0) : before);
+      sizes[i / kLanes] = step_sizes(next_counts(before, added));
+    }
+    for (AdamBlock rest = block; rest.touched;) {
+      const int i = rest.take_vector();
+      update(a.from(i), block.dense(i), block.active(i), sizes[i / kLanes]);
     }
   }
 
@@ -80,10 +172,9 @@ class Adam {
     return last_sizes_;
   }
 
-  TDNN_INLINE void update(AdamArrays a, Ints dense, Vec size) const {
+  TDNN_INLINE void update(AdamArrays a, Ints dense, Ints active, Vec size) const {
     const Vec w = load(a.params), old_m = load(a.first_moments), old_v = load(a.second_moments);
     Vec g = load(a.gradients);
-    const Ints active = dense | (g != 0.f);
     g = dense ? g + s_.l2_reg * w : g;
     const Vec m = s_.beta1 * old_m + (1 - s_.beta1) * g;
     const Vec v = s_.beta2 * old_v + (1 - s_.beta2) * g * g;
@@ -98,22 +189,34 @@ class Adam {
   Vec last_sizes_{};
 };
 
-inline void adam_step(const AdamStep& s, Index begin, Index end) {
-  constexpr int kRun = Adam::kRun, kAhead = 2 * kRun;
+inline void adam_step(const AdamStep& s, int* shared_steps, Index begin, Index end) {
+  constexpr int kAhead = 2;  // blocks
   Adam adam(s);
   const AdamArrays all{s.params, s.gradients, s.first_moments, s.second_moments, s.steps};
-  const auto n_dense = [&](Index i) {
-    return s.n_dense > i ? int(min<Index>(s.n_dense - i, kRun)) : 0;
+  const auto scanned = [&](AdamArrays arrays, Index i) {
+    AdamBlock block{arrays, shared_steps ? shared_steps + i / kAdamBlock : nullptr,
+                    s.n_dense > i ? int(min<Index>(s.n_dense - i, kAdamBlock)) : 0};
+    block.scan();
+    return block;
   };
+  const auto whole_block = [&](Index i) {
+    return i + kAdamBlock <= end ? scanned(all.from(i), i) : AdamBlock{};
+  };
+  AdamBlock queue[kAhead];
+  for (int k = 0; k < kAhead; ++k) queue[k] = whole_block(begin + k * kAdamBlock);
   Index i = begin;
-  for (; i + kRun <= end; i += kRun) {
-    adam.update_run(all.from(i), n_dense(i), all.from(min(i + kAhead, end - kRun)));
+  for (int k = 0; i + kAdamBlock <= end; i += kAdamBlock, k = (k + 1) % kAhead) {
+    const AdamBlock block = queue[k];
+    queue[k] = whole_block(i + kAhead * kAdamBlock);
+    adam.update_block(block, queue[k],
+                      s.gradients + min(i + 2 * kAhead * kAdamBlock, end - kAdamBlock));
   }
   if (i == end) return;
 
-  // The last few go through a copy that is a whole run long.
-  float params[kRun] = {}, gradients[kRun] = {}, first[kRun] = {}, second[kRun] = {};
-  int steps[kRun] = {};
+  // The last few go through a copy that is a whole block long.
+  float params[kAdamBlock] = {}, gradients[kAdamBlock] = {}, first[kAdamBlock] = {},
+        second[kAdamBlock] = {};
+  int steps[kAdamBlock] = {};
   const auto copy = [&](auto* to, const auto* from) {
     __builtin_memcpy(to, from, sizeof *to * (end - i));
   };
@@ -123,7 +226,7 @@ inline void adam_step(const AdamStep& s, Index begin, Index end) {
   copy(second, s.second_moments + i);
   copy(steps, s.steps + i);
   const AdamArrays rest{params, gradients, first, second, steps};
-  adam.update_run(rest, n_dense(i), rest);
+  adam.update_block(scanned(rest, i), {}, gradients);
   copy(s.params + i, params);
   copy(s.first_moments + i, first);
   copy(s.second_moments + i, second);
