@@ -37,8 +37,13 @@ class PythonArguments final : public Arguments {
     if (value.is_none() && use == Use::optional) return {};
     const py::tuple view = view_(name, value, device_, int(element), use == Use::update);
     views_.append(view);
-    Array array{nullptr, Element(view[2].cast<int>()), view[3].cast<Index>(), {}};
+    Array array{nullptr, Element(view[2].cast<int>()), 1, {}};
     for (py::handle size : py::tuple(view[4])) array.shape.push_back(size.cast<Index>());
+    if (!view[3].is_none()) {
+      array.row_stride = view[3].cast<Index>();
+    } else if (array.shape.size() > 1) {
+      array.row_stride = array.shape[1];
+    }
     array.data = checked_address(name, view[1].cast<Address>(), is_empty(array.shape), 1);
     return array;
   }

@@ -11,6 +11,7 @@ from torch import Tensor
 DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}  # tdnn::DType
 # tdnn::Arguments::Element. The code after the last stands for any of DTYPE_CODES.
 _ELEMENTS = (*DTYPE_CODES, torch.int32, torch.int64, torch.uint8, torch.bool)
+_ELEMENT_CODES = {dtype: code for code, dtype in enumerate(_ELEMENTS)}
 _ANY_FLOAT = len(_ELEMENTS)
 
 
@@ -83,13 +84,20 @@ def vector_view(tensor: Tensor) -> tuple[int, int]:
 
 def array_view(
     name: str, tensor: object, device: torch.device, element: int, is_updated: bool
-) -> tuple[Tensor, int, int, int, torch.Size]:
+) -> tuple[Tensor, int, int, int | None, torch.Size]:
     """An operation's argument: a tensor to keep alive, its address, element, row stride and shape.
 
-    An input is converted to `element` from any other type of its kind.
+    A contiguous one has None for its stride. An input is converted to `element` from any other type
+    of its kind.
     """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, but is a {type(tensor).__name__}")
+    own = _ELEMENT_CODES.get(tensor.dtype, _ANY_FLOAT + 1)
+    is_wanted = own == element or (element == _ANY_FLOAT and own < len(DTYPE_CODES))
+    if is_wanted and tensor.device == device and _is_array(tensor):
+        if is_updated:
+            torch.autograd.graph.increment_version(tensor)
+        return tensor, tensor.data_ptr(), own, None, tensor.shape
     if element == _ANY_FLOAT and tensor.dtype in DTYPE_CODES and tensor.dim() in (1, 2):
         is_spaced = tensor.dim() == 1 and tensor.layout == torch.strided and tensor.stride(0) != 1
         plain = readable(name, tensor.unsqueeze(1) if is_spaced else tensor, device)
@@ -108,7 +116,7 @@ def array_view(
                 f"{name} is changed in place, so it must be a contiguous array of {dtype}"
             )
         torch.autograd.graph.increment_version(tensor)
-    return plain, plain.data_ptr(), element, 0, plain.shape
+    return plain, plain.data_ptr(), element, None, plain.shape
 
 
 def new_array(

@@ -82,7 +82,7 @@ def march(
     if binaries.device != device:
         raise RuntimeError(f"the grid is on {binaries.device}, but the rays are on {device}")
     binaries = binaries.bool()
-    grid = operations.coarsen_grid(binaries, _narrowed(aabbs))
+    grid = operations.pack_grid(binaries, _narrowed(aabbs))
     rays, planes = map(_narrowed, (rays_o, rays_d)), map(_narrowed, (nears, fars))
     shared = (*rays, binaries, *grid, *planes, jitters, near, far, step_size, cone_angle)
 

@@ -18,7 +18,8 @@ class OccGridEstimator(AbstractEstimator):
     """`levels` grids of `resolution` cells. Each doubles the box before it, about its centre.
 
     `occs` holds a running maximum of each cell's opacity, or -1 for a cell that takes no part, and
-    `binaries` whether a cell is set. Both may be assigned or written to.
+    `binaries` whether a cell is set. Both may be assigned or written to. The module starts on the
+    device of `roi_aabb`.
     """
 
     DIM = 3
@@ -52,9 +53,10 @@ class OccGridEstimator(AbstractEstimator):
         centre, half = (box[:3] + box[3:]) / 2, (box[3:] - box[:3]) / 2
         aabbs = [torch.cat([centre - half * 2**i, centre + half * 2**i]) for i in range(levels)]
         self.register_buffer("resolution", torch.tensor(sizes, dtype=torch.int32))
-        self.register_buffer("aabbs", torch.stack(aabbs).to(self.device))
+        self.register_buffer("aabbs", torch.stack(aabbs))
         self.register_buffer("occs", torch.zeros(levels * self.cells_per_lvl, dtype=torch.float32))
         self.register_buffer("binaries", torch.zeros(levels, *sizes, dtype=torch.bool))
+        self.to(box.device)
 
     @property
     def grid_indices(self) -> Tensor:

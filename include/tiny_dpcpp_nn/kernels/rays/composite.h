@@ -1,6 +1,7 @@
 // Volume rendering: each sample's weight, and each ray's colour, opacity and depth.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/rays/exponential.h"
 #include "tiny_dpcpp_nn/kernels/rays/packing.h"
 
 namespace tdnn::kernels {
@@ -32,6 +33,11 @@ struct CompositeInputs {
               "the background must have one colour, or one for each ray");
   }
 
+  TDNN_DEVICE bool has_usual_inputs() const {
+    return is_density && t_starts && n_channels == 3 && sigmas.dtype == DType::float32 &&
+           rgbs.dtype == DType::float32;
+  }
+
   // The default lets all light through.
   struct Sample {
     float alpha = 0, passed = 1, sigma = 0, length = 0, middle = 0;
@@ -42,7 +48,7 @@ struct CompositeInputs {
     Sample s{sigma, 1 - sigma, sigma, end - start, (start + end) / 2};
     if (is_density) {
       const float x = sigma * s.length;
-      s.passed = arch::exp(-x);
+      s.passed = inline_exp(-x);
       // 1 - passed would lose a faint sample's digits.
       const float series = x * (1 - x * (1.f / 2 - x * (1.f / 6 - x * (1.f / 24))));
       s.alpha = arch::abs(x) < 1.f / 16 ? series : 1 - s.passed;
@@ -67,6 +73,7 @@ struct Composite : PerSubGroup<Composite>, CompositeInputs {
   }
   Index n_items() const { return rays.n_rays; }
   Index item_cost() const { return rays.ray_cost(512); }
+  TDNN_DEVICE bool is_usual() const { return has_usual_inputs(); }
 
   TDNN_DEVICE void compute(Index ray) const {
     const Span span = rays.span(ray);
@@ -141,6 +148,11 @@ struct CompositeBackward : PerSubGroup<CompositeBackward>, CompositeInputs {
   }
   Index n_items() const { return rays.n_rays; }
   Index item_cost() const { return rays.ray_cost(512); }
+  TDNN_DEVICE bool is_usual() const {
+    return has_usual_inputs() && d_sigmas.dtype == DType::float32 &&
+           d_rgbs.dtype == DType::float32 && !d_trans.data && !d_alphas.data && !d_starts &&
+           !d_ends;
+  }
 
   // A ray's opacity and its sum of weighted midpoints. They are found again, so that the caller
   // may change the forward results in place.

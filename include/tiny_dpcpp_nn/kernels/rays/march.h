@@ -75,9 +75,9 @@ struct March {
 
   TDNN_DEVICE Steps steps_of(const Path& p) const { return Steps(rule, p.near).from(p.t.entry); }
 
-  TDNN_DEVICE bool keeps(const Path& p, const Steps& steps, float k) const {
+  TDNN_DEVICE bool keeps(const Path& p, const Steps& steps, float k, int level = 0) const {
     const float t = steps.middle(k);
-    return t < p.far && grid.is_set(p.ray, t);
+    return t < p.far && grid.is_set(p.ray, t, level);
   }
 
   // Calls found(number, k) on one lane for each kept step k from `first` up to `end`. Each lane
@@ -87,20 +87,23 @@ struct March {
                               Found found) const {
     for (; first < end; first += arch::kLanes * kStride) {
       const int own = first + arch::lane() * kStride;
-      unsigned strides = arch::ballot(
-          own < end && grid.may_be_set(p.ray, steps.start(own), steps.start(own + kStride)));
-      while (strides) {
-        int next = end;
+      const int own_level =
+          own < end ? grid.level_to_search(p.ray, steps.start(own), steps.start(own + kStride))
+                    : -1;
+      for (unsigned strides = arch::ballot(own_level >= 0); strides;) {
+        int owner = -1;  // the lane that looked over the stride which this one now helps with
         TDNN_UNROLL
         for (int part = 0; part * kStride < arch::kLanes; part++) {
           const int lowest = arch::count_bits(~strides & (strides - 1));
-          if (strides && arch::lane() / kStride == part) next = first + lowest * kStride;
+          if (strides && arch::lane() / kStride == part) owner = lowest;
           strides &= strides - 1;
         }
+        const int level = arch::shuffle(own_level, owner < 0 ? 0 : owner);
+        const int next = owner < 0 ? end : first + owner * kStride;
         TDNN_NO_UNROLL
         for (int offset = 0; offset < kStride; offset += arch::kLanes) {
           const int k = next + offset + arch::lane() % kStride;
-          const int number = tally.take(k < end && keeps(p, steps, k));
+          const int number = tally.take(k < end && keeps(p, steps, k, level));
           if (number >= 0) found(number, k);
         }
         if (tally.is_full()) return;
@@ -251,7 +254,7 @@ struct PlaceSamples : PerSubGroup<PlaceSamples>, March {
     } else {
       walk_cells(p, tally, place);
     }
-    // Only if the two passes disagree, as when another thread has changed the grid between them.
+    // Only if the two passes disagree, as when another thread has changed the rays between them.
     for (int number = tally.n + arch::lane(); number < tally.limit; number += arch::kLanes) {
       place(number, p.t.exit, p.t.exit);
     }

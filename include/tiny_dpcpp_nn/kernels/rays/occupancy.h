@@ -1,11 +1,12 @@
-// Nested occupancy grids, and the coarse copy that lets a ray skip empty space.
+// Nested occupancy grids. Rays read a copy with one 64-bit word for each block of 4 x 4 x 4 cells.
+// It is an eighth of the size, so it stays in the cache, and a word of 0 lets a ray skip its block.
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/rays/boxes.h"
 
 namespace tdnn::kernels {
 
-constexpr int kBlockCells = 4;  // along each side of a block of the coarse copy
+constexpr int kBlockCells = 4;  // along each side
 
 struct OccupancyShape {
   Index levels, sizes[3];
@@ -15,7 +16,7 @@ struct OccupancyShape {
   void describe(Arguments& a, const bool*& binaries) {
     a.input("binaries", binaries, levels, sizes[0], sizes[1], sizes[2]);
     const Index n_cells = levels * sizes[0] * sizes[1] * sizes[2];
-    a.require(n_cells > 0 && n_cells < Index(1) << 31, "binaries must have from 1 to 2^31 cells");
+    a.require(n_cells > 0 && n_cells <= Index(1) << 30, "binaries must have from 1 to 2^30 cells");
     n_levels = levels;
     for (int i = 0; i < 3; i++) {
       cells[i] = sizes[i];
@@ -24,13 +25,13 @@ struct OccupancyShape {
   }
 };
 
-// Finds the blocks that hold a set cell, and each level's frame: its lowest corner, then its cells
-// to a unit of length. Callers write to a grid freely, so this runs before every march.
-struct CoarsenGrid : PerThread<CoarsenGrid> {
+// Makes the blocks, and each level's frame: its lowest corner, then its cells to a unit of length.
+// Callers write to a grid freely, so this runs before every march.
+struct PackGrid : PerThread<PackGrid> {
   OccupancyShape shape;
   const bool* binaries;
   const float* boxes;
-  bool* blocks;
+  unsigned char* blocks;
   float* frames;
   bool has_whole_words;
 
@@ -38,7 +39,7 @@ struct CoarsenGrid : PerThread<CoarsenGrid> {
   void describe(Arguments& a) {
     shape.describe(a, binaries);
     a.input("aabbs", boxes, shape.n_levels, 6);
-    a.output(blocks, shape.n_levels, shape.blocks[0], shape.blocks[1], shape.blocks[2]);
+    a.output(blocks, shape.n_levels, shape.blocks[0], shape.blocks[1], shape.blocks[2], 8);
     a.output(frames, shape.n_levels, 6);
     has_whole_words = shape.cells[2] % 4 == 0 && reinterpret_cast<Index>(binaries) % 4 == 0;
   }
@@ -51,20 +52,24 @@ struct CoarsenGrid : PerThread<CoarsenGrid> {
     const unsigned block = item, row = block / shape.blocks[2], slab = row / shape.blocks[1];
     const int level = slab / shape.blocks[0], x = slab % shape.blocks[0] * kBlockCells;
     const int y = row % shape.blocks[1] * kBlockCells, z = block % shape.blocks[2] * kBlockCells;
-    unsigned found = 0;
+    Vec<unsigned, 2> bits{};
     TDNN_UNROLL
     for (int i = 0; i < kBlockCells * kBlockCells; i++) {
       const int at_x = x + i / kBlockCells, at_y = y + i % kBlockCells;
       if (at_x >= shape.cells[0] || at_y >= shape.cells[1]) continue;
       const bool* run =
           binaries + ((level * shape.cells[0] + at_x) * shape.cells[1] + at_y) * shape.cells[2] + z;
+      unsigned four = 0;
       if (has_whole_words) {
-        found |= *reinterpret_cast<const unsigned*>(run);
+        // The product gathers each byte's lowest bit.
+        four = (*reinterpret_cast<const unsigned*>(run) & 0x01010101) * 0x01020408 >> 24;
       } else {
-        for (int k = 0; k < kBlockCells && z + k < shape.cells[2]; k++) found |= run[k];
+        for (int k = 0; k < kBlockCells && z + k < shape.cells[2]; k++) four |= run[k] << k;
       }
+      bits[i / 8] |= four << i % 8 * 4;
     }
-    blocks[item] = found != 0;
+    reinterpret_cast<unsigned*>(blocks)[2 * item] = bits[0];
+    reinterpret_cast<unsigned*>(blocks)[2 * item + 1] = bits[1];
     if (x + y + z > 0) return;
     TDNN_UNROLL
     for (int a = 0; a < 3; a++) {
@@ -77,13 +82,15 @@ struct CoarsenGrid : PerThread<CoarsenGrid> {
 
 struct OccupancyGrid {
   OccupancyShape shape;
-  const bool *binaries, *blocks;
+  const unsigned char* blocks;
   const float* frames;
 
   template <class Arguments>
   void describe(Arguments& a) {
+    const bool* binaries;
     shape.describe(a, binaries);
-    a.input("blocks", blocks, shape.n_levels, shape.blocks[0], shape.blocks[1], shape.blocks[2]);
+    a.input("blocks", blocks, shape.n_levels, shape.blocks[0], shape.blocks[1], shape.blocks[2], 8);
+    a.require(reinterpret_cast<Index>(blocks) % 8 == 0, "blocks must be aligned to 8 bytes");
     a.input("frames", frames, shape.n_levels, 6);
   }
 
@@ -95,11 +102,15 @@ struct OccupancyGrid {
     return (world - frames[6 * level + axis]) * scale(level, axis);
   }
 
+  // A point on the far wall belongs to the last cell.
+  TDNN_DEVICE int last_at_most(int cell, int axis) const {
+    return cell < shape.cells[axis] ? cell : shape.cells[axis] - 1;
+  }
+
   // The nearest cell, even to a NaN.
   TDNN_DEVICE int cell(float position, int axis) const {
-    const int last = shape.cells[axis] - 1;
-    const int found = int(position > 0 ? position < 2e9f ? position : 2e9f : 0);
-    return found < last ? found : last;
+    const float above = position > 0 ? position : 0;
+    return last_at_most(int(above < 2e9f ? above : 2e9f), axis);
   }
 
   TDNN_DEVICE Crossing crossing(const Ray& ray, int level) const {
@@ -111,25 +122,33 @@ struct OccupancyGrid {
     return t;
   }
 
-  // By the first level that holds the point.
-  TDNN_DEVICE bool is_set(const Ray& ray, float t) const {
-    int index = -1;
-    for (int level = 0; level < shape.n_levels && index < 0; level++) {
+  // By the first level that holds the point, which is not before `level`.
+  TDNN_DEVICE bool is_set(const Ray& ray, float t, int level = 0) const {
+    for (; level < shape.n_levels; level++) {
       bool is_inside = true;
-      int at = level;
+      float u[3];
       TDNN_UNROLL
       for (int a = 0; a < 3; a++) {
-        const float u = position(ray, t, level, a);
-        is_inside &= u >= 0 && u <= shape.cells[a];
-        at = at * shape.cells[a] + cell(u, a);
+        u[a] = position(ray, t, level, a);
+        is_inside &= (u[a] >= 0) & (u[a] <= shape.cells[a]);
       }
-      if (is_inside) index = at;
+      if (!is_inside) continue;
+      unsigned block = level, bit = 0;
+      TDNN_UNROLL
+      for (int a = 0; a < 3; a++) {
+        const unsigned at = last_at_most(int(u[a]), a);
+        block = block * shape.blocks[a] + at / kBlockCells;
+        bit = bit * kBlockCells + at % kBlockCells;
+      }
+      return reinterpret_cast<const unsigned*>(blocks)[2 * block + bit / 32] >> bit % 32 & 1;
     }
-    return index >= 0 && binaries[index];
+    return false;
   }
 
-  // False only if is_set is false all the way from `start` to `end`.
-  TDNN_DEVICE bool may_be_set(const Ray& ray, float start, float end) const {
+  // The first level that the ray touches from `start` to `end`, or -1 if is_set is surely false
+  // all the way.
+  TDNN_DEVICE int level_to_search(const Ray& ray, float start, float end) const {
+    int first = -1;
     for (int level = 0; level < shape.n_levels; level++) {
       bool touches = true, is_inside = true, is_long = false;
       int at = level, across[3];
@@ -137,24 +156,27 @@ struct OccupancyGrid {
       for (int a = 0; a < 3; a++) {
         const float from = position(ray, start, level, a), to = position(ray, end, level, a);
         const float low = from < to ? from : to, high = from < to ? to : from;
-        touches &= !(high < 0 || low > shape.cells[a]);
-        is_inside &= low >= 0 && high <= shape.cells[a];
+        touches &= !(high < 0) & !(low > shape.cells[a]);
+        is_inside &= (low >= 0) & (high <= shape.cells[a]);
         const int block = unsigned(cell(low, a)) / kBlockCells;
         across[a] = int(unsigned(cell(high, a)) / kBlockCells) - block;
         is_long |= unsigned(across[a]) > 1;
         at = at * shape.blocks[a] + block;
       }
       if (!touches) continue;
-      if (is_long) return true;
+      if (first < 0) first = level;
+      if (is_long) return first;
       const int x = across[0] * shape.blocks[1] * shape.blocks[2], y = across[1] * shape.blocks[2];
-      bool found = false;
+      const Index* words = reinterpret_cast<const Index*>(blocks);
+      Index found = 0;
       TDNN_UNROLL
       for (int i = 0; i < 8; i++) {
-        found |= blocks[at + (i & 4 ? x : 0) + (i & 2 ? y : 0) + (i & 1 ? across[2] : 0)];
+        found |= words[at + (i & 4 ? x : 0) + (i & 2 ? y : 0) + (i & 1 ? across[2] : 0)];
       }
-      if (found || is_inside) return found;
+      if (found) return first;
+      if (is_inside) break;
     }
-    return false;
+    return -1;
   }
 };
 

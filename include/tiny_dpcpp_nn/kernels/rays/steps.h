@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/rays/boxes.h"
+#include "tiny_dpcpp_nn/kernels/rays/exponential.h"
 
 namespace tdnn::kernels {
 
@@ -30,7 +31,7 @@ struct Steps {
   }
 
   TDNN_DEVICE float start(float k) const {
-    return k <= n_even ? base + k * rule.size : bend * arch::exp((k - n_even) * rule.growth);
+    return k <= n_even ? base + k * rule.size : bend * inline_exp((k - n_even) * rule.growth);
   }
 
   TDNN_DEVICE float middle(float k) const {

@@ -20,7 +20,7 @@ def _grid(generator: Generator) -> tuple[Tensor, Tensor]:
 
 def _count(generator: Generator) -> tuple:
     binaries, boxes = _grid(generator)
-    grid = (binaries, *marching.coarsen_grid(binaries, boxes))
+    grid = (binaries, *marching.pack_grid(binaries, boxes))
     jitters = torch.rand(37, generator=generator)
     return *_rays(generator), *grid, None, None, jitters, 0.1, 1.5, 0.004, 0.005, None, 40, 1000
 
@@ -34,6 +34,6 @@ def _place(generator: Generator) -> tuple:
 intersect_boxes = Operation(
     "IntersectBoxes", marching.intersect_boxes, lambda g: (*_rays(g), _grid(g)[1], 0.2, 1.2, -1.0)
 )
-coarsen_grid = Operation("CoarsenGrid", marching.coarsen_grid, _grid)
+pack_grid = Operation("PackGrid", marching.pack_grid, _grid)
 count_samples = Operation("CountSamples", marching.count_samples, _count)
 place_samples = Operation("PlaceSamples", marching.place_samples, _place)

@@ -44,11 +44,13 @@ def intersect_boxes(
     return t_mins.where(hits, miss_value), t_maxs.where(hits, miss_value), hits
 
 
-def coarsen_grid(binaries: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+def pack_grid(binaries: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     sizes = binaries.shape[1:]
     blocks = pad(binaries, [n for size in reversed(sizes) for n in (0, -size % BLOCK_CELLS)])
-    for axis in (1, 2, 3):
-        blocks = blocks.unflatten(axis, (-1, BLOCK_CELLS)).any(axis + 1)
+    for axis in (3, 2, 1):
+        blocks = blocks.unflatten(axis, (-1, BLOCK_CELLS))
+    bits = blocks.permute(0, 1, 3, 5, 2, 4, 6).flatten(4).unflatten(4, (8, 8))
+    blocks = (bits * 2 ** torch.arange(8, device=bits.device)).sum(5).byte()
     scales = boxes.new_tensor(sizes) / (boxes[:, 3:] - boxes[:, :3])
     return blocks, torch.cat([boxes[:, :3], scales], 1)
 
