@@ -8,6 +8,7 @@ test-cuda-sanitize: install $(VENV)/extra-test
 	  for tool in 'memcheck --kernel-name kns=tdnn' 'racecheck --kernel-name kns=tdnn' initcheck; do \
 	    TINY_DPCPP_NN_PORTABLE=$$portable TINY_DPCPP_NN_REQUIRE=cuda PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
 	      compute-sanitizer --error-exitcode 1 --tool $$tool \
-	      $(PY) -m pytest -k cuda tests/test_fuzz.py tests/test_large.py $(ARGS) || exit 1; \
+	      $(PY) -m pytest -k cuda tests/test_fuzz.py tests/test_large.py tests/test_operations.py \
+	        tests/rays $(ARGS) || exit 1; \
 	  done; \
 	done
