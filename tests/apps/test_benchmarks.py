@@ -89,6 +89,16 @@ def test_speed_up_is_over_the_fastest_peer_that_ran():
     assert speed_up(ours, peers[2:], False) is None
 
 
+def test_bench_times_the_ray_calls(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(timing, "N_ROUNDS", 1)
+    names = ["march", "march-cone", "composite", "resample"]
+    printed = cli("bench", "--only", ",".join(names), "--rows", 16, "--json", tmp_path / "a.json")
+    results = json.loads((tmp_path / "a.json").read_text())["rays"]
+    assert list(results) == [f"{name} 16" for name in names] and "| march-cone " in printed
+    for row in results.values():
+        assert row["torch"]["ms"] > 0 and row["tiny_dpcpp_nn"]["backend"] != "reference"
+
+
 def test_bench_prints_a_table_that_can_be_plotted(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "N_ROUNDS", 1)
     printed = cli("bench", "--only", "image,sdf", "--rows", 64, "--json", tmp_path / "a.json")
