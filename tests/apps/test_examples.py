@@ -35,6 +35,14 @@ def test_sdf(example, tmp_path):
         assert picture.getpixel((0, 0)) == (255, 255, 255) != picture.getpixel((128, 36))
 
 
+def test_nerf(example, tmp_path):
+    assert len((EXAMPLES / "nerf.py").read_text().splitlines()) < 150
+    printed = example("nerf.py", "--steps", 150, "--rays", 256, "--output", tmp_path / "nerf.png")
+    assert last_number("PSNR", printed) > 19
+    with Image.open(tmp_path / "nerf.png") as picture:
+        assert picture.size == (256, 128)
+
+
 def test_pinn_is_within_one_percent(example):
     assert last_number("Relative L2 error", example("pinn.py", "--steps", 250)) < 1
 
