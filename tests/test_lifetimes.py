@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from itertools import pairwise
 
 import pytest
 import torch
@@ -23,10 +24,12 @@ def growth(action, n_times):
 
     tracemalloc.start()
     try:
-        before, after = held_after(0, n_times), held_after(n_times, 2 * n_times)
+        held = [held_after(i * n_times, (i + 1) * n_times) for i in range(4)]
     finally:
         tracemalloc.stop()
-    return (after[0] - before[0]) / n_times, after[1] - before[1]
+    # A leak shows in every round. A table that the interpreter enlarges shows in one.
+    n_bytes = min(after[0] - before[0] for before, after in pairwise(held))
+    return n_bytes / n_times, held[-1][1] - held[0][1]
 
 
 def test_many_models_hold_steady_memory(backend):
@@ -36,7 +39,7 @@ def test_many_models_hold_steady_memory(backend):
         if not backend.is_gpu_code:
             module(torch.rand(2, 3)).sum().backward()
 
-    n_bytes, n_executors = growth(use_a_new_model, 100)
+    n_bytes, n_executors = growth(use_a_new_model, 50)
     assert n_executors == 0
     assert n_bytes < 200
 
@@ -50,7 +53,7 @@ def test_a_new_loss_scale_at_every_step_keeps_the_executor(backend):
         module(x).sum().backward()
         assert id(module._plan.executors[0]) == executor
 
-    assert growth(step, 100)[0] < 200
+    assert growth(step, 50)[0] < 200
 
 
 def test_equal_modules_keep_their_own_loss_scales(backend):
