@@ -14,9 +14,10 @@ namespace tdnn::kernels {
 // A step that touches a whole block changes only the shared count.
 struct Adam : PerSubGroup<Adam> {
   static constexpr bool kHasCpuTwin = true;
-  static constexpr int kBlock = 256;  // the parameters of one item
-  static constexpr int kRun = 4;      // that a lane loads at once
-  static constexpr int kRuns = kBlock / (kRun * arch::kLanes);
+  static constexpr int kBlock = 256;                  // the parameters of one item
+  static constexpr int kRun = 4;                      // that a lane loads at once
+  static constexpr int kPitch = kRun * arch::kLanes;  // from one of its runs to the next
+  static constexpr int kRuns = kBlock / kPitch;
   static constexpr unsigned kMaxCount = 0x7fffffff;
 
   Index n_params, n_dense;
@@ -65,15 +66,17 @@ struct Adam : PerSubGroup<Adam> {
            -arch::expm1(log_beta1 * count);
   }
 
-  // Of a run from `first` on.
-  TDNN_DEVICE int n_valid(Index first, Index end) const {
-    return end - first < kRun ? end > first ? end - first : 0 : kRun;
+  // How many of a block's parameters lie before `end`.
+  static TDNN_DEVICE int n_before(Index end, Index block) {
+    const Index n = end - block * kBlock;
+    return n < kBlock ? n > 0 ? n : 0 : kBlock;
   }
 
-  // `own` holds the run's own counts, and `shared` is added to them.
-  TDNN_DEVICE void update_run(Index first, const Vec<float, kRun>& g, Vec<int, kRun>& own,
+  // `own` holds the run's own counts, and `shared` is added to them. Of its parameters, the first
+  // `n` exist and the first `n_decayed` are dense.
+  TDNN_DEVICE void update_run(Index first, int n, int n_decayed, Vec<int, kRun>& own,
                               unsigned shared) const {
-    const int n = n_valid(first, n_params), n_decayed = n_valid(first, n_dense);
+    const auto g = load_elements<kRun>(gradients + first, n);
     auto weights = load_elements<kRun>(params + first, n);
     auto means = load_elements<kRun>(first_moments + first, n);
     auto squares = load_elements<kRun>(second_moments + first, n);
@@ -97,20 +100,23 @@ struct Adam : PerSubGroup<Adam> {
 
   TDNN_DEVICE void compute(Index block) const {
     const Index start = block * kBlock + arch::lane() * kRun;
+    const int n = n_before(n_params, block) - arch::lane() * kRun;
+    const int n_decayed = n_before(n_dense, block) - arch::lane() * kRun;
     const int before = shared_steps ? shared_steps[block] : 0;
     Vec<float, kRun> g[kRuns];
     TDNN_UNROLL
     for (int r = 0; r < kRuns; r++) {
-      const Index first = start + r * kRun * arch::kLanes;
-      g[r] = load_elements<kRun>(gradients + first, n_valid(first, n_params));
+      g[r] = load_elements<kRun>(gradients + start + r * kPitch, n - r * kPitch);
     }
-    int n_touched[kRuns] = {}, n_in_lane = 0;
+    int touched_runs = 0, n_in_lane = 0;
     TDNN_UNROLL
     for (int r = 0; r < kRuns; r++) {
-      const int n_decayed = n_valid(start + r * kRun * arch::kLanes, n_dense);
       TDNN_UNROLL
-      for (int i = 0; i < kRun; i++) n_touched[r] += i < n_decayed || g[r][i] != 0;
-      n_in_lane += n_touched[r];
+      for (int i = 0; i < kRun; i++) {
+        const bool is_touched = r * kPitch + i < n_decayed || g[r][i] != 0;
+        n_in_lane += is_touched;
+        touched_runs |= is_touched << r;
+      }
     }
     if (!arch::ballot(n_in_lane > 0)) return;
 
@@ -119,15 +125,16 @@ struct Adam : PerSubGroup<Adam> {
     const unsigned shared = was_level ? before : 0u - before;
     const int leader = is_whole && !was_level ? steps[block * kBlock] : 0;
     bool differs = false;
-    TDNN_UNROLL
+    // Unrolled, or with the gradients kept from above, this spills on Arc A.
+    TDNN_NO_UNROLL
     for (int r = 0; r < kRuns; r++) {
-      const Index first = start + r * kRun * arch::kLanes;
-      if (!n_touched[r] && !was_level) continue;
-      auto own = load_elements<kRun>(steps + first, was_level ? 0 : n_valid(first, n_params));
-      update_run(first, g[r], own, shared);
+      const Index first = start + r * kPitch;
+      if (!(touched_runs >> r & 1) && !was_level) continue;
+      auto own = load_elements<kRun>(steps + first, was_level ? 0 : n - r * kPitch);
+      update_run(first, n - r * kPitch, n_decayed - r * kPitch, own, shared);
       TDNN_UNROLL
       for (int i = 0; i < kRun; i++) differs |= own[i] != next_count(leader);
-      if (!is_whole) store_elements(steps + first, own, n_valid(first, n_params));
+      if (!is_whole) store_elements(steps + first, own, n - r * kPitch);
     }
     if (!is_whole && !was_level) return;
     const bool is_level = is_whole && !arch::ballot(differs);
