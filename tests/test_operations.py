@@ -31,6 +31,17 @@ def test_kernel_compiles_for_cuda_with_no_spill(name):
     assert [(report.type, report.spill_bytes) for report in reports] == [(name, 0)]
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16])
+def test_the_check_ignores_the_default_dtype(dtype):
+    torch.set_default_dtype(dtype)
+    try:
+        backend = _backends.select("cpu", torch.device("cpu"))
+        assert [name for name, each in OPERATIONS.items() if each.find_fault(backend)] == []
+        assert torch.get_default_dtype() == dtype
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_a_wrong_kernel_is_found(monkeypatch):
     monkeypatch.setattr(adam_step, "reference", lambda params, *_: params.add_(1))
     fault = adam_step.find_fault(_backends.select("cpu", torch.device("cpu")))

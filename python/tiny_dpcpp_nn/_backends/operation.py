@@ -1,8 +1,9 @@
 """Calls a kernel that is not part of a model. docs/architecture.md says how to add one."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -26,6 +27,18 @@ def _backend_under(settings: bytes, device: torch.device) -> Backend | None:
 def backend_for(device: torch.device) -> Backend | None:
     """The back end that runs operations on `device`, or None for the reference."""
     return _backend_under(native.settings(), device) if native else select(requested(), device)
+
+
+@contextlib.contextmanager
+def _usual_defaults() -> Iterator[None]:
+    """Examples are float32 and on the CPU, whatever the program has asked of torch."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.device("cpu"), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
 
 
 class Operation:
@@ -83,13 +96,13 @@ class Operation:
         return self._verdicts.get(backend, True)
 
     def example(self, device: torch.device | str = "cpu", seed: int = 0) -> tuple:
-        with torch.device("cpu"):
+        with _usual_defaults():
             drawn = self.draw(torch.Generator().manual_seed(seed))
         return tuple(x.to(device, copy=True) if isinstance(x, Tensor) else x for x in drawn)
 
     def find_fault(self, backend: Backend, seed: int = 0) -> str | None:
         """Which result is wrong and by how much, or None. This waits for the device."""
-        with own_autograd(), torch.device("cpu"), torch.autocast("cpu", enabled=False):
+        with own_autograd(), _usual_defaults():
             ours, theirs = self.example(backend.device, seed), self.example("cpu", seed)
             got = _by_name(self.launch(backend, ours), ours)
             expected = _by_name(self.reference(*theirs), theirs)

@@ -42,7 +42,7 @@ def _mlp(width: int, depth: int, activation: str = "ReLU") -> dict[str, Any]:
     return {"n_neurons": width, "n_hidden_layers": depth, "activation": activation}
 
 
-# None stands for the optimizer's step.
+# None stands for operations: the optimizer's step, and last all the others.
 CASES: dict[str, Case | None] = {
     "adam": None,
     "frequency": Case(3, encoding={"otype": "Frequency", "n_frequencies": 6}),
@@ -53,4 +53,5 @@ CASES: dict[str, Case | None] = {
     "mlp-64x4": Case(64, 64, network=_mlp(64, 4)),
     "mlp-128x5": Case(39, 17, network=_mlp(128, 5, "SiLU")),
     "grid-mlp-64x2": Case(3, 1, _GRID, _mlp(64, 2, "Softplus"), order=2),
+    "operations": None,
 }

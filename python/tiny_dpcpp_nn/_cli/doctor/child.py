@@ -18,6 +18,7 @@ from ..._backends import choice, launchers
 from ..._backends.extension import require_native
 from ..._backends.first_use import cache_folder, forget_failures
 from ..._backends.probe import N_ROWS, Layout, Pass, Probe, repeats_for
+from ..._operations import OPERATIONS
 from ..._operations.adam import adam_step
 from .cases import CASES
 
@@ -81,13 +82,21 @@ def survey(name: str) -> None:
             say(device={**entry, "description": found.native.description()})
 
 
+def _check_operations(backend: _backends.Backend, only_adam: bool) -> None:
+    for operation in OPERATIONS.values():
+        if (operation is adam_step) == only_adam:
+            say(step="optimizer step" if only_adam else f"the {operation.name} kernel")
+            if fault := operation.find_fault(backend):
+                return say(fault=fault)
+    say(fault=None)
+
+
 def check(name: str, device: str, case_name: str) -> None:
     backend = _backends.select(name, torch.device(device))
     assert backend
     case = CASES[case_name]
     if not case:
-        say(step="optimizer step")
-        return say(fault=adam_step.find_fault(backend))
+        return _check_operations(backend, only_adam=case_name == "adam")
     dtype = torch.float32 if name == "cpu" else case.dtype
     probe = Probe(backend, case.spec(), dtype, dtype)
     layouts = tuple(Layout(each, 0, 0) for each in (torch.float32, dtype, torch.float32))
