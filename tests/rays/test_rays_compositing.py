@@ -200,6 +200,13 @@ def test_no_samples_give_the_background(device, n_rays):
     assert rays.accumulate_along_rays(empty.view(n_rays, 0)).tolist() == [[0]] * n_rays
 
 
+@pytest.mark.parametrize("background", [1, [1, 1, 1], torch.ones(1, 3), torch.ones(2, 1).half()])
+def test_a_background_is_broadcast(background):
+    nothing = torch.zeros(2, 4)
+    found = rays.composite(nothing, nothing, nothing, torch.rand(2, 4, 3), background=background)
+    assert found.colours.tolist() == [[1] * 3] * 2
+
+
 def test_results_may_be_changed_in_place(device):
     starts, ends, sigmas, rgbs, _ = (x.to(device).requires_grad_() for x in draw([9]))
     indices = indices_of([9], device)

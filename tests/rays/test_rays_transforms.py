@@ -27,7 +27,7 @@ def loss(sigmas, rgbs, starts, indices, n_rays):
         depths,
         rays.accumulate_along_rays(weights, rgbs, indices, n_rays),
         rays.distortion(weights, starts, ends, indices, n_rays),
-        rays.inclusive_sum(weights, packed_info) * rays.exclusive_prod(trans, packed_info),
+        rays.inclusive_sum(weights, packed_info) * rays.exclusive_prod(trans, indices=indices),
         rays.render_weight_from_density(*(x.view(4, -1) for x in (starts, ends, sigmas)))[0],
     )
     return sum(term.square().mean() for term in terms)

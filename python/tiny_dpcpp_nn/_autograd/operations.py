@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import Function
 
+from .._backends.choice import Backend
 from .._operations.backward import Backward
-from .._torch_internals import is_eager, is_forward_mode, is_transforming
+from .._torch_internals import is_eager, is_forward_mode, is_plain_call, is_transforming
 from .operators import library
 
 Shapes = Callable[..., Sequence[Sequence[int]]]
@@ -65,50 +67,64 @@ class Differentiable:
             self._operator, self._gradients, setup_context=self._save, lib=library
         )
 
+        self._tensor_places = [i for i, each in enumerate(schema.split(",")) if "Tensor" in each]
+
         def eager_forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
-            results = _listed(self._forward(*arguments))
+            ctx.backend, arguments = arguments[-1], arguments[:-1]
+            results = _listed(self._forward.launch(ctx.backend, arguments))
             self._save(ctx, arguments, results)
             return results
 
-        methods = {"forward": eager_forward, "backward": lambda ctx, *g: self._gradients(ctx, g)}
-        self._function: Any = type(
-            name, (torch.autograd.Function,), {k: staticmethod(v) for k, v in methods.items()}
-        )
+        def eager_backward(ctx: Any, *gradients: Tensor | None) -> tuple:
+            return *self._gradients(ctx, gradients, ctx.backend), None
 
-    def __call__(self, *arguments: Any) -> Sequence[Tensor]:
+        methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(eager_backward)}
+        # Function.apply would first look for torch.func's wrappers, which are ruled out below.
+        self._apply = super(Function, type(name, (Function,), methods)).apply  # type: ignore[misc,arg-type]
+
+    def __call__(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
-            return self._operator(*arguments)  # type: ignore[no-any-return]
-        tensors = [each for each in arguments if isinstance(each, Tensor)]
-        if is_transforming() or is_forward_mode():
-            return self._forward.reference(*arguments)  # type: ignore[no-any-return]
-        if not is_eager(*tensors):
-            return self._operator(*arguments)  # type: ignore[no-any-return]
-        if not (torch.is_grad_enabled() and any([each.requires_grad for each in tensors])):  # noqa: C419
-            return _listed(self._forward(*arguments))
-        if self._forward.backend(tensors) is None:
-            return self._forward.reference(*arguments)  # type: ignore[no-any-return]
-        return self._function.apply(*arguments)  # type: ignore[no-any-return]
+            return self._operator(*arguments)
+        tensors = [arguments[i] for i in self._tensor_places if arguments[i] is not None]
+        if not is_plain_call(*tensors):
+            is_transformed = is_transforming() or is_forward_mode()
+            return (self._forward.reference if is_transformed else self._operator)(*arguments)
+        backend = self._forward.backend(tensors)
+        if backend is None:
+            return self._forward.reference(*arguments)
+        if torch.is_grad_enabled() and True in [each.requires_grad for each in tensors]:
+            return self._apply(*arguments, backend)
+        return _listed(self._forward.launch(backend, arguments))
 
     def _save(self, ctx: Any, inputs: tuple, output: Sequence[Tensor]) -> None:
         ctx.set_materialize_grads(False)
-        ctx.numbers = [None if isinstance(each, Tensor) else each for each in inputs]
-        tensors = [each if isinstance(each, Tensor) else None for each in inputs]
+        ctx.numbers = numbers = list(inputs)
+        for i in self._tensor_places:
+            numbers[i] = None
+        tensors = [inputs[i] for i in self._tensor_places]
         ctx.save_for_backward(*tensors, *self._backward.kept(inputs, output))
 
-    def _gradients(self, ctx: Any, gradients: Sequence[Tensor | None]) -> tuple:
-        saved, n_arguments = ctx.saved_tensors, len(ctx.numbers)
-        arguments = [n if t is None else t for t, n in zip(saved, ctx.numbers, strict=False)]
+    def _gradients(
+        self, ctx: Any, gradients: Sequence[Tensor | None], backend: Backend | None = None
+    ) -> tuple:
+        """`backend` is the one that an eager forward call ran on."""
+        saved, arguments = ctx.saved_tensors, ctx.numbers.copy()
+        for i, tensor in zip(self._tensor_places, saved, strict=False):
+            arguments[i] = tensor
         wanted = ctx.needs_input_grad[: self._backward.n_inputs]
         bits = sum([1 << i for i, want in enumerate(wanted) if want])
-        rest = [*saved[n_arguments:], *gradients]
+        rest = [*saved[len(self._tensor_places) :], *gradients]
+        given = [gradient for gradient in gradients if gradient is not None]
         found: Sequence[Tensor | None]
-        if all([gradient is None for gradient in gradients]):  # noqa: C419
+        if not given:
             found = ()
         elif torch.is_grad_enabled() or is_transforming() or is_forward_mode():
             found = self._backward.composed(arguments, gradients, wanted)
-        elif is_eager(arguments[0], *gradients):
-            found = _listed(self._backward(*arguments, *rest, bits))
-        else:
+        elif not is_eager(arguments[0], *given):
             results = iter(self._backward_operator(*arguments, rest, bits))
             found = [next(results) if want else None for want in wanted]
-        return *found, *[None] * (n_arguments - len(found))
+        elif backend and not backend.is_checked:
+            found = _listed(self._backward.launch(backend, (*arguments, *rest, bits)))
+        else:
+            found = _listed(self._backward(*arguments, *rest, bits))
+        return *found, *[None] * (len(arguments) - len(found))

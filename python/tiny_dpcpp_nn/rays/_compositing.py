@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .._autograd.operations import Differentiable
 from .._operations.rays import compositing as operations
-from ._packing import Where, locate, require_shape
+from ._packing import Where, locate, require_shape, separate
 
 Field = Callable[[Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor]]
 
@@ -67,7 +68,7 @@ def _flat_channels(name: str, values: Tensor, samples: Tensor) -> Tensor:
             f"{name} must have the samples' shape, {list(samples.shape)}, and then a dimension of "
             f"channels, but has {list(values.shape)}"
         )
-    return values.flatten(0, -2)
+    return values if values.dim() == 2 else values.flatten(0, -2)
 
 
 def _by_ray(values: Tensor, samples: Tensor, where: Where) -> Tensor:
@@ -90,6 +91,8 @@ def render(
     if rgbs is not None:
         rgbs = _flat_channels("rgbs", rgbs, samples)
         if background is not None:
+            background = torch.as_tensor(background, device=rgbs.device)
+            background = background if background.is_floating_point() else background.float()
             rays = samples.shape[:-1] if where[1] is None else (where[0],)
             background = background.expand(*rays, rgbs.shape[1]).reshape(where[0], rgbs.shape[1])
     inputs, flags = (samples.flatten(), t_starts, t_ends), (is_density, bool(expected_depths))
@@ -142,7 +145,8 @@ def rendering(
     The field is a function of `(t_starts, t_ends, ray_indices)` that gives colours, and densities
     or alphas.
     """
-    field, is_density = rgb_sigma_fn or rgb_alpha_fn, rgb_sigma_fn is not None
+    is_density = rgb_sigma_fn is not None
+    field = rgb_sigma_fn if is_density else rgb_alpha_fn
     if field is None:
         raise ValueError("rendering needs rgb_sigma_fn or rgb_alpha_fn")
     where = locate(t_starts, None, ray_indices, n_rays)
@@ -207,7 +211,7 @@ def _scanned(
     is_product: bool,
     is_inclusive: bool,
 ) -> Tensor:
-    where = locate(inputs, packed_info, indices, None)
+    where = separate(inputs, packed_info, indices, None)
     (results,) = _scan(inputs.flatten(), *where, is_product, is_inclusive)
     return results if inputs.dim() == 1 else results.view(inputs.shape)
 

@@ -125,3 +125,14 @@ def locate(
     require_shape("ray_indices", ray_indices, samples.shape)
     packed_info = pack_info(ray_indices, n_rays)
     return packed_info.shape[0], packed_info, ray_indices
+
+
+def separate(
+    samples: Tensor, packed_info: Tensor | None, ray_indices: Tensor | None, n_rays: int | None
+) -> Where:
+    """As `locate`, for a call with no result by ray, which need not know the rays' number."""
+    if torch.compiler.is_compiling() and ray_indices is not None and n_rays is None:
+        # A graph cannot read the last index. Numbered afresh, the rays are at most the samples.
+        ray_indices = (ray_indices.diff(prepend=ray_indices[:1]) != 0).cumsum(0)
+        n_rays = ray_indices.shape[0]
+    return locate(samples, packed_info, ray_indices, n_rays)

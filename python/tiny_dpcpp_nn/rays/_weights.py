@@ -6,7 +6,7 @@
 from torch import Tensor
 
 from ._compositing import render
-from ._packing import Where, locate
+from ._packing import Where, separate
 
 
 def _weigh(
@@ -41,7 +41,7 @@ def render_transmittance_from_alpha(
     prefix_trans: Tensor | None = None,
 ) -> Tensor:
     """`trans`: the product of `1 - alpha` over the earlier samples of each sample's ray."""
-    where = locate(alphas, packed_info, ray_indices, n_rays)
+    where = separate(alphas, packed_info, ray_indices, n_rays)
     return _weigh(None, None, alphas, where, prefix_trans)[1]
 
 
@@ -55,7 +55,7 @@ def render_transmittance_from_density(
     prefix_trans: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`trans` and `alphas`, which are `1 - exp(-sigma (t_end - t_start))`."""
-    where = locate(sigmas, packed_info, ray_indices, n_rays)
+    where = separate(sigmas, packed_info, ray_indices, n_rays)
     return _weigh(t_starts, t_ends, sigmas, where, prefix_trans)[1:]
 
 
@@ -67,7 +67,7 @@ def render_weight_from_alpha(
     prefix_trans: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`weights`, which are `trans * alphas`, and `trans`."""
-    where = locate(alphas, packed_info, ray_indices, n_rays)
+    where = separate(alphas, packed_info, ray_indices, n_rays)
     return _weigh(None, None, alphas, where, prefix_trans)[:2]
 
 
@@ -81,7 +81,7 @@ def render_weight_from_density(
     prefix_trans: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`weights`, `trans` and `alphas`."""
-    where = locate(sigmas, packed_info, ray_indices, n_rays)
+    where = separate(sigmas, packed_info, ray_indices, n_rays)
     return _weigh(t_starts, t_ends, sigmas, where, prefix_trans)
 
 
@@ -95,7 +95,7 @@ def render_visibility_from_alpha(
     prefix_trans: Tensor | None = None,
 ) -> Tensor:
     """Whether each sample has `trans >= early_stop_eps` and `alpha >= alpha_thre`."""
-    where = locate(alphas, packed_info, ray_indices, n_rays)
+    where = separate(alphas, packed_info, ray_indices, n_rays)
     _, trans, alphas = _weigh(None, None, alphas.detach(), where, prefix_trans)
     return _is_visible(trans, alphas, early_stop_eps, alpha_thre)
 
@@ -112,6 +112,6 @@ def render_visibility_from_density(
     prefix_trans: Tensor | None = None,
 ) -> Tensor:
     """Whether each sample has `trans >= early_stop_eps` and `alpha >= alpha_thre`."""
-    where = locate(sigmas, packed_info, ray_indices, n_rays)
+    where = separate(sigmas, packed_info, ray_indices, n_rays)
     _, trans, alphas = _weigh(t_starts, t_ends, sigmas.detach(), where, prefix_trans)
     return _is_visible(trans, alphas, early_stop_eps, alpha_thre)
