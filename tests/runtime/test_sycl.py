@@ -87,9 +87,11 @@ def run_model(native, stream, wait, n_rows):
     module = randomize(tdnn.NetworkWithInputEncoding(3, 5, grid(), mlp(16)))
     x, dy = torch.rand(n_rows, 3), torch.randn(n_rows, 5).half()
     backend = _backends.Backend("sycl", x.device, None, native, stream)
-    kernel = KeepsScratch(module._spec, torch.float16, torch.float16, backend, 128)
+    kernel = KeepsScratch(module._spec, torch.float16, torch.float16, backend)
     y, features = kernel.forward(x, module.params, True)
-    dx, dparams, _ = kernel.backward(x, module.params, dy, None, features, (True, True, False))
+    dx, dparams, _ = kernel.backward(
+        x, module.params, dy, None, features, (True, True, False), None, 128
+    )
     wait()
     expected = module(x.requires_grad_())
     gradients = torch.autograd.grad(expected, (x, module.params), dy)
