@@ -36,3 +36,61 @@ jobs:
           name: wheel-python-${{ matrix.python }}
           path: dist/
           if-no-files-found: error
+
+  # Only MSVC can link to the SYCL runtime on Windows. The releases are mk/wheel.mk's.
+  launcher-windows:
+    runs-on: windows-2022
+    timeout-minutes: 15
+    strategy:
+      matrix:
+        runtime: ["2025.1.1", "2026.0.0"]
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: |
+          pip install --prefix runtime intel-sycl-rt==${{ matrix.runtime }}
+          cmake -S source/sycl/launcher -B build/launcher -DTDNN_SYCL_RUNTIME="$GITHUB_WORKSPACE/runtime"
+          cmake --build build/launcher --config Release
+          cmake --install build/launcher --prefix launchers
+      - uses: actions/upload-artifact@v4
+        with:
+          name: launcher-${{ matrix.runtime }}
+          path: launchers/
+          if-no-files-found: error
+
+  wheel-windows:
+    needs: launcher-windows
+    runs-on: ubuntu-24.04
+    container: debian:12
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.10", "3.11", "3.12", "3.13"]
+    env:
+      TORCH: torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+    steps:
+      - run: apt-get update && apt-get install --yes bzip2 ca-certificates g++ git make wine wine64
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          environment-name: build
+          create-args: python=${{ matrix.python }}
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: launcher-*
+          merge-multiple: true
+          path: build/launchers
+      - name: Build the wheel, and use it under wine
+        shell: bash -leo pipefail {0}
+        run: make test-windows LAUNCHERS=build/launchers
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel-windows-python-${{ matrix.python }}
+          path: dist/
+          if-no-files-found: error
