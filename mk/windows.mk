@@ -45,7 +45,7 @@ $(WINDOWS_PYTHON)/has-packages: $(WINDOWS_PYTHON)/ready mk/windows.mk
 	  hypothesis jinja2 json5 networkx numpy pillow pip pytest sympy tqdm typing-extensions
 	@touch $@
 
-# A sample of the tests. ARGS=tests takes all.
+# ARGS names other tests.
 test-windows: wheel-windows $(WINDOWS_PYTHON)/has-packages
 	tools/on_wine.sh -m pip install --quiet --no-index --force-reinstall --no-deps $(WINDOWS_DIST)/*.whl
 	tools/on_wine.sh -m pytest -p no:cacheprovider \

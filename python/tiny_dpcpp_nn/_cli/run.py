@@ -11,6 +11,7 @@ import sys
 import torch
 
 from .._compat.drop_in import with_shim
+from .._system import become
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +48,6 @@ def run(args: argparse.Namespace) -> None:
         )
     command = [args.program, *args.arguments]
     try:
-        os.execvpe(args.program, command, with_shim(os.environ, redirect))
+        become(command, with_shim(os.environ, redirect))
     except OSError as error:
         raise OSError(f"cannot run {args.program!r}: {error.strerror}") from error

@@ -15,8 +15,9 @@ import tiny_dpcpp_nn as tnn
 from tiny_dpcpp_nn import _native
 from tiny_dpcpp_nn._backends import Backend
 from tiny_dpcpp_nn._backends.dry_run import passes
-from tiny_dpcpp_nn._backends.operation import OPERATIONS
+from tiny_dpcpp_nn._backends.executor import NativeExecutor
 from tiny_dpcpp_nn._backends.sycl import cpu_launcher
+from tiny_dpcpp_nn._operations import OPERATIONS
 
 POOL_BYTES = 1 << 30
 GRID = {"otype": "HashGrid", "n_levels": 4, "log2_hashmap_size": 8}
@@ -55,11 +56,20 @@ class InDeviceMemory(torch.overrides.TorchFunctionMode):
         return flat.as_strided(result.shape, result.stride())
 
 
+def launch_for_inputs(spec, n_rows):
+    """Other kernels serve an x that requires a gradient."""
+    executor = NativeExecutor(spec, torch.float16, torch.float16, backend)
+    x, params = torch.empty(n_rows, spec.n_inputs).requires_grad_(), torch.empty(spec.n_params)
+    y, kept = executor.forward(x, params, True)
+    executor.backward(x, params, y, None, kept, (True, False, False))
+
+
 def launch_all():
     is_short = "--one" in sys.argv
     for module, n_rows in itertools.product([] if is_short else MODULES, (301, 1 << 16)):
         with InDeviceMemory():
             list(passes(native, module._spec, torch.float16, n_rows, torchs.address))
+            launch_for_inputs(module._spec, n_rows)
     for operation in list(OPERATIONS.values())[: 1 if is_short else None]:
         arguments = operation.example()
         with InDeviceMemory():
