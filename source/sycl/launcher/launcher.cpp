@@ -1,6 +1,7 @@
 #include "launcher.h"
 
 #include <algorithm>
+#include <cstdint>  // which runtime 2026 forgets
 #include <optional>
 #include <sycl/accessor.hpp>
 #include <sycl/properties/queue_properties.hpp>
