@@ -27,6 +27,7 @@ MODULES = [
     *(tnn.Encoding(3, x, device="meta") for x in (GRID, {"otype": "SphericalHarmonics"})),
     tnn.Encoding(3, {"otype": "Frequency"}, device="meta"),
 ]
+WIDE = tnn.Network(3, 4, {**NETWORK, "n_neurons": 256}, device="meta")._spec
 
 mock = ctypes.CDLL(None)
 launcher = str(cpu_launcher().path)
@@ -70,6 +71,9 @@ def launch_all():
         with InDeviceMemory():
             list(passes(native, module._spec, torch.float16, n_rows, torchs.address))
             launch_for_inputs(module._spec, n_rows)
+    if not is_short and WIDE.network.is_fusable("sycl"):
+        with InDeviceMemory():
+            list(passes(native, WIDE, torch.float16, 301, torchs.address))
     for operation in list(OPERATIONS.values())[: 1 if is_short else None]:
         arguments = operation.example()
         with InDeviceMemory():
