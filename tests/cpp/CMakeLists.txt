@@ -9,6 +9,7 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 add_library(tiny_dpcpp_nn STATIC ../../source/spec.cpp)
 target_include_directories(tiny_dpcpp_nn PUBLIC ../../include PRIVATE ../../source)
 target_compile_options(tiny_dpcpp_nn PUBLIC -Wall -Wextra)
+add_subdirectory(../../source/operations operations)
 add_subdirectory(../../source/cpu cpu)
 add_subdirectory(../../source/runtime runtime)
 
