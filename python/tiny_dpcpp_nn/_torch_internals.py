@@ -137,3 +137,10 @@ def stream_getter(device: torch.device) -> Callable[[], int]:
         lambda index: getattr(gpu.current_stream(index), handle),
     )
     return functools.partial(getter, device.index)
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Whether a graph records this device's work. Not every torch has graphs for xpu."""
+    gpu = torch.get_device_module(device) if device.type in ("cuda", "xpu") else None
+    ask = getattr(gpu, "is_current_stream_capturing", None)
+    return bool(ask and ask())

@@ -14,6 +14,7 @@ from ._model.config.reader import as_number
 from ._module.base import spec_of
 from ._operations.adam import adam_step
 from ._reference.adam import BLOCK, step_counts
+from ._torch_internals import is_capturing
 
 __all__ = ["Adam"]
 
@@ -26,6 +27,8 @@ class Adam(torch.optim.Optimizer):
     A grid entry whose gradient is 0 is left alone, and each entry counts its own steps. All other
     parameters, those of ordinary torch modules too, get `l2_reg * weight` added to their gradient.
     """
+
+    _has_shared_steps = _is_in_graph = False
 
     def __init__(
         self,
@@ -40,10 +43,13 @@ class Adam(torch.optim.Optimizer):
     @property
     def state(self) -> Any:
         """Steps count partly in one number for a block of parameters. This adds those in first."""
-        for steps, shared in self._shared_steps.values():
+        if self._has_shared_steps:
+            # The replays of a graph take steps that this object does not see.
+            self._has_shared_steps = self._is_in_graph
             with torch.inference_mode():
-                steps.copy_(step_counts(steps, shared))
-                shared.zero_()
+                for steps, shared in self._shared_steps.values():
+                    steps.copy_(step_counts(steps, shared))
+                    shared.zero_()
         return vars(self)["state"]
 
     @state.setter
@@ -91,6 +97,8 @@ class Adam(torch.optim.Optimizer):
         if steps is not state["steps"]:
             shared = state["steps"].new_zeros(-(-params.numel() // BLOCK))
             self._shared_steps[params] = state["steps"], shared
+        self._has_shared_steps = True
+        self._is_in_graph |= is_capturing(params.device)
         plain = readable("a parameter", params, params.device)
         values = _flat(plain, arrays[0].dtype)
         gradients = _flat(readable("a gradient", gradients, params.device), values.dtype)

@@ -76,6 +76,19 @@ def test_counts_stay_right_between_dense_and_sparse_steps(any_backend):
     assert params.numel() > 1536 and (params.detach().cpu() - expected).abs().max() < 2e-6
 
 
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+def test_the_replays_of_a_graph_are_counted(backend):
+    params = torch.nn.Parameter(torch.ones(600, device=backend.device))
+    params.grad = torch.ones_like(params)
+    adam, graph = tnn.Adam([params]), torch.cuda.CUDAGraph()
+    adam.step()
+    with torch.cuda.graph(graph):
+        adam.step()
+    for n_steps in (2, 3, 4):
+        graph.replay()
+        assert adam.state[params]["steps"].tolist() == [n_steps] * 600
+
+
 def test_grid_entries_are_recognised_in_copies_and_bare_encodings():
     duplicate, encoding = copy.deepcopy(small_model()), tnn.Encoding(2, grid(n_levels=2))
     assert_follows_the_formula(duplicate.params, N_WEIGHTS)

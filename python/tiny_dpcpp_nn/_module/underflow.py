@@ -6,18 +6,13 @@ import torch
 from torch import Tensor
 
 from .._backends.tensors import readable
-from .._torch_internals import is_eager
+from .._torch_internals import is_capturing, is_eager
 
 N_WATCHED_CALLS = 4
 # Float16's subnormals lie 6e-8 apart, so rounding moves values of this size by 0.5%.
 _SMALLEST_SOUND_SIZE = 3.4e-6
 # Fewer values than this in a column may all be small by chance.
 _ENOUGH_VALUES = 16
-
-
-def _is_capturing(device: torch.device) -> bool:
-    ask = getattr(torch.get_device_module(device), "is_current_stream_capturing", None)
-    return bool(ask and ask())
 
 
 class UnderflowWatch:
@@ -34,7 +29,7 @@ class UnderflowWatch:
     def _look(self, dy: Tensor | None) -> None:
         if self.n_left <= 0 or dy is None or torch.compiler.is_compiling():
             return
-        if not (is_eager(dy) and dy.numel()) or _is_capturing(dy.device):
+        if not (is_eager(dy) and dy.numel()) or is_capturing(dy.device):
             return
         self.n_left -= 1
         dy = readable("dy", dy.detach(), dy.device)
