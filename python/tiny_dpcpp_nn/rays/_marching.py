@@ -1,7 +1,6 @@
 """Places samples along rays, in the set cells of occupancy grids."""
 
 import math
-import os
 from typing import NamedTuple
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from .._operations.rays import marching as operations
 from .._reference.rays.marching import MAX_STEPS
+from .._system import physical_memory
 from ._packing import RayIntervals, RaySamples
 
 _SAMPLE_BYTES = 16
@@ -37,12 +37,10 @@ def _require_rays(rays_o: Tensor, rays_d: Tensor) -> None:
         )
 
 
-def _memory_bytes(device: torch.device) -> float:
+def _memory_bytes(device: torch.device) -> int:
     if device.type in ("cuda", "xpu"):
         return int(torch.get_device_module(device).get_device_properties(device).total_memory)
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return math.inf
+    return physical_memory()
 
 
 def _too_small(name: str, step_size: float, consequence: str) -> ValueError:

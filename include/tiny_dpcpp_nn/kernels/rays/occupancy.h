@@ -41,7 +41,9 @@ struct PackGrid : PerThread<PackGrid> {
     a.input("aabbs", boxes, shape.n_levels, 6);
     a.output(blocks, shape.n_levels, shape.blocks[0], shape.blocks[1], shape.blocks[2], 8);
     a.output(frames, shape.n_levels, 6);
-    has_whole_words = shape.cells[2] % 4 == 0 && reinterpret_cast<Index>(binaries) % 4 == 0;
+    const bool is_little_endian = bit_cast<Vec<unsigned char, 4>>(1u)[0];
+    has_whole_words =
+        is_little_endian && shape.cells[2] % 4 == 0 && reinterpret_cast<Index>(binaries) % 4 == 0;
   }
   Index n_items() const {
     return shape.n_levels * shape.blocks[0] * shape.blocks[1] * shape.blocks[2];
