@@ -7,14 +7,17 @@
 //   load_weights<kLocal>(block)   from local or global memory, laid out by Packing<kLocal>
 //   load_copied(block)            from local memory, laid out as in global memory
 //   multiply(sums, tile, weights)
+//   save(to, tile), restore(from)   in global memory, as 32 * kRows bytes in an order of its own
 //   pack_relu(low, high), pack_where(mask, low, high)     keep a value where mask's is not 0
 //
 // A weight gradient sums over samples, so its operands are transposed through local memory. A
 // staged block holds 16 samples, which is 16 / kRows tiles.
 //
 //   stage(block, part, tile)
+//   stage(block, even, odd)                  both at once, on XMX with kRows of 8
 //   load_deltas(block), load_inputs(block), ones()
 //   multiply_outer(gradient, deltas, inputs)
+//   add(gradient, gradient)
 //   write_gradient(block, gradient, adds)    to global memory
 //
 // That block is row-major, except on tensor cores: see by_lane_to_row_major(). Those add
@@ -59,5 +62,6 @@ TDNN_DEVICE int by_lane_to_row_major(unsigned index, unsigned width) {
 #include "tiny_dpcpp_nn/kernels/arch/warp_groups.h"
 #endif
 #else
+#include "tiny_dpcpp_nn/kernels/arch/plain.h"
 #include "tiny_dpcpp_nn/kernels/arch/xmx.h"
 #endif

@@ -53,6 +53,13 @@ struct TensorCores {
     multiply_outer(sums, swap_middle(tile), weights);
   }
 
+  static TDNN_DEVICE void save(char* to, const Tile& tile) {
+    reinterpret_cast<Tile*>(to)[arch::lane()] = tile;
+  }
+  static TDNN_DEVICE Tile restore(const char* from) {
+    return reinterpret_cast<const Tile*>(from)[arch::lane()];
+  }
+
   static TDNN_DEVICE unsigned pack_relu(float low, float high) {
     unsigned bits;
     if constexpr (T::kDType == DType::float16) {
@@ -108,6 +115,11 @@ struct TensorCores {
       }
     }
 #undef TDNN_MMA
+  }
+
+  static TDNN_DEVICE void add(Gradient& total, const Gradient& more) {
+    TDNN_UNROLL
+    for (int i = 0; i < 8; i++) total[i] += more[i];
   }
 
   // The values leave in the order of their registers, so that none is copied first.

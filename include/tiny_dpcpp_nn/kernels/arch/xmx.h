@@ -1,4 +1,4 @@
-// The matrix step of matrix.h on Intel GPUs.
+// The matrix step of matrix.h on Intel GPUs with XMX.
 //
 // The instruction multiplies 8 x 16 by 16 x kLanes. The weights are its left operand and each lane
 // has one sample, so a layer's result packs into the next right operand with no shuffle. Blocks are
@@ -9,25 +9,13 @@
 
 namespace tdnn::kernels {
 
-// kInstruction is false for GPUs without XMX, which take the same step in plain arithmetic.
-template <class T, int kSubGroupSize, bool kInstruction>
-struct IntelUnit {
+// What all of Intel's units share.
+template <class T, int kSubGroupSize>
+struct LanePerSample {
   using Format = T;
-  static constexpr bool kIsPlain = !kInstruction;
-  static constexpr int kLanes = kSubGroupSize, kRows = kLanes, kRun = 16, kRuns = 1;
-  static constexpr int kGradientRuns = 16 / kLanes, kTeam = 1;
-
-  using Left = xmx::Left<kLanes>;
+  static constexpr int kLanes = kSubGroupSize, kRows = kLanes, kRun = 16, kRuns = 1, kTeam = 1;
   using Sums = Vec<float, 16>;
   using Tile = Vec<unsigned, 8>;
-  struct Weights {
-    Left halves[2];
-  };
-  using Gradient = Vec<float, 16 * kGradientRuns>;
-  struct Deltas {
-    xmx::Words runs[kGradientRuns];
-  };
-  using Inputs = Weights;
 
   template <bool kLocal>
   struct Packing {
@@ -37,35 +25,87 @@ struct IntelUnit {
 
   static TDNN_DEVICE int row(int /*run*/) { return arch::lane(); }
   static TDNN_DEVICE int column() { return 0; }
-  static TDNN_DEVICE int gradient_row(int run) { return run * kLanes + arch::lane(); }
 
-  template <bool kLocal>
-  static TDNN_DEVICE Weights load_weights(Block block) {
-    return {{xmx::load_left<kLanes, kLocal, kInstruction>(block.data),
-             xmx::load_left<kLanes, kLocal, kInstruction>(block.data + 256)}};
-  }
-  static TDNN_DEVICE Weights load_copied(Block block) { return load_weights<true>(block); }
-
-  static TDNN_DEVICE void multiply(Sums& sums, const Tile& tile, const Weights& weights) {
-    xmx::Words right;
+  // Block accesses, whose address is one for all lanes.
+  static TDNN_DEVICE void save(char* to, const Tile& tile) {
+    xmx::UnsignedWords words;
     TDNN_UNROLL
-    for (int i = 0; i < 8; i++) right[i] = tile[i];
-    step(sums.values, weights, right);
+    for (int i = 0; i < 8; i++) words[i] = tile[i];
+    __spirv_SubgroupBlockWriteINTEL((__attribute__((opencl_global)) unsigned*)to, words);
+  }
+  static TDNN_DEVICE Tile restore(const char* from) {
+    const auto words = __spirv_SubgroupBlockReadINTEL<xmx::UnsignedWords>(
+        (__attribute__((opencl_global)) const unsigned*)from);
+    Tile tile;
+    TDNN_UNROLL
+    for (int i = 0; i < 8; i++) tile[i] = words[i];
+    return tile;
   }
 
-  // As integers, negative floats are below 0 and the hardware's NaN is above.
+  // As integers, negative numbers are below 0 and the hardware's NaN is above. Rounding comes
+  // first, since the maximum can then put each half in its place.
   static TDNN_DEVICE unsigned pack_relu(float low, float high) {
-    const auto relu = [](float z) { return bit_cast<float>(xmx::max(bit_cast<int>(z), 0)); };
-    return arch::pack(T{}, relu(low), relu(high));
+    const xmx::Pair z = bit_cast<xmx::Pair>(arch::pack(T{}, low, high));
+    return bit_cast<unsigned>(
+        xmx::Pair{__spirv_ocl_s_max(z[0], short(0)), __spirv_ocl_s_max(z[1], short(0))});
   }
   static TDNN_DEVICE unsigned pack_where(unsigned mask, float low, float high) {
     return arch::pack(T{}, mask & 0xffff ? low : 0, mask > 0xffff ? high : 0);
   }
+};
+
+template <class T, int kLanes>
+struct Xmx : LanePerSample<T, kLanes> {
+  static constexpr bool kIsPlain = false;
+  static constexpr int kGradientRuns = 16 / kLanes;
+  using typename LanePerSample<T, kLanes>::Sums;
+  using typename LanePerSample<T, kLanes>::Tile;
+
+  using Left = xmx::Left<kLanes>;
+  struct Weights {
+    Left halves[2];
+  };
+  // Vectors of the compiler's own stay in place from one step of a loop to the next.
+  struct Gradient {
+    xmx::Floats halves[2 * kGradientRuns];
+  };
+  struct Deltas {
+    xmx::Words runs[kGradientRuns];
+  };
+  using Inputs = Weights;
+
+  static TDNN_DEVICE int gradient_row(int run) { return run * kLanes + arch::lane(); }
+
+  template <bool kLocal>
+  static TDNN_DEVICE Weights load_weights(Block block) {
+    return {{xmx::load_left<kLanes, kLocal>(block.data),
+             xmx::load_left<kLanes, kLocal>(block.data + 256)}};
+  }
+  static TDNN_DEVICE Weights load_copied(Block block) { return load_weights<true>(block); }
+
+  static TDNN_DEVICE void multiply(Sums& sums, const Tile& tile, const Weights& weights) {
+    const xmx::Words right = words(tile);
+    TDNN_UNROLL
+    for (int half = 0; half < 2; half++) {
+      auto* const c = reinterpret_cast<xmx::LooseFloats*>(sums.values) + half;
+      *c = xmx::multiply_add<T, kLanes>(weights.halves[half], right, *c);
+    }
+  }
 
   static TDNN_DEVICE void stage(Block block, int part, const Tile& tile) {
-    auto* samples = reinterpret_cast<unsigned short*>(block.data) + part * kLanes + arch::lane();
-    TDNN_UNROLL
-    for (int i = 0; i < 16; i++) samples[16 * i] = tile[i / 2] >> (i % 2 * 16);
+    if constexpr (kLanes == 16) {
+      stage_rows(block, [&](int row) TDNN_INLINE { return feature(tile, row); });
+    } else {
+      short* samples = reinterpret_cast<short*>(block.data) + part * kLanes + arch::lane();
+      TDNN_UNROLL
+      for (int row = 0; row < 16; row++) samples[16 * row] = feature(tile, row);
+    }
+  }
+  // A whole block from two tiles of 8 samples, which alternate in it.
+  static TDNN_DEVICE void stage(Block block, const Tile& even, const Tile& odd) {
+    stage_rows(block, [&](int row) TDNN_INLINE {
+      return bit_cast<int>(xmx::Pair{feature(even, row), feature(odd, row)});
+    });
   }
 
   static TDNN_DEVICE Deltas load_deltas(Block block) {
@@ -77,56 +117,63 @@ struct IntelUnit {
     return deltas;
   }
   static TDNN_DEVICE Inputs load_inputs(Block block) { return load_weights<true>(block); }
-  static TDNN_DEVICE Inputs ones() {
-    const Left left = static_cast<xmx::LeftElement<kLanes>>(arch::pack(T{}, 1, 1));
+  static TDNN_DEVICE Inputs ones(float odd = 1) {
+    const Left left = static_cast<xmx::LeftElement<kLanes>>(arch::pack(T{}, 1, odd));
     return {{left, left}};
   }
 
   static TDNN_DEVICE void multiply_outer(Gradient& gradient, const Deltas& deltas,
                                          const Inputs& inputs) {
     TDNN_UNROLL
-    for (int run = 0; run < kGradientRuns; run++) {
-      step(gradient.values + 16 * run, inputs, deltas.runs[run]);
+    for (int i = 0; i < 2 * kGradientRuns; i++) {
+      gradient.halves[i] = xmx::multiply_add<T, kLanes>(inputs.halves[i % 2], deltas.runs[i / 2],
+                                                        gradient.halves[i]);
     }
   }
 
-  static TDNN_DEVICE void write_gradient(float* block, const Gradient& gradient, bool adds) {
+  static TDNN_DEVICE void add(Gradient& total, const Gradient& more) {
     TDNN_UNROLL
-    for (int first = 0; first < kGradientRuns * kRun; first += 4) {
-      auto* to =
-          reinterpret_cast<Vec<float, 4>*>(block + 16 * gradient_row(first / kRun) + first % kRun);
-      Vec<float, 4> values{
-          {gradient[first], gradient[first + 1], gradient[first + 2], gradient[first + 3]}};
-      if (adds) {
-        const Vec<float, 4> old = *to;
-        TDNN_UNROLL
-        for (int i = 0; i < 4; i++) values[i] += old[i];
-      }
-      arch::store(to, values);
+    for (int i = 0; i < 2 * kGradientRuns; i++) total.halves[i] += more.halves[i];
+  }
+
+  static TDNN_DEVICE void write_gradient(float* block, Gradient gradient, bool adds) {
+    auto* const first = reinterpret_cast<xmx::LooseFloats*>(block + 16 * arch::lane());
+    const auto at = [&](int i) TDNN_INLINE { return first + i / 2 * 2 * kLanes + i % 2; };
+    if (adds) {
+      TDNN_UNROLL
+      for (int i = 0; i < 2 * kGradientRuns; i++) gradient.halves[i] += *at(i);
     }
+    TDNN_UNROLL
+    for (int i = 0; i < 2 * kGradientRuns; i++) *at(i) = gradient.halves[i];
   }
 
  private:
-  static TDNN_DEVICE void step(float* sums, const Weights& left, xmx::Words right) {
+  static TDNN_DEVICE xmx::Words words(const Tile& tile) {
+    xmx::Words vector;
     TDNN_UNROLL
-    for (int half = 0; half < 2; half++) {
-      xmx::Floats c;
+    for (int i = 0; i < 8; i++) vector[i] = tile[i];
+    return vector;
+  }
+  static TDNN_DEVICE short feature(const Tile& tile, int i) {
+    using Features = short __attribute__((ext_vector_type(16)));
+    return Features(words(tile))[i];
+  }
+
+  template <class ValueInRow>
+  static TDNN_DEVICE void stage_rows(Block block, ValueInRow value) {
+    TDNN_UNROLL
+    for (int first = 0; first < 16; first += 8) {
+      Left left;
       TDNN_UNROLL
-      for (int i = 0; i < 8; i++) c[i] = sums[8 * half + i];
-      c = xmx::multiply_add<T, kLanes, kInstruction>(left.halves[half], right, c);
-      TDNN_UNROLL
-      for (int i = 0; i < 8; i++) sums[8 * half + i] = c[i];
+      for (int i = 0; i < 8; i++) left[i] = value(first + i);
+      xmx::store_left<kLanes>(block.data + 32 * first, left);
     }
   }
 };
 
 template <class T>
-using Xmx8 = IntelUnit<T, 8, true>;
+using Xmx8 = Xmx<T, 8>;
 template <class T>
-using Xmx16 = IntelUnit<T, 16, true>;
-// Sub-groups of 8 leave a lane the most registers. Iris Xe and the Core Ultras without XMX have
-// them.
-template <class T>
-using Plain = IntelUnit<T, 8, false>;
+using Xmx16 = Xmx<T, 16>;
 
 }  // namespace tdnn::kernels

@@ -6,8 +6,8 @@
 //   c[m]   C[m][l]
 //
 // Defining TDNN_EMULATE_MATRIX replaces the instruction with plain arithmetic. It also replaces the
-// block read of A from local memory, which the CPU device of runtime 2025.1 lacks, and nothing
-// else.
+// block reads and writes of A in local memory, which the CPU device of runtime 2025.1 lacks, and
+// nothing else.
 #pragma once
 
 namespace tdnn::kernels::xmx {
@@ -17,7 +17,9 @@ using Shorts = short __attribute__((ext_vector_type(8)));
 using Floats = float __attribute__((ext_vector_type(8)));
 using UnsignedWords = unsigned __attribute__((ext_vector_type(8)));
 using UnsignedShorts = unsigned short __attribute__((ext_vector_type(8)));
+using Pair = short __attribute__((ext_vector_type(2)));
 typedef Words LooseWords __attribute__((aligned(16)));
+typedef Floats LooseFloats __attribute__((aligned(16)));
 
 template <int kLanes>
 struct LeftTypes {
@@ -51,6 +53,8 @@ TDNN_MATRIX_MAD(intel_sub_group_bf16_bf16_matrix_mad_k16)
 #undef TDNN_MATRIX_MAD
 template <class Result, class Pointer>
 TDNN_BUILT_IN Result __spirv_SubgroupBlockReadINTEL(Pointer);
+template <class Pointer, class Value>
+TDNN_BUILT_IN void __spirv_SubgroupBlockWriteINTEL(Pointer, Value);
 #undef TDNN_BUILT_IN
 
 namespace tdnn::kernels::xmx {
@@ -61,14 +65,12 @@ constexpr bool kIsEmulated = true;
 constexpr bool kIsEmulated = false;
 #endif
 
-TDNN_DEVICE int max(int a, int b) { return __spirv_ocl_s_max(a, b); }
-
 // A row-major 8 x 16 matrix is the left operand as it lies in the registers: one block read.
-template <int kLanes, bool kLocal, bool kInstruction>
+template <int kLanes, bool kLocal>
 TDNN_DEVICE Left<kLanes> load_left(const char* matrix) {
   using Stored = const typename LeftTypes<kLanes>::Stored;
   using Unsigned = typename LeftTypes<kLanes>::Unsigned;
-  if constexpr (kLocal && (kIsEmulated || !kInstruction)) {
+  if constexpr (kLocal && kIsEmulated) {
     Unsigned left;
     TDNN_UNROLL
     for (int m = 0; m < 8; m++) {
@@ -81,6 +83,18 @@ TDNN_DEVICE Left<kLanes> load_left(const char* matrix) {
   } else {
     return Left<kLanes>(
         __spirv_SubgroupBlockReadINTEL<Unsigned>((__attribute__((opencl_global)) Stored*)matrix));
+  }
+}
+
+// To local memory.
+template <int kLanes>
+TDNN_DEVICE void store_left(char* matrix, Left<kLanes> left) {
+  auto* const to = (__attribute__((opencl_local)) typename LeftTypes<kLanes>::Stored*)matrix;
+  if constexpr (kIsEmulated) {
+    TDNN_UNROLL
+    for (int m = 0; m < 8; m++) to[m * kLanes + arch::lane()] = left[m];
+  } else {
+    __spirv_SubgroupBlockWriteINTEL(to, typename LeftTypes<kLanes>::Unsigned(left));
   }
 }
 
@@ -100,32 +114,9 @@ __attribute__((noinline)) Floats emulated_multiply_add(Left<kLanes> a, Words b, 
   return c;
 }
 
-// For GPUs without XMX. A call would spill the caller's registers, and straight code is too long.
-// So this loops over the rows of A, and rotates the vectors in place of indexing them.
-template <class T>
-TDNN_DEVICE Floats plain_multiply_add(Words a, Words b, Floats c) {
-  TDNN_NO_UNROLL
-  for (int m = 0; m < 8; m += 4) {
-    float sums[4] = {c[0], c[1], c[2], c[3]};
-    TDNN_UNROLL
-    for (int k = 0; k < 16; k++) {
-      TDNN_UNROLL
-      for (int i = 0; i < 4; i++) {
-        sums[i] = arch::fma(arch::shuffle(arch::unpack(T{}, a[i])[k % 2], k / 2),
-                            arch::unpack(T{}, b[k / 2])[k % 2], sums[i]);
-      }
-    }
-    a = a.s45670123;
-    c = Floats{c[4], c[5], c[6], c[7], sums[0], sums[1], sums[2], sums[3]};
-  }
-  return c;
-}
-
-template <class T, int kLanes, bool kInstruction>
+template <class T, int kLanes>
 TDNN_DEVICE Floats multiply_add(Left<kLanes> a, Words b, Floats c) {
-  if constexpr (!kInstruction) {
-    return plain_multiply_add<T>(a, b, c);
-  } else if constexpr (kIsEmulated) {
+  if constexpr (kIsEmulated) {
     return emulated_multiply_add<T, kLanes>(a, b, c);
   } else if constexpr (T::kDType == DType::float16) {
     return intel_sub_group_f16_f16_matrix_mad_k16(a, b, c);

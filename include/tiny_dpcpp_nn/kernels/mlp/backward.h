@@ -20,15 +20,16 @@ class Backward {
   using Tile = typename C::Tile;
   using Tiles = typename C::Tiles;
   using Hidden = typename C::Hidden;
-  using HiddenSums = typename C::HiddenSums;
   using Rule = ChainRule<C, kOrder>;
   using Column = typename Rule::Column;
   static constexpr int kTiles = C::kTiles, kHidden = C::kHiddenTiles, kRows = Unit::kRows;
   static constexpr int kSampleTiles = kTiles / kOrder;
+  static constexpr int kPassTiles = kHidden / C::kTiling.output_passes;
   using Gradients = WeightGradients<C, kSampleTiles>;
   static constexpr bool kKeptInput = C::kTiling.kept_input;
   // What stays in registers needs a constant index, so the loops over panels then unroll whole.
-  static constexpr int kPanelUnroll = C::kTiling.held_panels || C::kTiling.carried ? 64 : 1;
+  static constexpr int kPanelUnroll =
+      C::kIsFixed && (C::kTiling.held_panels || C::kTiling.carried) ? 64 : 1;
 
  public:
   using Args = BackwardArgs;
@@ -120,10 +121,19 @@ class Backward {
     const int layer = shape_.layers.n_hidden, n_tiles = tiles_of(shape_.layers.n_outputs);
     if (!Trace<C>::kKept && shape_.dparams) trace_.slot(layer).store(fetch(layer));
     if constexpr (Trace<C>::kCarried) arch::sync_sub_group();
-    HiddenSums g{};
+    TDNN_UNROLL
+    for (int first = 0; first < kHidden; first += kPassTiles) output_pass(hidden_deltas, first);
+    add_output_panel(shape_.layers.chunks(n_tiles) - 1);
+  }
+
+  // Gives the deltas from the tile `first` on. The first pass also stages the output's.
+  TDNN_DEVICE void output_pass(Hidden& hidden_deltas, int first) {
+    const int layer = shape_.layers.n_hidden, n_tiles = tiles_of(shape_.layers.n_outputs);
+    Column g[kPassTiles]{};
     TDNN_UNROLL_BY(kPanelUnroll)
     for (int chunk = 0; chunk < shape_.layers.chunks(n_tiles); chunk++) {
-      if (chunk > 0) {  // the last chunk is summed below, when `g` no longer fills the registers
+      if (first == 0 &&
+          chunk > 0) {  // the last is summed later, when `g` no longer fills the registers
         add_output_panel(chunk - 1);
         sync();
       }
@@ -131,18 +141,16 @@ class Backward {
       for (int t = 0; t < kHidden; t++) {
         if (chunk * kHidden + t >= n_tiles) break;
         Tiles deltas;
-        output_deltas(deltas, chunk * kHidden + t);
-        TDNN_UNROLL
-        for (int m = 0; m < kTiles; m++) {
-          if (shape_.dparams) deltas_.store(m, t, deltas[m]);
-        }
-        weights_.add_transposed(g, layer, chunk * kHidden + t, deltas);
+        output_deltas(deltas, chunk * kHidden + t, first == 0);
+        if (first == 0 && shape_.dparams) deltas_.store(t, deltas);
+        weights_.add_transposed(g, layer, chunk * kHidden + t, first, deltas);
       }
       weights_.finish(g);
     }
     TDNN_UNROLL
-    for (int t = 0; t < kHidden; t++) through_activation(hidden_deltas[t], g[t], layer, t);
-    add_output_panel(shape_.layers.chunks(n_tiles) - 1);
+    for (int t = first; t < first + kPassTiles; t++) {
+      through_activation(hidden_deltas[t], g[t - first], layer, t);
+    }
   }
 
   TDNN_DEVICE void add_output_panel(int chunk) {
@@ -151,7 +159,7 @@ class Backward {
     if (shape_.dparams) gradients_.add(layer, chunk, deltas_, trace_.slot(layer));
   }
 
-  TDNN_DEVICE void output_deltas(Tiles& deltas, int tile) const {
+  TDNN_DEVICE void output_deltas(Tiles& deltas, int tile, bool writes_ddy) const {
     Column g{};
     TDNN_UNROLL
     for (int m = 0; m < kSampleTiles; m++) {
@@ -169,7 +177,7 @@ class Backward {
       with_activation(shape_.output_activation,
                       [&](auto f) TDNN_INLINE { Rule::forward(f, z, derivatives); });
       Rule::backward(g, derivatives);
-      if (kOrder == 2 && shape_.ddy) {
+      if (kOrder == 2 && shape_.ddy && writes_ddy) {
         outputs(args_.ddy, shape_.ddy).store(row_, tile, scaled(z[kOrder - 1], 1 / scales_.v));
       }
     }
@@ -219,21 +227,38 @@ class Backward {
   }
 
   TDNN_DEVICE void input_layer(const Hidden& deltas) {
+    if (shape_.dparams) {
+      sync();
+      deltas_.store(deltas);
+    }
+    // The later the panels, the more registers they have. A team's run in the background.
+    if constexpr (!C::kIsFixed) input_gradient(deltas);
+    if (shape_.dparams) input_panels();
+    if constexpr (C::kIsFixed) input_gradient(deltas);
+    sync();
+  }
+
+  TDNN_DEVICE void input_panels() {
     const int n_tiles = shape_.layers.in_tiles(0);
     TDNN_UNROLL_BY(kPanelUnroll)
-    for (int chunk = 0; shape_.dparams && chunk < shape_.layers.chunks(n_tiles); chunk++) {
+    for (int chunk = 0; chunk < shape_.layers.chunks(n_tiles); chunk++) {
       const Slot<C> slot = kKeptInput ? input_slot().from(chunk * kHidden) : trace_.slot(1);
-      sync();
-      if (chunk == 0) deltas_.store(deltas);
+      if (chunk > 0) sync();
       TDNN_UNROLL_BY(C::kUnroll)
       for (int t = 0; t < kHidden; t++) {
         if (kKeptInput || chunk * kHidden + t >= n_tiles) break;
+        Tiles values;
         TDNN_UNROLL
-        for (int m = 0; m < kTiles; m++) slot.store(m, t, input(m, chunk * kHidden + t));
+        for (int m = 0; m < kTiles; m++) values[m] = input(m, chunk * kHidden + t);
+        slot.store(t, values);
       }
       sync_staged();
       gradients_.add(0, chunk, deltas_, slot);
     }
+  }
+
+  TDNN_DEVICE void input_gradient(const Hidden& deltas) const {
+    const int n_tiles = shape_.layers.in_tiles(0);
     typename Source::template Sink<C> sinks[kSampleTiles];
     TDNN_UNROLL_BY(C::kUnroll)
     for (int t = 0; (shape_.dx || shape_.dv) && t < n_tiles; t++) {
@@ -249,7 +274,6 @@ class Backward {
         inputs(args_.dv, shape_.dv).store(row_, t, scaled(g[kOrder - 1], 1 / scales_.dy));
       }
     }
-    sync();
   }
 
   TDNN_DEVICE Tile input(int m, int tile) const {

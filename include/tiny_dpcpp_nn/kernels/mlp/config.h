@@ -37,6 +37,7 @@ struct Config {
   static constexpr bool kResident = kTiling.resident;
   static constexpr bool kPrefetch = kTiling.prefetch;
   static constexpr int kUnroll = Plan::kUnroll;
+  static constexpr bool kIsFixed = kUnroll > 1;  // the sizes are constants
   // Without teams, the widest layers are thousands of instructions each.
   static constexpr int kLayerUnroll = kWidth == 128 && !kTeams ? 1 : kUnroll;
 

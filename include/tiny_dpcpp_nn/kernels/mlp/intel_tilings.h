@@ -23,13 +23,15 @@ struct IntelTilings {
 
   TDNN_ANYWHERE Tiling backward(int order) const {
     Tiling tiling;
-    tiling.tiles = order == 2 || width < (is_plain ? 32 : 64) ? 2 : 1;
+    tiling.tiles = order == 2 || width < (is_plain ? 32 : n_lanes == 8 ? 128 : 64) ? 2 : 1;
     // Two slots must fit in 64 KiB, or in 128 KiB with sub-groups of 16.
     tiling.sub_groups = width == 128 && tiling.tiles == 2 ? 8 : 16;
     if (width == 128) {
       tiling.patch_in = 2;
       tiling.patch_out = 32 / tiling.sub_groups;
     }
+    if (width >= 64 && (order == 2 || is_plain)) tiling.output_passes = 2;
+    if (n_lanes >= 16 && width <= 64 && order == 1) tiling.held_panels = 5;
     return tiling;
   }
 

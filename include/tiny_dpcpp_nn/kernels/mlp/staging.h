@@ -10,6 +10,8 @@ template <class C>
 struct Slot {
   using Unit = typename C::Unit;
   static constexpr int kParts = 16 / Unit::kRows;
+  // A sub-group's two tiles of 8 samples on XMX alternate in one step, which it writes whole.
+  static constexpr bool kAlternates = kParts == 2 && C::kTiles == 2 && !Unit::kIsPlain;
   static constexpr int kSteps = C::kTiles * C::kSubGroups / kParts;
   static constexpr int kBytes = C::kHiddenTiles * kSteps * kBlockBytes;  // at the full width
 
@@ -21,17 +23,23 @@ struct Slot {
   }
   TDNN_DEVICE Slot from(int tile) const { return {block(tile, 0).data, n_tiles}; }
 
-  // The sub-groups' m-th tiles come before any of their (m + 1)-th.
+  // Otherwise the sub-groups' m-th tiles come before any of their (m + 1)-th.
   TDNN_DEVICE void store(int m, int tile, const typename C::Tile& values) const {
+    static_assert(!kAlternates);
     const unsigned position = m * C::kSubGroups + arch::sub_group();
     Unit::stage(block(tile, position / kParts), position % kParts, values);
   }
+  TDNN_DEVICE void store(int tile, const typename C::Tiles& values) const {
+    if constexpr (kAlternates) {
+      Unit::stage(block(tile, arch::sub_group()), values[0], values[1]);
+    } else {
+      TDNN_UNROLL
+      for (int m = 0; m < C::kTiles; m++) store(m, tile, values[m]);
+    }
+  }
   TDNN_DEVICE void store(const typename C::Hidden& values) const {
     TDNN_UNROLL
-    for (int t = 0; t < C::kHiddenTiles; t++) {
-      TDNN_UNROLL
-      for (int m = 0; m < C::kTiles; m++) store(m, t, values[t][m]);
-    }
+    for (int t = 0; t < C::kHiddenTiles; t++) store(t, values[t]);
   }
   TDNN_DEVICE typename C::Tile load(int m, int tile) const {
     return Unit::unstage(block(tile, m * C::kSubGroups + arch::sub_group()));

@@ -23,9 +23,10 @@ struct Tiling {
   int teams = 0;  // the matrix unit is Hopper's WarpGroups
 
   // Backward only.
-  int first_held = 0;  // the first of the held panels
-  int carried = 0;     // unless kept, the activations of this many last layers wait in registers
-  int staggered = 0;   // half of the sub-groups write a layer's gradient after the others
+  int first_held = 0;     // the first of the held panels
+  int carried = 0;        // unless kept, the activations of this many last layers wait in registers
+  int staggered = 0;      // half of the sub-groups write a layer's gradient after the others
+  int output_passes = 1;  // the last hidden layer's deltas are summed in this many parts
 
   // Sub-groups beyond one for each patch split the samples among them, and have slabs of their own.
   TDNN_ANYWHERE int splits(int hidden_tiles) const {

@@ -12,7 +12,9 @@ namespace tdnn::kernels::mlp {
 template <class C>
 class Trace {
   using Tile = typename C::Tile;
-  static constexpr int kLanes = C::Unit::kLanes;
+  using Unit = typename C::Unit;
+  static constexpr int kTileBytes = 32 * Unit::kRows;
+  static constexpr int kLayerBytes = C::kHiddenTiles * C::kTiles * kTileBytes;
 
  public:
   static constexpr bool kKept = C::kTiling.kept;
@@ -23,8 +25,7 @@ class Trace {
   TDNN_DEVICE Trace(Carried& carried, char* slots, char* stash, int n_hidden, bool has_derivatives)
       : carried_(carried), slots_(slots), n_hidden_(n_hidden), n_kinds_(!kKept + has_derivatives) {
     const Index owner = Index(arch::group()) * C::kSubGroups + arch::sub_group();
-    stash_ = reinterpret_cast<Tile*>(stash) +
-             owner * (n_hidden * n_kinds_ * C::kHiddenTiles * C::kTiles * kLanes) + arch::lane();
+    stash_ = stash + owner * (n_hidden * n_kinds_ * kLayerBytes);
   }
 
   // Where a layer's activations are staged. Without kKept, all layers take turns in one slot.
@@ -38,7 +39,7 @@ class Trace {
     } else if (is_carried(layer)) {
       carried_[n_hidden_ - layer][tile][m] = values;
     } else {
-      arch::store(&at(layer, 0, m, tile), values);
+      Unit::save(at(layer, 0, m, tile), values);
     }
   }
   TDNN_DEVICE Tile activations(int layer, int m, int tile) const {
@@ -47,28 +48,28 @@ class Trace {
     } else if (is_carried(layer)) {
       return carried_[n_hidden_ - layer][tile][m];
     } else {
-      return at(layer, 0, m, tile);
+      return Unit::restore(at(layer, 0, m, tile));
     }
   }
   TDNN_DEVICE void set_derivatives(int layer, int m, int tile, const Tile& values) const {
-    arch::store(&at(layer, !kKept, m, tile), values);
+    Unit::save(at(layer, !kKept, m, tile), values);
   }
   TDNN_DEVICE Tile derivatives(int layer, int m, int tile) const {
-    return at(layer, !kKept, m, tile);
+    return Unit::restore(at(layer, !kKept, m, tile));
   }
 
  private:
   TDNN_DEVICE bool is_carried(int layer) const { return kCarried && n_hidden_ - layer < kCarried; }
 
-  TDNN_DEVICE Tile& at(int layer, int kind, int m, int tile) const {
-    Tile* first = stash_ + ((layer - 1) * n_kinds_ + kind) * C::kHiddenTiles * C::kTiles * kLanes;
-    return first[(tile * C::kTiles + m) * kLanes];
+  TDNN_DEVICE char* at(int layer, int kind, int m, int tile) const {
+    char* first = stash_ + unsigned((layer - 1) * n_kinds_ + kind) * kLayerBytes;
+    return first + (tile * C::kTiles + m) * kTileBytes;
   }
 
   Carried& carried_;
   char* const slots_;
   const int n_hidden_, n_kinds_;
-  Tile* stash_;
+  char* stash_;
 };
 
 }  // namespace tdnn::kernels::mlp

@@ -23,6 +23,7 @@ class WeightGradients {
   static constexpr int kSplits = C::kSubGroups / kPatches;
   static constexpr int kHeld = C::kTiling.held_panels, kFirstHeld = C::kTiling.first_held;
   static constexpr int kNarrow = 2;  // the fewest tiles of inputs that a team multiplies
+  static constexpr int kStepUnroll = C::kIsFixed ? C::kUnroll : Unit::kIsPlain ? 1 : 4;
   static_assert(kSplits > 0 && kSteps % kSplits == 0);
   using Patch = Gradient[kOuts][kIns];
 
@@ -45,7 +46,7 @@ class WeightGradients {
   // Orders staging against add(). A sub-group that reads only its own samples waits for no other.
   static TDNN_DEVICE void sync() {
     if constexpr (C::kTeams) Unit::wait();
-    if constexpr (kPatches == 1 && Slot<C>::kParts == 1) {
+    if constexpr (kPatches == 1 && (Slot<C>::kParts == 1 || Slot<C>::kAlternates)) {
       arch::sync_sub_group();
     } else {
       arch::sync_group();
@@ -59,13 +60,17 @@ class WeightGradients {
   // Only a layer with more inputs or outputs than the kernel's width has a chunk other than 0.
   TDNN_DEVICE void add(int layer, int chunk, Slot<C> deltas, Slot<C> inputs) {
     const Panel panel = panel_of(layer, chunk);
-    if (is_held(panel.index)) {
+    if (C::kIsFixed && is_held(panel.index)) {
       multiply(held_[panel.index - kFirstHeld], panel, deltas, inputs);
-    } else {
+    } else if (C::kTeams || reaches(panel)) {
       Patch patch{};
       multiply(patch, panel, deltas, inputs);
       wait_for(patch, panel);
-      write(patch, panel, slab_is_set_);
+      if constexpr (kHeld && !C::kIsFixed) {
+        is_held(panel.index) ? hold(patch, panel) : write(patch, panel, slab_is_set_);
+      } else {
+        write(patch, panel, slab_is_set_);
+      }
     }
     if (layers_.bias && panel.first_in == 0) add_biases(panel, deltas);
   }
@@ -78,6 +83,7 @@ class WeightGradients {
       TDNN_UNROLL
       for (int i = 0; i < kHeld; i++) {
         const int index = kFirstHeld + i, past_inputs = index - layers_.first_panel(1) + 1;
+        if (index >= layers_.n_panels()) continue;
         const int layer = past_inputs < 0 ? 0 : min(past_inputs, layers_.n_hidden);
         const Panel panel = panel_of(layer, index - layers_.first_panel(layer));
         wait_for(held_[i], panel);
@@ -108,6 +114,10 @@ class WeightGradients {
   // Patches interleave, so that a narrow panel still spreads over many sub-groups. A team's cannot.
   TDNN_DEVICE int out_tile(int i) const { return out_ + i * kOutStride; }
   TDNN_DEVICE int in_tile(int j) const { return in_ + j * kInStep; }
+
+  TDNN_DEVICE bool reaches(const Panel& panel) const {
+    return out_ < panel.n_outs && in_ < panel.n_ins;
+  }
 
   TDNN_DEVICE void multiply(Patch& patch, const Panel& panel, Slot<C> deltas,
                             Slot<C> inputs) const {
@@ -153,8 +163,8 @@ class WeightGradients {
   // the panel's last tile again, but is never written.
   TDNN_DEVICE void multiply_alone(Patch& patch, const Panel& panel, Slot<C> deltas,
                                   Slot<C> inputs) const {
-    if (out_ >= panel.n_outs || in_ >= panel.n_ins) return;
-    TDNN_UNROLL_BY(C::kUnroll)
+    if (!reaches(panel)) return;
+    TDNN_UNROLL_BY(kStepUnroll)
     for (int k = 0; k < kSteps / kSplits; k++) {
       const int step = split_ + k * kSplits;
       typename Unit::Inputs right[kIns];
@@ -176,10 +186,26 @@ class WeightGradients {
     }
   }
 
+  // For a panel whose index is known only at run time, which cannot choose a register.
+  TDNN_DEVICE void hold(const Patch& patch, const Panel& panel) {
+    TDNN_UNROLL
+    for (int i = 0; i < kHeld; i++) {
+      Patch sum;
+      TDNN_UNROLL
+      for (int j = 0; j < kOuts * kIns; j++) sum[j / kIns][j % kIns] = held_[i][j / kIns][j % kIns];
+      if (panel.index == kFirstHeld + i) {
+        TDNN_UNROLL
+        for (int j = 0; j < kOuts * kIns; j++)
+          Unit::add(sum[j / kIns][j % kIns], patch[j / kIns][j % kIns]);
+      }
+      TDNN_UNROLL
+      for (int j = 0; j < kOuts * kIns; j++) held_[i][j / kIns][j % kIns] = sum[j / kIns][j % kIns];
+    }
+  }
+
   // With a fixed shape, the writes share one branch and one address, so that none waits for a
   // register of the last. With sizes given at run time, that would spill.
   TDNN_DEVICE void write(const Patch& patch, const Panel& panel, bool adds) const {
-    constexpr bool kIsFixed = C::kUnroll > 1;
     const int n_across = layers_.in_tiles(panel.layer), first = layers_.first_block(panel.layer);
     float* const corner = block(first + (panel.first_out + out_) * n_across + panel.first_in + in_);
     const auto write_all = [&](bool adding) TDNN_INLINE {
@@ -188,7 +214,7 @@ class WeightGradients {
         TDNN_UNROLL
         for (int j = 0; j < kIns; j++) {
           if (out_tile(i) >= panel.n_outs || in_tile(j) >= panel.n_ins) continue;
-          float* const to = kIsFixed
+          float* const to = C::kIsFixed
                                 ? corner + (i * kOutStride * n_across + j * kInStep) * kBlockFloats
                                 : block(first + (panel.first_out + out_tile(i)) * n_across +
                                         panel.first_in + in_tile(j));
@@ -196,7 +222,7 @@ class WeightGradients {
         }
       }
     };
-    if constexpr (kIsFixed) {
+    if constexpr (C::kIsFixed) {
       adds ? write_all(true) : write_all(false);
     } else {
       write_all(adds);
@@ -206,13 +232,22 @@ class WeightGradients {
   TDNN_DEVICE float* block(int index) const { return slab_ + index * kBlockFloats; }
 
   // A bias is a weight whose input is 1.
+  static TDNN_DEVICE auto ones() {
+    if constexpr (Slot<C>::kAlternates) {
+      return Unit::ones(kBiased == 2);
+    } else {
+      return Unit::ones();
+    }
+  }
+
   TDNN_DEVICE void add_biases(const Panel& panel, Slot<C> deltas) const {
+    constexpr int kBiasedSteps = Slot<C>::kAlternates ? kSteps : kSteps * kBiased / C::kTiles;
     TDNN_NO_UNROLL
     for (int out = patch_number(); out < panel.n_outs; out += kPatches) {
       Gradient sums{};
       TDNN_UNROLL_BY(C::kUnroll)
-      for (int step = split_; step < kSteps * kBiased / C::kTiles; step += kSplits) {
-        Unit::multiply_outer(sums, Unit::load_deltas(deltas.block(out, step)), Unit::ones());
+      for (int step = split_; step < kBiasedSteps; step += kSplits) {
+        Unit::multiply_outer(sums, Unit::load_deltas(deltas.block(out, step)), ones());
       }
       Unit::write_gradient(
           block(layers_.n_blocks() + panel.layer * kHidden + panel.first_out + out), sums,

@@ -62,10 +62,11 @@ class Weights {
       }
       hand_over(sums, first, use);
     } else {
+      const char* const grid = grid_of(layer);
       TDNN_UNROLL
       for (int out = 0; out < kHidden; out++) {
         Column sums;
-        later_tile(sums, layer, first + out, a);
+        later_tile(sums, grid, layer, first + out, a);
         use(first + out, sums);
       }
     }
@@ -107,18 +108,19 @@ class Weights {
 
   // One tile of the result of a layer after the first.
   TDNN_DEVICE void later_tile(Column& sums, int layer, int out, const Hidden& a) const {
-    start(sums, layer, out);
-    TDNN_UNROLL
-    for (int in = 0; in < kHidden; in++) add(sums, a[in], load<false>(layer, out, in));
+    later_tile(sums, grid_of(layer), layer, out, a);
   }
 
-  // Adds one tile of a later layer's deltas, times its weights, to the gradient of its input. Call
-  // finish() before reading that.
-  TDNN_DEVICE void add_transposed(HiddenSums& sums, int layer, int out, const Tiles& deltas) const {
-    add_row<true>(sums, deltas, layer, out, 0, true, true);
+  // Adds one tile of a later layer's deltas, times its weights, to the gradient of its input from
+  // the tile `in` on. Call finish() before reading that.
+  template <int kCount>
+  TDNN_DEVICE void add_transposed(Column (&sums)[kCount], int layer, int out, int in,
+                                  const Tiles& deltas) const {
+    add_row<true>(sums, deltas, layer, out, in, true, true);
   }
 
-  static TDNN_DEVICE void finish(HiddenSums& sums) {
+  template <int kCount>
+  static TDNN_DEVICE void finish(Column (&sums)[kCount]) {
     if constexpr (C::kTeams) {
       Unit::commit();
       Unit::wait();
@@ -154,23 +156,40 @@ class Weights {
   }
 
  private:
+  // Where a layer's blocks start. Intel's compiler would otherwise add up each block's address
+  // anew.
+  TDNN_DEVICE const char* grid_of(int layer) const {
+    const int offset = layers_.first_block(layer) * kBlockBytes;
+    return packed_ + unsigned(C::kIsFixed ? offset : arch::shuffle(offset, 0));
+  }
+
+  TDNN_DEVICE void later_tile(Column& sums, const char* grid, int layer, int out,
+                              const Hidden& a) const {
+    start(sums, layer, out);
+    TDNN_UNROLL
+    for (int in = 0; in < kHidden; in++) {
+      const Block block = Block::at<Packing::kStep>(grid, kHidden, out, in);
+      add(sums, a[in], Unit::template load_weights<C::kResident>(block));
+    }
+  }
+
   // Multiplies `tiles` with the blocks from (out, in) down or, if transposed, across. `adds` is
   // false where the sums would be 0, and `is_fresh` where no earlier call follows the operands'
   // writing.
-  template <bool kTransposed>
-  TDNN_DEVICE void add_row(HiddenSums& sums, const Tiles& tiles, int layer, int out, int in,
+  template <bool kTransposed, int kCount>
+  TDNN_DEVICE void add_row(Column (&sums)[kCount], const Tiles& tiles, int layer, int out, int in,
                            bool adds, bool is_fresh) const {
     if constexpr (C::kTeams) {
       if (is_fresh) Unit::begin();
       TDNN_UNROLL
       for (int m = 0; m < kTiles; m++) {
-        Unit::template start_row<16 * kHidden, kTransposed>(
+        Unit::template start_row<16 * kCount, kTransposed>(
             [&](int i) -> Sums& { return sums[i][m]; }, tiles[m],
             weight_block<Packing>(layers_, packed_, layer, out, in), adds);
       }
     } else {
       TDNN_UNROLL
-      for (int i = 0; i < kHidden; i++) {
+      for (int i = 0; i < kCount; i++) {
         add(sums[i], tiles,
             load<kTransposed>(layer, kTransposed ? out : out + i, kTransposed ? in + i : in));
       }
@@ -189,14 +208,14 @@ class Weights {
     for (int i = 0; i < kHidden * kTiles; i++) Unit::settle(sums[i / kTiles][i % kTiles]);
   }
 
-  static TDNN_DEVICE void add(Column& sums, const Tiles& tiles,
-                              const typename Unit::Weights& weights) {
+  template <class Loaded>
+  static TDNN_DEVICE void add(Column& sums, const Tiles& tiles, const Loaded& weights) {
     TDNN_UNROLL
     for (int m = 0; m < kTiles; m++) Unit::multiply(sums[m], tiles[m], weights);
   }
 
   template <bool kTransposed>
-  TDNN_DEVICE typename Unit::Weights load(int layer, int out, int in) const {
+  TDNN_DEVICE auto load(int layer, int out, int in) const {
     if constexpr (kTransposed && C::kResident) {
       return Unit::load_transposed(weight_block<Packing>(layers_, packed_, layer, out, in));
     } else {
