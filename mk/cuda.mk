@@ -1,12 +1,13 @@
-# compute-sanitizer on an NVIDIA GPU, with the paths that need sm_90 on and off.
+# compute-sanitizer on an NVIDIA GPU: as it runs by default, without the instructions that need
+# sm_90, and under Intel's policy.
 
 .PHONY: test-cuda-sanitize
 
 # initcheck must also see the kernels of torch, which write the inputs.
 test-cuda-sanitize: install $(VENV)/extra-test
-	for portable in 0 1; do \
+	for setting in PORTABLE=0 PORTABLE=1 POLICY=intel; do \
 	  for tool in 'memcheck --kernel-name kns=tdnn' 'racecheck --kernel-name kns=tdnn' initcheck; do \
-	    TINY_DPCPP_NN_PORTABLE=$$portable TINY_DPCPP_NN_REQUIRE=cuda PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
+	    env TINY_DPCPP_NN_$$setting TINY_DPCPP_NN_REQUIRE=cuda PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
 	      compute-sanitizer --error-exitcode 1 --tool $$tool \
 	      $(PY) -m pytest -k cuda tests/test_fuzz.py tests/test_large.py tests/test_operations.py \
 	        tests/rays $(ARGS) || exit 1; \

@@ -26,8 +26,9 @@ CASES = {
 }
 
 
-def network(width, depth, order):
-    return lambda: tnn.Network(35, 3, mlp(width, depth, "ReLU" if order == 1 else "Tanh")), order
+def network(width, depth, order, **keys):
+    config = mlp(width, depth, "ReLU" if order == 1 else "Tanh", **keys)
+    return lambda: tnn.Network(35, 3, config), order
 
 
 # Each work-group takes several sets of rows. The depths reach the different tilings of backward.
@@ -39,6 +40,12 @@ LONG_CASES = {
         f"{w}x{d} Tanh": (network(w, d, 2)[0], 1)
         for w, d in [(64, 11), (64, 20), (128, 2), (128, 5)]
     },
+    # The records of the deepest take several launches.
+    "256x2": network(256, 2, 1),
+    "256x8 skip": network(256, 8, 1, skip_layers=[5], bias=True),
+    "256x3 skip second order": network(256, 3, 2, skip_layers=[1], bias=True),
+    "64x4 skips": network(64, 4, 1, skip_layers=[1, 3]),
+    "odd outputs": (lambda: tnn.Network(63, 63, mlp(64, 1)), 1),
     "local grid": (lambda: tnn.Encoding(2, grid(n_levels=8, per_level_scale=1.3)), 2),
     "local grid, network": (
         lambda: tnn.NetworkWithInputEncoding(3, 3, grid(n_levels=8), mlp(64, 2, "Tanh")),

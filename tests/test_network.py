@@ -30,7 +30,7 @@ def check(backend):
     return run
 
 
-@pytest.mark.parametrize("width", [16, 32, 64, 128])
+@pytest.mark.parametrize("width", [16, 32, 64, 128, 256])
 @pytest.mark.parametrize("depth", [1, 4])
 @pytest.mark.sampled("4-16")
 @pytest.mark.every_layout
@@ -38,20 +38,20 @@ def test_widths_and_depths(check, width, depth):
     check(width, width, mlp(width, depth))
 
 
-@pytest.mark.parametrize("width", [16, 32, 64, 128])
+@pytest.mark.parametrize("width", [16, 32, 64, 128, 256])
 @pytest.mark.sampled
 def test_bfloat16(check, width):
     check(19, 5, mlp(width, 2, "Tanh"), dtype=torch.bfloat16)
 
 
-@pytest.mark.parametrize("width", [1, 7, 20, 48, 100])
+@pytest.mark.parametrize("width", [1, 7, 20, 48, 100, 130, 200])
 @pytest.mark.sampled("20")
 @pytest.mark.every_layout
 def test_widths_between_the_fused_ones(check, width):
     check(9, 20, mlp(width, 2, "Tanh", bias=width % 2 == 0))
 
 
-@pytest.mark.parametrize(("n_inputs", "n_outputs"), [(3, 1), (32, 16), (159, 30)])
+@pytest.mark.parametrize(("n_inputs", "n_outputs"), [(3, 1), (32, 16), (159, 30), (20, 100)])
 @pytest.mark.sampled("3-1")
 def test_no_hidden_layer(check, n_inputs, n_outputs):
     check(n_inputs, n_outputs, mlp(32, 0, output_activation="Sigmoid", bias=n_inputs == 3))
@@ -91,6 +91,8 @@ def test_deep(check, width, depth):
         (159, 130, 128, 3),
         (128, 128, 128, 4),
         (32, 3, 128, 5),
+        (63, 4, 128, 9),
+        (289, 257, 256, 3),
     ],
 )
 @pytest.mark.sampled
@@ -126,6 +128,8 @@ def test_deep_relu_on_whole_numbers(backend, n_inputs, n_outputs, width, depth, 
         (5, 200, 32),
         (63, 3, 64),
         (300, 129, 128),
+        (35, 19, 32),
+        (289, 257, 256),
     ],
 )
 @pytest.mark.sampled("159-3-32")
@@ -164,7 +168,7 @@ def test_output_activations(check, activation):
     check(7, 5, mlp(32, 1, "Tanh", activation), order=2)
 
 
-@pytest.mark.parametrize("width", [16, 32, 64, 128])
+@pytest.mark.parametrize("width", [16, 32, 64, 128, 256])
 @pytest.mark.sampled
 def test_bias_and_second_order(check, width):
     check(32, 3, mlp(width, 3, "Softplus", "Sigmoid", bias=True), order=2)

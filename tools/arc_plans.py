@@ -59,7 +59,7 @@ FEATURED = [Model(64, 64, 4, 64), Model(32, 64, 1, 16), Model(32, 64, 2, 3)]
 
 def sweep() -> Iterator[Model]:
     """Between them, these use nearly every kernel. The commonest come first."""
-    for dtype, width in itertools.product((torch.float16, torch.bfloat16), (64, 16, 32, 128)):
+    for dtype, width in itertools.product((torch.float16, torch.bfloat16), (64, 16, 32, 128, 256)):
         for depth, sizes in itertools.product((4, 0, 1, 2, 15, 200), (width, 3, 159)):
             yield Model(sizes, width, depth, min(sizes, 128), dtype)
     for n_inputs, n_features in itertools.product((3, 1, 2, 4), (2, 1, 4, 8)):

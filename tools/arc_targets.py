@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 NETWORK = re.compile(
-    r"mlp::\w*?(?P<pass>Forward|Backward)\w*<\w+<\w+>,(?P<width>\d+)(?:,(?P<last>\d))?"
+    r"mlp::Intel(?P<taped>Taped|Record)?(?P<pass>Forward|Backward|Gradients)<.*?(?P<last>\d*)>$"
 )
 COUNTED_MODEL = "64-64x4-64"
 
@@ -38,11 +38,11 @@ class Figures:
     seconds: float
 
 
-def allowed_spill(variant: str, width: int, order: int) -> int | None:
-    """In bytes. The order of inference is 0."""
-    if variant == "plain":
-        return None if width > 64 else 2047 if order else 0
-    return 0 if order == 0 or width <= 64 or (order == 1 and variant == "xmx16") else None
+def allowed_spill(variant: str, is_taped: bool, is_inference: bool) -> int:
+    """In bytes."""
+    if variant != "plain":
+        return 0
+    return 5119 if is_taped else 0 if is_inference else 2047
 
 
 def missed_targets(kernel: str, device: Device, model: str, figures: Figures) -> Iterator[str]:
@@ -51,8 +51,8 @@ def missed_targets(kernel: str, device: Device, model: str, figures: Figures) ->
     if not network:
         return
     order = 0 if network["pass"] == "Forward" else int(network["last"] or 1)
-    limit = allowed_spill(device.variant, int(network["width"]), order)
-    if limit is not None and figures.spill_bytes > limit:
+    limit = allowed_spill(device.variant, bool(network["taped"]), order == 0)
+    if figures.spill_bytes > limit:
         yield f"spills more than {limit} bytes"
     if model != COUNTED_MODEL or figures.slots is None:
         return

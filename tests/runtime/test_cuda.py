@@ -36,7 +36,7 @@ def compiled_kernels(architecture, spec, dtype=torch.float16):
 @pytest.mark.parametrize("architecture", [80, 86, 90])
 def test_networks_compile_with_no_gpu(architecture, full):
     sample = {80: (16, torch.bfloat16), 86: (128, torch.float16), 90: (64, torch.float16)}
-    sweep = itertools.product((16, 32, 64, 128), (torch.float16, torch.bfloat16))
+    sweep = itertools.product((16, 32, 64, 128, 256), (torch.float16, torch.bfloat16))
     for width, dtype in sweep if full else [sample[architecture]]:
         spec = tdnn.Network(35, 3, mlp(width, 2), device="meta")._spec
         reports = compiled_kernels(architecture, spec, dtype)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from .kinds import FORMULAS
 from .kinds import Kind as Kind
 
-MAX_CPU_WIDTH, MAX_GPU_WIDTH = 256, 128  # of a fused network
+MAX_WIDTH = 256  # of a fused network
+MAX_GPU_LINEAR_OUTPUTS = 128  # of one with no hidden layer
 LAST_FUSED_SKIP = 30
 MAX_NATIVE_GRID_INPUTS = 4
 MAX_LEVELS = 128
@@ -91,9 +92,8 @@ class NetworkSpec:
 
     def is_fusable(self, backend: str) -> bool:
         width = self.width if self.n_hidden_layers else self.n_outputs
-        if backend == "cpu":
-            return width <= MAX_CPU_WIDTH and max(self.skip_layers, default=0) <= LAST_FUSED_SKIP
-        return width <= MAX_GPU_WIDTH and not self.skip_layers
+        limit = MAX_WIDTH if self.n_hidden_layers or backend == "cpu" else MAX_GPU_LINEAR_OUTPUTS
+        return width <= limit and max(self.skip_layers, default=0) <= LAST_FUSED_SKIP
 
 
 @dataclass(frozen=True)

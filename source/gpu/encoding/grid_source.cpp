@@ -78,7 +78,7 @@ GridSource::Route GridSource::route(const EncodedForward& call) const {
 mlp::Tiling GridSource::tiling(Route route) const {
   mlp::Tiling tiling = layout_.planner->forward_tiling(layout_);
   tiling.prefetch = false;
-  if (route == Route::words) return tiling;
+  if (route == Route::words || tiling.ring) return tiling;
   // The look-ups wait on memory, so a core gets as many sub-groups as its registers allow.
   const bool is_lean = layout_.width <= 64 && plan_.n_dims() <= 3 && plan_.n_features() <= 2 &&
                        !parts_.has_formulas();

@@ -5,28 +5,33 @@
 namespace tdnn::gpu {
 namespace {
 
-// A very deep or wide network gets fewer work-groups rather than more scratch memory than this.
-constexpr Index kMaxScratchBytes = Index(256) << 20;
+// The records of one launch. Longer launches waste less time on starting and on their slabs.
+constexpr Index kMaxRecordBytes = Index(512) << 20;
+
+mlp::RecordLayout record_of(const mlp::BackwardShape& shape) {
+  return {shape.layers, true, shape.stashes_derivatives()};
+}
 
 }  // namespace
 
 struct BackwardPass::Plan {
   mlp::BackwardShape shape;
   mlp::Tiling tiling;
-  Index group_rows, n_groups;
+  Index group_rows, n_groups, launch_rows;
+  Index packed_bytes, stash_bytes;  // the stash of a taped kernel is its records
   int n_slabs;
-  bool slabs_are_shared;
+  bool slabs_are_shared = false;
+  mlp::PanelTiling panels;  // with a tape
+  int n_panels = 0;
   // Offsets in the workspace, which begins with the maxima.
   std::size_t unscale, packed, stash, slabs, end;
 };
 
 BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
-  const DeviceInfo& info = layout_.info();
-  const mlp::Layers& layers = layout_.layers;
   const bool second_order = call.v.data;
   Plan plan;
   plan.shape = {
-      layers,
+      layout_.layers,
       layout_.activation,
       layout_.output_activation,
       layout_.access(call.x, layout_.spec.n_inputs),
@@ -38,32 +43,80 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
       second_order ? layout_.access(call.ddy, layout_.spec.n_outputs) : 0,
       call.dparams != nullptr,
       layout_.dtype == DType::float16 && (second_order || call.dy.dtype == DType::float32)};
-  const mlp::Tiling& tiling = plan.tiling = layout_.planner->backward_tiling(layout_, plan.shape);
+  plan.tiling = layout_.planner->backward_tiling(layout_, plan.shape);
+  plan.shape.dx |= layout_.collected(call.dx, layout_.spec.n_inputs, plan.tiling,
+                                     backward_local_bytes(layout_, plan.tiling));
+  plan.group_rows =
+      plan.tiling.sub_groups * plan.tiling.tiles * layout_.tile_rows / plan.shape.order();
+  plan.n_groups = std::min(divide_up(call.n_rows, plan.group_rows),
+                           Index(layout_.info().n_cores) * plan.tiling.min_groups);
+  plan.tiling.ring ? plan_records(plan, call) : plan_slabs(plan, call);
 
+  plan.unscale = mlp::kScaledMatrices * mlp::kMaxima * sizeof(float);
+  plan.packed = plan.unscale + 256;
+  plan.stash = plan.packed + divide_up(plan.packed_bytes, 256) * 256;
+  plan.slabs = plan.stash + plan.stash_bytes;
+  plan.end = plan.slabs + Index(plan.n_slabs) * layout_.layers.slab_floats() * sizeof(float);
+  return plan;
+}
+
+// Each work-group sums its own rows' weight gradients.
+void BackwardPass::plan_slabs(Plan& plan, const NetworkBackward& call) const {
+  const mlp::Layers& layers = layout_.layers;
+  const mlp::Tiling& tiling = plan.tiling;
   const Index staged_rows = tiling.sub_groups * tiling.tiles * layout_.tile_rows;
   const Index stash_bytes = (!tiling.kept + plan.shape.stashes_derivatives()) * staged_rows *
                             layers.n_hidden * layout_.width * 2;
   const Index slab_bytes = Index(layers.slab_floats()) * sizeof(float);
   const int splits = call.dparams ? tiling.splits(layers.hidden_tiles) : 0;
-  plan.group_rows = staged_rows / (second_order ? 2 : 1);
-  plan.n_groups = std::max<Index>(
-      1, std::min({divide_up(call.n_rows, plan.group_rows), Index(info.n_cores) * tiling.min_groups,
-                   kMaxScratchBytes / (stash_bytes + splits * slab_bytes + 1)}));
+  plan.n_groups = std::clamp<Index>(kMaxScratchBytes / (stash_bytes + splits * slab_bytes + 1), 1,
+                                    plan.n_groups);
+  plan.launch_rows =
+      layout_.rows_per_launch(4 * plan.shape.order(), plan.n_groups, plan.group_rows);
+  plan.packed_bytes = tiling.resident ? 0 : layout_.packed_bytes(true);
+  plan.stash_bytes = plan.n_groups * stash_bytes;
 
   // Slabs that are written again and again should stay in the cache, which sharing them allows.
   plan.n_slabs = int(plan.n_groups * splits);
-  const Index cached_slabs = std::max<Index>(1, info.cache_bytes / 32 / slab_bytes);
+  const Index cached_slabs = std::max<Index>(1, layout_.info().cache_bytes / 32 / slab_bytes);
   plan.slabs_are_shared = layout_.planner->shares_slabs() && !call.deterministic &&
                           tiling.held_panels < layers.n_panels() && plan.n_slabs > cached_slabs;
   if (plan.slabs_are_shared) plan.n_slabs = int(cached_slabs);
+}
 
-  plan.unscale = mlp::kScaledMatrices * mlp::kMaxima * sizeof(float);
-  plan.packed = plan.unscale + 256;
-  plan.stash =
-      plan.packed + (tiling.resident ? 0 : divide_up(layout_.packed_bytes(true), 256) * 256);
-  plan.slabs = plan.stash + plan.n_groups * stash_bytes;
-  plan.end = plan.slabs + plan.n_slabs * slab_bytes;
-  return plan;
+// A second kernel sums them, after each launch of the first.
+void BackwardPass::plan_records(Plan& plan, const NetworkBackward& call) const {
+  const Index group_bytes =
+      Index(record_of(plan.shape).n_tiles()) * plan.tiling.sub_groups * layout_.tile_rows * 32;
+  plan.n_groups = std::clamp<Index>(kMaxRecordBytes / group_bytes, 1, plan.n_groups);
+  plan.launch_rows =
+      layout_.rows_per_launch(4 * plan.shape.order(), plan.n_groups, plan.group_rows);
+  plan.packed_bytes = mlp::TapeLayout::backward(plan.shape).n_bytes();
+  plan.stash_bytes = plan.n_groups * group_bytes;
+  plan.n_slabs = 0;
+  if (!call.dparams) return;
+
+  const Index n_waves = std::max<Index>(1, kMaxRecordBytes / plan.stash_bytes);
+  plan.launch_rows = std::min(plan.launch_rows, n_waves * plan.n_groups * plan.group_rows);
+  const Index n_sets = divide_up(std::min(plan.launch_rows, call.n_rows), plan.group_rows);
+  plan.stash_bytes = n_sets * group_bytes;
+  plan.panels = layout_.planner->panel_tiling(layout_);
+  for (int layer = 0; layer <= layout_.layers.n_hidden; layer++) {
+    plan.n_panels += plan.panels.n_panels(layout_.layers, layer);
+  }
+  const int n_running = layout_.info().n_cores * plan.panels.min_groups;
+  plan.n_slabs = int(std::clamp<Index>(n_running / plan.n_panels, 1, n_sets));
+}
+
+void BackwardPass::sum_records(const Plan& plan, const mlp::BackwardArgs& args,
+                               void* stream) const {
+  const Index n_sets = divide_up(args.pass.end_row - args.pass.first_row, plan.group_rows);
+  const mlp::RecordGradientsArgs sums{
+      record_of(plan.shape),   args.stash,    int(n_sets * plan.tiling.sub_groups),
+      plan.shape.order() == 2, plan.n_panels, args.slabs,
+      args.slabs_are_set};
+  layout_.planner->panel_kernel(layout_, plan.panels)
+      .launch(plan.n_slabs * plan.n_panels, sums, stream);
 }
 
 std::size_t BackwardPass::workspace_bytes(const NetworkBackward& call) const {
@@ -103,7 +156,12 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context,
   char* const workspace = static_cast<char*>(context.workspace);
   float* const slabs = reinterpret_cast<float*>(workspace + plan.slabs);
 
-  if (!plan.tiling.resident) layout_.pack(call.params, workspace + plan.packed, true, stream);
+  if (plan.tiling.ring) {
+    layout_.pack(call.params, workspace + plan.packed, mlp::TapeLayout::backward(plan.shape),
+                 stream);
+  } else if (!plan.tiling.resident) {
+    layout_.pack(call.params, workspace + plan.packed, true, stream);
+  }
   if (plan.slabs_are_shared) device.zero(slabs, plan.end - plan.slabs, stream);
   mlp::BackwardArgs args{
       plan.shape,
@@ -121,17 +179,18 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context,
       slabs,
       std::max(plan.n_slabs, 1),
       plan.slabs_are_shared};
-  const Index step = layout_.rows_per_launch(call.v.data ? 8 : 4, plan.n_groups, plan.group_rows);
-  for (Index& row = args.pass.first_row; row < call.n_rows; row += step) {
-    args.pass.end_row = std::min(row + step, call.n_rows);
+  for (Index& row = args.pass.first_row; row < call.n_rows; row += plan.launch_rows) {
+    args.pass.end_row = std::min(row + plan.launch_rows, call.n_rows);
     kernel.launch(plan.n_groups, args, stream);
+    if (plan.n_panels) sum_records(plan, args, stream);
     args.slabs_are_set = true;
   }
 
   if (!call.dparams) return;
   const int lane_width = !layout_.has_tensor_cores() ? 0 : layout_.info().vector_atomics ? 4 : 1;
   device.kernel({"mlp/reduce.h", "mlp::Reduce"}, {mlp::kHelperThreads, mlp::kHelperThreads * 16})
-      .launch(layout_.layers.slab_floats() / mlp::kReduceFloats,
+      .launch(layout_.layers.slab_floats() /
+                  (plan.n_slabs <= 16 ? mlp::kHelperThreads : mlp::kReduceFloats),
               mlp::ReduceArgs{layout_.layers, slabs, plan.n_slabs, lane_width, args.unscale,
                               call.dparams},
               stream);

@@ -9,7 +9,7 @@ class BackwardPass {
  public:
   // `source` is as in ForwardPass.
   explicit BackwardPass(const NetworkLayout& layout,
-                        KernelName source = {"mlp/backward.h", "mlp::RowSource"})
+                        KernelName source = {"mlp/passes.h", "mlp::RowSource"})
       : layout_(layout), source_(std::move(source)) {}
 
   std::size_t workspace_bytes(const NetworkBackward& call) const;
@@ -19,6 +19,9 @@ class BackwardPass {
  private:
   struct Plan;
   Plan plan_for(const NetworkBackward& call) const;
+  void plan_slabs(Plan& plan, const NetworkBackward& call) const;
+  void plan_records(Plan& plan, const NetworkBackward& call) const;
+  void sum_records(const Plan& plan, const mlp::BackwardArgs& args, void* stream) const;
   const Kernel& kernel_for(const Plan& plan) const;
   mlp::Scaling find_maxima(const NetworkBackward& call, float* maxima, void* stream) const;
 

@@ -10,16 +10,41 @@ ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source)
 ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling)
     : layout_(layout), source_(std::move(source)), tiling_(tiling) {}
 
+std::size_t ForwardPass::workspace_bytes() const {
+  if (!tiling_.ring) return tiling_.resident ? 0 : layout_.packed_bytes(false);
+  return mlp::TapeLayout::forward(layout_.layers).n_bytes() +
+         most_taped_groups() * group_record_bytes();
+}
+
+void ForwardPass::pack(const float* params, char* packed, void* stream) const {
+  if (tiling_.ring) {
+    layout_.pack(params, packed, mlp::TapeLayout::forward(layout_.layers), stream);
+  } else if (!tiling_.resident) {
+    layout_.pack(params, packed, false, stream);
+  }
+}
+
+Index ForwardPass::group_record_bytes() const {
+  const mlp::RecordLayout record{layout_.layers, false, false};
+  return Index(record.n_tiles()) * tiling_.sub_groups * layout_.tile_rows * 32;
+}
+
+Index ForwardPass::most_taped_groups() const {
+  return std::clamp<Index>(kMaxScratchBytes / group_record_bytes(), 1,
+                           layout_.info().n_cores * tiling_.min_groups);
+}
+
 mlp::ForwardShape ForwardPass::shape_of(const Forward& call, const mlp::Encoded& encoded) const {
-  const int n_inputs = layout_.spec.n_inputs;
+  const int n_inputs = layout_.spec.n_inputs, n_outputs = layout_.spec.n_outputs;
   // An encoding's tiles are never paired.
   const int x = encoded.x.data ? layout_.access(call.x, n_inputs) : access(call.x, n_inputs);
   return {layout_.layers, layout_.activation, layout_.output_activation, x,
-          access(call.y, layout_.spec.n_outputs)};
+          access(call.y, n_outputs) |
+              layout_.collected(call.y, n_outputs, tiling_, forward_local_bytes(layout_, tiling_))};
 }
 
 int ForwardPass::access(const Matrix& matrix, int n_columns) const {
-  const bool is_paired = layout_.planner->pairs_tiles() && tiling_.resident &&
+  const bool is_paired = layout_.planner->pairs_tiles() && tiling_.resident && !tiling_.ring &&
                          matrix.dtype != DType::float32 && n_columns % 32 == 0 &&
                          matrix.stride % 8 == 0 &&
                          reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;

@@ -9,13 +9,13 @@ namespace tdnn::gpu {
 
 class ForwardPass {
  public:
-  // `source` names the kernel's Source, with a header that includes mlp/forward.h. Any but the
+  // `source` names the kernel's Source, with a header that includes mlp/passes.h. Any but the
   // default needs Policy::nvidia.
   explicit ForwardPass(const NetworkLayout& layout,
-                       KernelName source = {"mlp/forward.h", "mlp::RowSource"});
+                       KernelName source = {"mlp/passes.h", "mlp::RowSource"});
   ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling);
 
-  std::size_t workspace_bytes() const { return tiling_.resident ? 0 : layout_.packed_bytes(false); }
+  std::size_t workspace_bytes() const;
 
   template <class SourceArgs = mlp::NoSourceArgs>
   void launch(const Forward& call, const Context& context, const mlp::Encoded& encoded = {},
@@ -28,11 +28,12 @@ class ForwardPass {
         call.y,
         source};
     const Kernel& kernel = kernel_for(args.shape);
-    if (!tiling_.resident) layout_.pack(call.params, packed, false, context.stream);
+    pack(call.params, packed, context.stream);
 
     const Index group_rows = tiling_.sub_groups * tiling_.tiles * layout_.tile_rows;
-    const Index n_groups = std::min<Index>(divide_up(call.n_rows, group_rows),
-                                           layout_.info().n_cores * kernel.groups_per_core());
+    const Index n_groups = std::min<Index>(
+        divide_up(call.n_rows, group_rows),
+        tiling_.ring ? most_taped_groups() : layout_.info().n_cores * kernel.groups_per_core());
     const Index step = layout_.rows_per_launch(1, n_groups, group_rows);
     for (Index& row = args.pass.first_row; row < call.n_rows; row += step) {
       args.pass.end_row = std::min(row + step, call.n_rows);
@@ -41,6 +42,9 @@ class ForwardPass {
   }
 
  private:
+  void pack(const float* params, char* packed, void* stream) const;
+  Index group_record_bytes() const;
+  Index most_taped_groups() const;
   mlp::ForwardShape shape_of(const Forward& call, const mlp::Encoded& encoded) const;
   int access(const Matrix& matrix, int n_columns) const;
   const Kernel& kernel_for(const mlp::ForwardShape& shape) const;

@@ -1,4 +1,4 @@
-// Intel's policy: the kernels of mlp/intel.h, which serve networks of any depth.
+// Intel's policy: the kernels of mlp/intel.h and mlp/taped/intel.h, which serve any depth.
 #include <algorithm>
 
 #include "gpu/network/layout.h"
@@ -7,57 +7,83 @@
 namespace tdnn::gpu {
 namespace {
 
+constexpr const char* kNarrowHeader = "mlp/intel.h";
+constexpr const char* kTapedHeader = "mlp/taped/intel.h";
+
 mlp::IntelTilings tilings(const NetworkLayout& layout) {
   return {layout.n_lanes, layout.info().matrix_unit == MatrixUnit::plain, layout.width};
 }
 
-// The kernel `name`<unit, width, last>.
-template <class Shape>
-KernelName specialized(const NetworkLayout& layout, const std::string& name, int last,
-                       const Shape& shape, std::string plan) {
-  const auto fields = as_array(shape);
-  return {"mlp/intel.h",
-          name + "<" + layout.unit_and_width() + "," + std::to_string(last) + ">",
-          {fields.begin() + mlp::kFirstConstant, fields.end()},
-          std::move(plan)};
+bool is_narrow(const NetworkLayout& layout, int order) {
+  return !layout.needs_tape && tilings(layout).is_narrow(order);
+}
+
+// Of a kernel that has large registers wherever the device offers them.
+int groups_that_fit(const NetworkLayout& layout, int sub_groups, Index local_bytes) {
+  const DeviceInfo& info = layout.info();
+  const int room = info.sub_groups_per_core / (tilings(layout).has_large_registers(true) ? 2 : 1);
+  return std::max(1, std::min(room / sub_groups, int(info.core_local_bytes / local_bytes)));
 }
 
 class IntelPlanner final : public NetworkPlanner {
  public:
   mlp::Tiling forward_tiling(const NetworkLayout& layout) const override {
-    return tilings(layout).forward(layout.layers.packed_bytes() <= layout.info().max_local_bytes);
+    if (is_narrow(layout, 0)) {
+      return tilings(layout).forward(layout.layers.packed_bytes() <= layout.info().max_local_bytes);
+    }
+    mlp::Tiling tiling = tilings(layout).taped();
+    tiling.min_groups =
+        groups_that_fit(layout, tiling.sub_groups, forward_local_bytes(layout, tiling));
+    return tiling;
   }
 
   mlp::Tiling backward_tiling(const NetworkLayout& layout,
                               const mlp::BackwardShape& shape) const override {
-    const DeviceInfo& info = layout.info();
-    mlp::Tiling tiling = tilings(layout).backward(shape.order());
-    const int n_sub_groups =
-        info.sub_groups_per_core / (tilings(layout).has_large_registers(true) ? 2 : 1);
-    tiling.min_groups = int(std::max<Index>(
-        1, std::min<Index>(n_sub_groups / tiling.sub_groups,
-                           info.core_local_bytes / backward_local_bytes(layout, tiling))));
+    mlp::Tiling tiling = is_narrow(layout, shape.order()) ? tilings(layout).backward(shape.order())
+                                                          : tilings(layout).taped();
+    tiling.min_groups =
+        groups_that_fit(layout, tiling.sub_groups, backward_local_bytes(layout, tiling));
+    return tiling;
+  }
+
+  mlp::PanelTiling panel_tiling(const NetworkLayout& layout) const override {
+    mlp::PanelTiling tiling = tilings(layout).panels();
+    tiling.min_groups = groups_that_fit(layout, tiling.sub_groups, tiling.local_bytes());
     return tiling;
   }
 
   const Kernel& forward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
                                const mlp::ForwardShape& shape, const KernelName&) const override {
+    const std::string type = tiling.ring ? "mlp::IntelTapedForward<" + layout.unit()
+                                         : "mlp::IntelForward<" + layout.unit_and_width() + "," +
+                                               std::to_string(tiling.resident);
     return layout.device->kernel(
-        specialized(layout, "mlp::IntelForward", tiling.resident, shape,
-                    describe_forward(layout, tiling)),
+        {tiling.ring ? kTapedHeader : kNarrowHeader, type + ">", constants_of(shape),
+         describe_forward(layout, tiling)},
         {tiling.sub_groups * layout.n_lanes, forward_local_bytes(layout, tiling),
          tilings(layout).has_large_registers(false)});
   }
 
   const Kernel& backward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
                                 const mlp::BackwardShape& shape, const KernelName&) const override {
+    const std::string type = tiling.ring ? "mlp::IntelTapedBackward<" + layout.unit()
+                                         : "mlp::IntelBackward<" + layout.unit_and_width();
     return layout.device->kernel(
-        specialized(layout, "mlp::IntelBackward", shape.order(), shape,
-                    describe_backward(layout, tiling)),
+        {tiling.ring ? kTapedHeader : kNarrowHeader,
+         type + "," + std::to_string(shape.order()) + ">", constants_of(shape),
+         describe_backward(layout, tiling)},
         {tiling.sub_groups * layout.n_lanes, int(backward_local_bytes(layout, tiling)),
          tilings(layout).has_large_registers(true)});
   }
 
+  const Kernel& panel_kernel(const NetworkLayout& layout,
+                             const mlp::PanelTiling& tiling) const override {
+    return layout.device->kernel({kTapedHeader, "mlp::IntelRecordGradients<" + layout.unit() + ">"},
+                                 {tiling.sub_groups * layout.n_lanes, tiling.local_bytes(),
+                                  tilings(layout).has_large_registers(true)});
+  }
+
+  bool collects(const NetworkLayout&, const mlp::Tiling&, Index) const override { return false; }
   bool pairs_tiles() const override { return false; }
   bool shares_slabs() const override { return false; }
 };

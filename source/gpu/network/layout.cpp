@@ -7,6 +7,8 @@
 namespace tdnn::gpu {
 namespace {
 
+constexpr int kMaxNarrowWidth = 128;
+
 std::string unit_name(MatrixUnit unit, DType dtype, bool teams = false) {
   const char* names[] = {"TensorCores", "Xmx8", "Xmx16", "Plain"};
   return (teams ? "WarpGroups" : names[int(unit)]) +
@@ -38,11 +40,14 @@ NetworkLayout::NetworkLayout(std::shared_ptr<Device> owner, const NetworkSpec& n
     table.width = table.rows(0);
     table.n_hidden = 1;
   }
-  if (table.width > 128 || table.skips) {
+  needs_tape = table.width > kMaxNarrowWidth || table.skips;
+  if (single && needs_tape) {
     throw std::invalid_argument(
-        "a fused network on a GPU has at most 128 neurons, and no skip layer");
+        "a fused network with no hidden layer has at most 128 outputs on a GPU, got " +
+        std::to_string(spec.n_outputs));
   }
   for (width = 16; width < table.width;) width *= 2;
+  if (needs_tape) width = 16 * mlp::kStripTiles * mlp::strips_down(mlp::tiles_of(table.width));
   layers = {table, width / 16, single};
   activation = activation_code(spec, single ? Activation::none : spec.activation);
   output_activation = activation_code(spec, spec.output_activation);
@@ -67,6 +72,16 @@ int NetworkLayout::access(const Matrix& matrix, int n_columns) const {
          (aligned && n_columns % 16 == 0 ? mlp::kWholeTiles : 0);
 }
 
+int NetworkLayout::collected(const Matrix& matrix, int n_columns, const mlp::Tiling& tiling,
+                             Index local_bytes) const {
+  const int bits = access(matrix, n_columns);
+  const bool gains = matrix.data && !(bits & mlp::kVectors) && n_columns > 16 &&
+                     matrix.stride == n_columns &&
+                     reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
+  local_bytes += collected_bytes(tiling, bits | mlp::kCollected, n_columns);
+  return gains && planner->collects(*this, tiling, local_bytes) ? mlp::kCollected : 0;
+}
+
 Index NetworkLayout::rows_per_launch(int passes, Index n_groups, Index group_rows) const {
   if (info().max_launch_work <= 0) return std::numeric_limits<Index>::max() / 2;
   // A narrow layer costs more in activations and memory than in products.
@@ -76,8 +91,17 @@ Index NetworkLayout::rows_per_launch(int passes, Index n_groups, Index group_row
   return std::max<Index>(1, Index(work / row_work) / wave_rows) * wave_rows;
 }
 
+std::string NetworkLayout::unit(bool teams) const {
+  return unit_name(info().matrix_unit, dtype, teams);
+}
+
+// All of Intel's units pack alike.
+std::string NetworkLayout::packing_unit() const {
+  return unit_name(has_tensor_cores() ? MatrixUnit::tensor_cores : MatrixUnit::plain, dtype);
+}
+
 std::string NetworkLayout::unit_and_width(bool teams) const {
-  return unit_name(info().matrix_unit, dtype, teams) + "," + std::to_string(width);
+  return unit(teams) + "," + std::to_string(width);
 }
 
 std::size_t NetworkLayout::packed_bytes(bool with_transposed) const {
@@ -87,12 +111,17 @@ std::size_t NetworkLayout::packed_bytes(bool with_transposed) const {
 
 void NetworkLayout::pack(const float* params, char* packed, bool with_transposed,
                          void* stream) const {
-  // All of Intel's units pack alike.
-  const MatrixUnit unit = has_tensor_cores() ? MatrixUnit::tensor_cores : MatrixUnit::plain;
-  const Kernel& kernel = device->kernel(
-      {"mlp/params.h", "mlp::Pack<" + unit_name(unit, dtype) + ">"}, {mlp::kHelperThreads});
+  const Kernel& kernel =
+      device->kernel({"mlp/params.h", "mlp::Pack<" + packing_unit() + ">"}, {mlp::kHelperThreads});
   kernel.launch(divide_up(Index(layers.n_blocks()) * 128, mlp::kHelperThreads),
                 mlp::PackArgs{layers, params, packed, with_transposed}, stream);
+}
+
+void NetworkLayout::pack(const float* params, char* packed, const mlp::TapeLayout& tape,
+                         void* stream) const {
+  const Kernel& kernel = device->kernel(
+      {"mlp/taped/pack.h", "mlp::PackTape<" + packing_unit() + ">"}, {mlp::kHelperThreads});
+  kernel.launch(tape.n_strips() + mlp::kMaxRing, mlp::PackTapeArgs{tape, params, packed}, stream);
 }
 
 }  // namespace tdnn::gpu

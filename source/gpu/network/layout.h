@@ -12,6 +12,9 @@
 
 namespace tdnn::gpu {
 
+// A very deep or wide network gets fewer work-groups rather than more scratch memory than this.
+constexpr Index kMaxScratchBytes = Index(256) << 20;
+
 template <class Ints>
 std::array<int, sizeof(Ints) / sizeof(int)> as_array(const Ints& ints) {
   std::array<int, sizeof(Ints) / sizeof(int)> values;
@@ -27,6 +30,13 @@ std::string fields(const Ints& ints) {
   return text;
 }
 
+// The constants of a Specialized shape.
+template <class Shape>
+std::vector<int> constants_of(const Shape& shape) {
+  const auto values = as_array(shape);
+  return {values.begin() + mlp::kFirstConstant, values.end()};
+}
+
 struct NetworkLayout {
   NetworkLayout(std::shared_ptr<Device> device, const NetworkSpec& spec, DType dtype);
 
@@ -34,7 +44,8 @@ struct NetworkLayout {
   const NetworkPlanner* planner;  // of the device's policy
   NetworkSpec spec;
   DType dtype;
-  int width;  // the kernel's
+  int width;        // the kernel's
+  bool needs_tape;  // only the kernels of mlp/taped can run it
   mlp::Layers layers;
   int activation, output_activation;  // as codes
   int n_lanes;                        // in a sub-group
@@ -44,15 +55,23 @@ struct NetworkLayout {
   bool has_tensor_cores() const { return info().matrix_unit == MatrixUnit::tensor_cores; }
   // The access bits of a matrix. Throws if it is neither float32 nor `dtype`.
   int access(const Matrix& matrix, int n_columns) const;
+  // mlp::kCollected or 0, for the result of a kernel that otherwise has `local_bytes`.
+  int collected(const Matrix& matrix, int n_columns, const mlp::Tiling& tiling,
+                Index local_bytes) const;
   // The most rows in one launch that does `passes` forward passes' worth of work: whole waves.
   Index rows_per_launch(int passes, Index n_groups, Index group_rows) const;
 
   // The template arguments that name the matrix unit and the width.
+  std::string unit(bool teams = false) const;
   std::string unit_and_width(bool teams = false) const;
 
   std::size_t packed_bytes(bool with_transposed) const;
   // Packs the parameters into `packed`, for a kernel that streams them.
   void pack(const float* params, char* packed, bool with_transposed, void* stream) const;
+  void pack(const float* params, char* packed, const mlp::TapeLayout& tape, void* stream) const;
+
+ private:
+  std::string packing_unit() const;
 };
 
 // Remembers the kernel for each shape, a struct of ints, so that a call builds no name.

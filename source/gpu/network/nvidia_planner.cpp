@@ -61,9 +61,33 @@ std::string fixed_config(const NetworkLayout& layout, const mlp::Tiling& tiling,
          ">,Fixed<" + fields(shape) + ">>";
 }
 
+// Whether the kernels of mlp/taped run the network.
+bool is_taped(const NetworkLayout& layout) {
+  return layout.needs_tape || (layout.width == 128 && layout.info().warp_groups &&
+                               layout.layers.packed_bytes() > layout.info().max_local_bytes);
+}
+
+// A work-group reads the whole tape for each set of rows, so more and smaller ones would wait for
+// the cache.
+mlp::Tiling taped_tiling(const NetworkLayout& layout, bool is_backward) {
+  const DeviceInfo& info = layout.info();
+  mlp::Tiling tiling;
+  tiling.teams = info.warp_groups;
+  tiling.prefetch = true;
+  tiling.sub_groups = 8;
+  tiling.min_groups = layout.width <= 128 ? 2 : 1;
+  tiling.ring = mlp::kMaxRing / tiling.min_groups;
+  while (tiling.ring * mlp::kStripBytes > info.max_local_bytes) tiling.ring /= 2;
+  const Index tape_bytes =
+      Index(mlp::TapeLayout::forward(layout.layers).n_strips()) * mlp::kStripBytes;
+  tiling.resident = !is_backward && tape_bytes <= info.max_local_bytes;
+  return spread(layout, tiling);
+}
+
 class NvidiaPlanner final : public NetworkPlanner {
  public:
   mlp::Tiling forward_tiling(const NetworkLayout& layout) const override {
+    if (is_taped(layout)) return taped_tiling(layout, false);
     const DeviceInfo& info = layout.info();
     const int bytes = layout.layers.packed_bytes();
     mlp::Tiling tiling;
@@ -89,6 +113,7 @@ class NvidiaPlanner final : public NetworkPlanner {
 
   mlp::Tiling backward_tiling(const NetworkLayout& layout,
                               const mlp::BackwardShape& shape) const override {
+    if (is_taped(layout)) return taped_tiling(layout, true);
     for (const Candidate& candidate : kBackwardCandidates) {
       if (!suits(candidate, layout, shape)) continue;
       mlp::Tiling tiling = tiling_of(candidate, shape);
@@ -103,23 +128,51 @@ class NvidiaPlanner final : public NetworkPlanner {
   const Kernel& forward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
                                const mlp::ForwardShape& shape,
                                const KernelName& source) const override {
-    const std::string type =
-        "mlp::Forward<" + fixed_config(layout, tiling, shape) + "," + source.type + ">";
-    return layout.device->kernel(
-        {source.header, type, {}, describe_forward(layout, tiling)},
-        {tiling.sub_groups * layout.n_lanes, forward_local_bytes(layout, tiling)});
+    const std::string type = (tiling.ring ? "mlp::TapedForward<" : "mlp::Forward<") +
+                             fixed_config(layout, tiling, shape) + "," + source.type + ">";
+    return layout.device->kernel({source.header, type, {}, describe_forward(layout, tiling)},
+                                 {tiling.sub_groups * layout.n_lanes,
+                                  forward_local_bytes(layout, tiling) +
+                                      collected_bytes(tiling, shape.y, shape.layers.n_outputs)});
   }
 
   const Kernel& backward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
                                 const mlp::BackwardShape& shape,
                                 const KernelName& source) const override {
-    const std::string type = "mlp::Backward<" + fixed_config(layout, tiling, shape) + "," +
+    const std::string type = (tiling.ring ? "mlp::TapedBackward<" : "mlp::Backward<") +
+                             fixed_config(layout, tiling, shape) + "," +
                              std::to_string(shape.order()) + "," + source.type + ">";
-    return layout.device->kernel(
-        {source.header, type, {}, describe_backward(layout, tiling)},
-        {tiling.sub_groups * layout.n_lanes, int(backward_local_bytes(layout, tiling))});
+    return layout.device->kernel({source.header, type, {}, describe_backward(layout, tiling)},
+                                 {tiling.sub_groups * layout.n_lanes,
+                                  int(backward_local_bytes(layout, tiling)) +
+                                      collected_bytes(tiling, shape.dx, shape.layers.n_inputs)});
   }
 
+  mlp::PanelTiling panel_tiling(const NetworkLayout& layout) const override {
+    mlp::PanelTiling tiling;
+    tiling.sub_groups = layout.layers.hidden_tiles;
+    tiling.inputs = std::min(layout.layers.hidden_tiles, 8);
+    tiling.steps = 4;
+    while (tiling.local_bytes() > layout.info().max_local_bytes) tiling.steps /= 2;
+    tiling.min_groups =
+        groups_that_fit(layout.info(), tiling.local_bytes(), 16 / tiling.sub_groups);
+    return tiling;
+  }
+
+  const Kernel& panel_kernel(const NetworkLayout& layout,
+                             const mlp::PanelTiling& tiling) const override {
+    const std::string type = "mlp::RecordGradients<" + layout.unit(layout.info().warp_groups) +
+                             ",mlp::PlannedPanels<" + fields(tiling) + ">>";
+    return layout.device->kernel({"mlp/taped/gradients.h", type},
+                                 {tiling.sub_groups * layout.n_lanes, tiling.local_bytes()});
+  }
+
+  bool collects(const NetworkLayout& layout, const mlp::Tiling& tiling,
+                Index local_bytes) const override {
+    return tiling.resident && !tiling.ring &&
+           tiling.min_groups * (local_bytes + kReservedLocalBytes) <=
+               layout.info().core_local_bytes;
+  }
   bool pairs_tiles() const override { return true; }
   bool shares_slabs() const override { return true; }
 };

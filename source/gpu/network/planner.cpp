@@ -1,5 +1,6 @@
 #include "gpu/network/planner.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include "gpu/network/layout.h"
@@ -12,7 +13,8 @@ std::string describe(const NetworkLayout& layout, const mlp::Tiling& tiling, Ind
   text << "width " << layout.width << ", " << tiling.sub_groups << " sub-groups of "
        << tiling.tiles * layout.tile_rows << " rows" << (tiling.teams ? " in teams, " : ", ")
        << local_bytes << " bytes of local memory, weights "
-       << (tiling.resident ? "resident" : "streamed") << (tiling.prefetch ? ", prefetch" : "");
+       << (tiling.resident ? "resident" : "streamed") << (tiling.ring ? " as a tape" : "")
+       << (tiling.prefetch ? ", prefetch" : "");
   return text.str();
 }
 
@@ -23,10 +25,15 @@ const NetworkPlanner& NetworkPlanner::of(Policy policy) {
 }
 
 int forward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling) {
+  if (tiling.ring) {
+    const int n_strips = mlp::TapeLayout::forward(layout.layers).n_strips();
+    return (tiling.resident ? n_strips : tiling.ring) * mlp::kStripBytes;
+  }
   return tiling.resident ? layout.layers.packed_bytes() : layout.width * layout.width * 2;
 }
 
 Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling) {
+  if (tiling.ring) return tiling.ring * mlp::kStripBytes;
   const mlp::Layers& layers = layout.layers;
   const Index tiles =
       tiling.n_slots(layers) * layers.hidden_tiles + (tiling.kept_input ? layers.in_tiles(0) : 0);
@@ -38,19 +45,25 @@ Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tilin
   return (tiling.resident ? layers.packed_bytes() : 0) + tiles * rows * 32 + overrun;
 }
 
+int collected_bytes(const mlp::Tiling& tiling, int access, int n_columns) {
+  return tiling.sub_groups * tiling.tiles * mlp::collected_bytes(access, n_columns);
+}
+
 std::string describe_forward(const NetworkLayout& layout, const mlp::Tiling& tiling) {
   return describe(layout, tiling, forward_local_bytes(layout, tiling));
 }
 
 std::string describe_backward(const NetworkLayout& layout, const mlp::Tiling& tiling) {
   std::ostringstream text;
-  text << describe(layout, tiling, backward_local_bytes(layout, tiling)) << ", activations "
-       << (tiling.kept ? "kept" : "stashed") << (tiling.kept_input ? " with the input" : "");
+  text << describe(layout, tiling, backward_local_bytes(layout, tiling));
+  if (tiling.ring) return text.str() + ", activations and deltas recorded";
+  text << ", activations " << (tiling.kept ? "kept" : "stashed")
+       << (tiling.kept_input ? " with the input" : "");
   if (tiling.carried) text << " but for " << tiling.carried << " carried";
   text << ", patches of " << tiling.patch_out << " x " << tiling.patch_in << " blocks, "
-       << tiling.held_panels << " of " << layout.layers.n_panels() << " panels held"
-       << (tiling.staggered ? ", staggered" : "") << ", " << tiling.min_groups
-       << " work-groups a core";
+       << std::min(tiling.held_panels, layout.layers.n_panels()) << " of "
+       << layout.layers.n_panels() << " panels held" << (tiling.staggered ? ", staggered" : "")
+       << ", " << tiling.min_groups << " work-groups a core";
   return text.str();
 }
 

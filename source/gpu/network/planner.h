@@ -5,6 +5,7 @@
 #include <string>
 
 #include "gpu/device.h"
+#include "tiny_dpcpp_nn/kernels/mlp/taped/args.h"
 #include "tiny_dpcpp_nn/kernels/mlp/tiling.h"
 
 namespace tdnn::gpu {
@@ -29,6 +30,15 @@ class NetworkPlanner {
                                         const mlp::BackwardShape& shape,
                                         const KernelName& source) const = 0;
 
+  // For a backward tiling with a tape. min_groups are those that fit on a core.
+  virtual mlp::PanelTiling panel_tiling(const NetworkLayout& layout) const = 0;
+  virtual const Kernel& panel_kernel(const NetworkLayout& layout,
+                                     const mlp::PanelTiling& tiling) const = 0;
+
+  // Whether a matrix may be mlp::kCollected, which takes the work-group's local memory to this
+  // size.
+  virtual bool collects(const NetworkLayout& layout, const mlp::Tiling& tiling,
+                        Index local_bytes) const = 0;
   // Whether forward may use mlp::kPaired.
   virtual bool pairs_tiles() const = 0;
   // Whether several work-groups may add to one slab.
@@ -40,6 +50,8 @@ const NetworkPlanner& nvidia_planner();
 
 int forward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling);
 Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling);
+// What a matrix with these access bits adds to that.
+int collected_bytes(const mlp::Tiling& tiling, int access, int n_columns);
 
 // The plan in words, for KernelName::plan.
 std::string describe_forward(const NetworkLayout& layout, const mlp::Tiling& tiling);

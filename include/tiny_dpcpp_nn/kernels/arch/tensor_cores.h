@@ -69,10 +69,14 @@ struct TensorCores {
     }
     return bits;
   }
+  // All the bits of each half that is not 0, which is the same in both formats.
+  static TDNN_DEVICE unsigned where_nonzero(unsigned pair) {
+    unsigned bits;
+    asm("set.neu.u32.f16x2 %0, %1, %2;" : "=r"(bits) : "r"(pair), "r"(0));
+    return bits;
+  }
   static TDNN_DEVICE unsigned pack_where(unsigned mask, float low, float high) {
-    unsigned keep;  // zero has the same bits in both formats
-    asm("set.neu.u32.f16x2 %0, %1, %2;" : "=r"(keep) : "r"(mask), "r"(0));
-    return arch::pack(T{}, low, high) & keep;
+    return arch::pack(T{}, low, high) & where_nonzero(mask);
   }
 
   static TDNN_DEVICE void stage(Block block, int /*part*/, const Tile& tile) {

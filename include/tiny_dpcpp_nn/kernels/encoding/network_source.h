@@ -5,8 +5,7 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/encoding/fused_parts.h"
-#include "tiny_dpcpp_nn/kernels/mlp/backward.h"
-#include "tiny_dpcpp_nn/kernels/mlp/forward.h"
+#include "tiny_dpcpp_nn/kernels/mlp/passes.h"
 
 namespace tdnn::kernels {
 

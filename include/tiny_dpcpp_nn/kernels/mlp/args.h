@@ -18,12 +18,20 @@ constexpr int kWholeTiles = 8;  // and also have a multiple of 16 columns
 // Forward on tensor cores only: a lane takes its runs of two tiles from 16 adjacent bytes, which
 // halves the requests to memory. The weights are permuted to match.
 constexpr int kPaired = 16;
+// For y and dx on tensor cores: the rows are not aligned, but follow one another with no gap from
+// an aligned address. A sub-group collects its rows in local memory, and writes them as one piece.
+constexpr int kCollected = 32;
 
 // A shape gives an activation as a code: the Activation in these bits, and in the others the
 // leading bits of its float32 factor, if it has one.
 constexpr int kActivationBits = 15;
 
 TDNN_ANYWHERE int tiles_of(int n) { return (n + 15) / 16; }
+
+// The local memory for one tile of 16 rows.
+TDNN_ANYWHERE int collected_bytes(int access, int n_columns) {
+  return access & kCollected ? 16 * n_columns * (access & kFloat32 ? 4 : 2) : 0;
+}
 
 // The column of a kPaired matrix that holds a feature.
 TDNN_ANYWHERE int paired_column(int feature) {
@@ -43,8 +51,19 @@ struct Layers : LayerTable {
     return table;
   }
 
+  TDNN_ANYWHERE bool is_skip(int layer) const { return skips && layer > 0 && reads_input(layer); }
+  // The layers that read the network's input: layer 0, then the skip layers.
+  TDNN_ANYWHERE int n_input_readers() const { return skips ? input_readers_before(n_hidden) : 1; }
+  TDNN_ANYWHERE int input_reader(int index) const {
+    int layer = 0;
+    for (; index > 0; index -= is_skip(layer)) layer++;
+    return layer;
+  }
+
+  // A skip layer's grid has the hidden tiles, then the input's.
   TDNN_ANYWHERE int in_tiles(int layer) const {
-    return layer == 0 ? tiles_of(n_inputs) : hidden_tiles;
+    return layer == 0 ? tiles_of(n_inputs)
+                      : hidden_tiles + (is_skip(layer) ? tiles_of(n_inputs) : 0);
   }
   TDNN_ANYWHERE int out_tiles(int layer) const {
     return layer == n_hidden ? tiles_of(n_outputs) : hidden_tiles;
@@ -57,7 +76,9 @@ struct Layers : LayerTable {
   }
   TDNN_ANYWHERE int n_panels() const { return first_panel(n_hidden) + chunks(out_tiles(n_hidden)); }
   TDNN_ANYWHERE int first_block(int layer) const {
-    return layer == 0 ? 0 : (in_tiles(0) + (layer - 1) * hidden_tiles) * hidden_tiles;
+    if (layer == 0) return 0;
+    const int n_readers = skips ? input_readers_before(layer) : 1;
+    return (n_readers * in_tiles(0) + (layer - 1) * hidden_tiles) * hidden_tiles;
   }
   TDNN_ANYWHERE int n_blocks() const {
     return first_block(n_hidden) + out_tiles(n_hidden) * hidden_tiles;
@@ -88,6 +109,10 @@ struct BackwardShape {
   int rescale;  // whether dy, v and dy_first_order are scaled from their maxima
 
   TDNN_ANYWHERE int order() const { return v ? 2 : 1; }
+  // Whether the deltas of the outputs depend on their values.
+  TDNN_ANYWHERE bool needs_outputs() const {
+    return v || output_activation != int(Activation::none);
+  }
   // A first-order ReLU's derivative shows in its value. Any other is stashed.
   TDNN_ANYWHERE bool stashes_derivatives() const {
     return v || activation != int(Activation::relu);

@@ -12,7 +12,8 @@
 
 namespace tdnn::kernels::mlp {
 
-// Local memory holds the resident weights, the deltas' slot, the trace's slots and the kept input.
+// Local memory holds the resident weights, the collected dx, the deltas' slot, the trace's slots
+// and the kept input.
 template <class C, int kOrder, class Source = RowSource>
 class Backward {
   using Unit = typename C::Unit;
@@ -50,7 +51,10 @@ class Backward {
         scales_(find_scales<kLanes, kOrder>(shape, args.scaling)),
         unscale_(1 / scales_.dy / scales_.v),
         weights_(shape.layers, args.pass, local),
-        deltas_{local + (C::kResident ? shape.layers.packed_bytes() : 0)},
+        collected_(local + (C::kResident ? shape.layers.packed_bytes() : 0)),
+        deltas_{collected_ + (C::kIsFixed ? C::kSubGroups * kTiles *
+                                                collected_bytes(shape.dx, shape.layers.n_inputs)
+                                          : 0)},
         trace_(carried, deltas_.data + Slot<C>::kBytes, args.stash, shape.layers.n_hidden,
                shape.stashes_derivatives()),
         gradients_(held, shape.layers, args) {}
@@ -170,7 +174,7 @@ class Backward {
       const Rows<C> first_order = outputs(args_.dy_first_order, shape_.dy_first_order);
       g[0] = scaled(first_order.load_scaled(row_, tile, scales_.dy), scales_.v);
     }
-    if (kOrder == 2 || shape_.output_activation != int(Activation::none)) {
+    if (kOrder == 2 || shape_.needs_outputs()) {
       const int layer = shape_.layers.n_hidden;
       Column z, derivatives;
       weights_.later_tile(z, layer, tile, fetch(layer));
@@ -267,8 +271,8 @@ class Backward {
       TDNN_UNROLL
       for (int m = 0; m < kSampleTiles; m++) {
         if (!shape_.dx) continue;
-        sinks[m].store(args_.pass, inputs(args_.dx, shape_.dx), row_ + m * kRows, t,
-                       scaled(g[m], unscale_));
+        sinks[m].store(args_.pass, inputs(args_.dx, shape_.dx).collecting(collected_, m),
+                       row_ + m * kRows, t, scaled(g[m], unscale_));
       }
       if (kOrder == 2 && shape_.dv) {
         inputs(args_.dv, shape_.dv).store(row_, t, scaled(g[kOrder - 1], 1 / scales_.dy));
@@ -328,6 +332,7 @@ class Backward {
   const Scales scales_;
   const float unscale_;
   const Weights<C, kSampleTiles> weights_;
+  char* const collected_;
   const Slot<C> deltas_;
   const Trace<C> trace_;
   Gradients gradients_;

@@ -60,7 +60,7 @@ struct Forward {
         TDNN_UNROLL
         for (int m = 0; m < kTiles; m++) {
           if (!y.is_paired()) {
-            y.store(row + m * kRows, tile, out[m]);
+            y.collecting(local + layers.packed_bytes(), m).store(row + m * kRows, tile, out[m]);
           } else if (tile % 2 == 0) {
             even[m] = pack_tile<C>(out[m]);
           } else {

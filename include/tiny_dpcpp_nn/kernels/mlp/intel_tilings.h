@@ -2,6 +2,7 @@
 // ahead of time. The host includes this too.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/mlp/taped/args.h"
 #include "tiny_dpcpp_nn/kernels/mlp/tiling.h"
 
 namespace tdnn::kernels::mlp {
@@ -11,7 +12,14 @@ namespace tdnn::kernels::mlp {
 struct IntelTilings {
   int n_lanes;
   bool is_plain;  // there is no matrix instruction
-  int width;
+  int width = 0;  // which the taped kernels do not depend on
+
+  // Whether the narrow kernel fits in the registers. If not, the taped one runs. Forward is order
+  // 0.
+  TDNN_ANYWHERE bool is_narrow(int order) const {
+    if (order == 2) return width <= (is_plain ? 32 : 64);
+    return width <= (is_plain || (order == 1 && n_lanes == 8) ? 64 : 128);
+  }
 
   TDNN_ANYWHERE Tiling forward(bool resident) const {
     Tiling tiling;
@@ -24,19 +32,32 @@ struct IntelTilings {
   TDNN_ANYWHERE Tiling backward(int order) const {
     Tiling tiling;
     tiling.tiles = order == 2 || width < (is_plain ? 32 : n_lanes == 8 ? 128 : 64) ? 2 : 1;
-    // Two slots must fit in 64 KiB, or in 128 KiB with sub-groups of 16.
-    tiling.sub_groups = width == 128 && tiling.tiles == 2 ? 8 : 16;
-    if (width == 128) {
-      tiling.patch_in = 2;
-      tiling.patch_out = 32 / tiling.sub_groups;
-    }
+    tiling.sub_groups = 16;
+    if (width == 128) tiling.patch_in = tiling.patch_out = 2;
     if (width >= 64 && (order == 2 || is_plain)) tiling.output_passes = 2;
+    tiling.prefetch = n_lanes == 32;
     if (n_lanes >= 16 && width <= 64 && order == 1) tiling.held_panels = 5;
     return tiling;
   }
 
+  // A work-group has 256 rows. Its ring leaves room for as many groups as a core has threads for.
+  TDNN_ANYWHERE Tiling taped() const {
+    Tiling tiling;
+    tiling.sub_groups = n_lanes == 8 ? 32 : 16;
+    tiling.ring = is_plain ? 8 : 32;
+    return tiling;
+  }
+
+  TDNN_ANYWHERE PanelTiling panels() const {
+    PanelTiling tiling;
+    tiling.sub_groups = 16;
+    tiling.inputs = is_plain ? 1 : n_lanes == 8 ? 4 : 8;
+    tiling.steps = n_lanes == 8 ? 1 : 2;
+    return tiling;
+  }
+
   TDNN_ANYWHERE bool has_large_registers(bool is_backward) const {
-    return !is_plain && (is_backward || width > 16);
+    return !is_plain && (is_backward || width != 16);
   }
 };
 

@@ -9,33 +9,45 @@ namespace tdnn::kernels::mlp {
 // One row of one block, or one bias.
 struct Place {
   int layer;
-  int row, column;  // in the layer's matrix
+  int row, column;  // in the layer's grid
   int first;        // the index in the parameters of (row, column)
   int n_stored;     // how many parameters the row has from there on; 0 or less in padding
   bool is_used;     // false for the padded outputs, which are stored but reach nothing
 };
 
+// `row` and `column` count in the layer's padded grid.
+TDNN_DEVICE Place place_of(const Layers& layers, int layer, int row, int column) {
+  const LayerTable stored = layers.stored();
+  const int n_columns = stored.columns(layer), padded_width = 16 * layers.hidden_tiles;
+  int at = column, end = n_columns;  // in the stored matrix
+  if (layers.is_skip(layer)) {
+    if (column < padded_width) end = layers.width;
+    if (column >= padded_width) at -= padded_width - layers.width;
+  }
+  return {layer,
+          row,
+          column,
+          int(stored.first_weight(layer)) + row * n_columns + at,
+          layer <= stored.n_hidden && row < stored.rows(layer) ? end - at : 0,
+          row < stored.used_rows(layer)};
+}
+
 TDNN_DEVICE Place weight_place(const Layers& layers, unsigned block, int row, int column) {
   const unsigned tiles = layers.hidden_tiles, inputs = layers.in_tiles(0);
   int layer = 0;
   unsigned out = block / inputs, in = block % inputs;
-  if (block >= inputs * tiles) {
+  if (layers.skips) {
+    while (layer < layers.n_hidden && int(block) >= layers.first_block(layer + 1)) layer++;
+    out = (block - layers.first_block(layer)) / layers.in_tiles(layer);
+    in = (block - layers.first_block(layer)) % layers.in_tiles(layer);
+  } else if (block >= inputs * tiles) {
     const unsigned rest = block - inputs * tiles;
     const int full = 1 + rest / (tiles * tiles);
     layer = full < layers.n_hidden ? full : layers.n_hidden;
     out = rest / tiles - (layer - 1) * tiles;
     in = rest % tiles;
   }
-  row += 16 * out;
-  column += 16 * in;
-  const LayerTable stored = layers.stored();
-  const int n_columns = stored.columns(layer);
-  return {layer,
-          row,
-          column,
-          int(stored.first_weight(layer)) + row * n_columns + column,
-          layer <= stored.n_hidden && row < stored.rows(layer) ? n_columns - column : 0,
-          row < stored.used_rows(layer)};
+  return place_of(layers, layer, 16 * out + row, 16 * in + column);
 }
 
 TDNN_DEVICE Place bias_place(const Layers& layers, int index) {
@@ -71,6 +83,10 @@ TDNN_DEVICE float read_weight(const Layers& layers, const float* params, const P
                               int i) {
   const float padding = layers.single && place.layer == 1 && place.row == place.column + i;
   return place.is_used && i < place.n_stored ? params[place.first + i] : padding;
+}
+
+TDNN_DEVICE float read_bias(const float* params, const Place& place) {
+  return place.is_used && place.n_stored ? params[place.first] : 0;
 }
 
 template <class Packing>
@@ -118,8 +134,7 @@ TDNN_DEVICE void pack_params(const Layers& layers, const float* params, char* pa
   }
   float* biases = reinterpret_cast<float*>(packed + layers.n_blocks() * kBlockBytes);
   for (int i = thread; i < 16 * layers.n_bias_tiles(); i += n_threads) {
-    const Place place = pairing.source(layers, bias_place(layers, i), 1);
-    biases[i] = place.is_used && place.n_stored ? params[place.first] : 0;
+    biases[i] = read_bias(params, pairing.source(layers, bias_place(layers, i), 1));
   }
 }
 

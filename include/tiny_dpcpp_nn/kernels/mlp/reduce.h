@@ -5,11 +5,25 @@
 
 namespace tdnn::kernels::mlp {
 
+// A work-group takes kReduceFloats of a slab, whose many terms its threads share. For a few large
+// slabs, launch one for each kThreads floats.
 struct Reduce {
   using Args = ReduceArgs;
   static constexpr int kThreads = kHelperThreads, kMinGroups = 1, kLanes = arch::kLanes;
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
+    const int slab_floats = args.layers.slab_floats();
+    if (arch::n_groups() * kReduceFloats == slab_floats) return add_many(args, local);
+    const int index = arch::group() * kThreads + arch::thread();
+    float total = 0;
+    _Pragma("unroll 4") for (int slab = 0; slab < args.n_slabs; slab++) {
+      total += args.slabs[Index(slab) * slab_floats + index];
+    }
+    write(args, index, total);
+  }
+
+ private:
+  static TDNN_DEVICE void add_many(const Args& args, char* local) {
     using Run = Vec<float, 4>;
     constexpr int kRuns = kReduceFloats / 4, kShares = kThreads / kRuns;
     const Layers& layers = args.layers;
@@ -30,8 +44,12 @@ struct Reduce {
     for (int share = 0; share < kShares; share++) {
       total += reinterpret_cast<const float*>(local)[share * kReduceFloats + thread];
     }
-    const int block = (first + thread) / kBlockFloats;
-    const int index = (first + thread) % kBlockFloats;
+    write(args, first + thread, total);
+  }
+
+  static TDNN_DEVICE void write(const Args& args, int in_slab, float total) {
+    const Layers& layers = args.layers;
+    const int block = in_slab / kBlockFloats, index = in_slab % kBlockFloats;
     const int element = args.lane_width ? by_lane_to_row_major(index, args.lane_width) : index;
     const int row = element / 16, column = element % 16;
     const bool is_bias = block >= layers.n_blocks();

@@ -23,6 +23,13 @@ struct Rows {
   int access;
   int n_columns;
   Index end_row;
+  char* collected = nullptr;  // for kCollected, which needs the tiles stored in ascending order
+
+  // The same, for the sub-group's m-th rows. `local` has collected_bytes() for each such set.
+  TDNN_DEVICE Rows collecting(char* local, int m) const {
+    const int set = arch::sub_group() * C::kTiles + m;
+    return {matrix, access, n_columns, end_row, local + set * collected_bytes(access, n_columns)};
+  }
 
   TDNN_DEVICE bool is_paired() const { return kQuads && (access & kPaired); }
 
@@ -75,6 +82,10 @@ struct Rows {
 
   TDNN_DEVICE void store(Index first_row, int tile, const Sums& sums) const {
     if constexpr (kQuads) {
+      if (access & kCollected) {
+        return access & kFloat32 ? collect<float>(first_row, tile, sums)
+                                 : collect<unsigned short>(first_row, tile, sums);
+      }
       const bool is_wide = n_columns > (access & kFloat32 ? 32 : 16);
       if (!has_vectors(tile) && is_wide && n_columns - 16 * tile > kRun) {
         return store_across_lanes(first_row, tile, sums);
@@ -167,6 +178,40 @@ struct Rows {
       }
     }
     return values;
+  }
+
+  template <class Element>
+  TDNN_DEVICE void collect(Index first_row, int tile, const Sums& sums) const {
+    Element* const elements = reinterpret_cast<Element*>(collected);
+    TDNN_UNROLL
+    for (int i = 0; i < C::kValues; i++) {
+      const int column = 16 * tile + Unit::column() + i % kRun;
+      if (16 * tile + 16 > n_columns && column >= n_columns) continue;
+      Element& element = elements[Unit::row(i / kRun) * n_columns + column];
+      if constexpr (sizeof(Element) == 4) {
+        element = sums[i];
+      } else {
+        element = arch::pack(Format{}, sums[i], 0);
+      }
+    }
+    if (tile < tiles_of(n_columns) - 1) return;
+
+    using Run = Vec<unsigned, 4>;
+    Element* const to = at<Element>(first_row * n_columns);
+    arch::sync_sub_group();
+    if (first_row + Unit::kRows <= end_row) {
+      const int n_runs = Unit::kRows * n_columns * sizeof(Element) / sizeof(Run);
+      TDNN_UNROLL_BY(C::kUnroll)
+      for (int first = 0; first < n_runs; first += Unit::kLanes) {
+        const int i = first + arch::lane();
+        if (i < n_runs) reinterpret_cast<Run*>(to)[i] = reinterpret_cast<const Run*>(elements)[i];
+      }
+    } else {
+      const Index n_elements = (end_row - first_row) * n_columns;
+      TDNN_NO_UNROLL
+      for (int i = arch::lane(); i < n_elements; i += Unit::kLanes) to[i] = elements[i];
+    }
+    arch::sync_sub_group();
   }
 
   // Single elements from each lane's own run would write every sector four times over. So the lanes

@@ -28,6 +28,8 @@ struct Tiling {
   int staggered = 0;      // half of the sub-groups write a layer's gradient after the others
   int output_passes = 1;  // the last hidden layer's deltas are summed in this many parts
 
+  int ring = 0;  // strips of a tape in local memory. If not 0, the kernel is one of mlp/taped.
+
   // Sub-groups beyond one for each patch split the samples among them, and have slabs of their own.
   TDNN_ANYWHERE int splits(int hidden_tiles) const {
     return sub_groups * patch_out * patch_in / (hidden_tiles * hidden_tiles);
