@@ -1,5 +1,6 @@
 """Warns if the float16 gradient that reaches a module's output has lost its digits on the way."""
 
+import math
 import warnings
 
 import torch
@@ -13,6 +14,8 @@ N_WATCHED_CALLS = 4
 _SMALLEST_SOUND_SIZE = 3.4e-6
 # Fewer values than this in a column may all be small by chance.
 _ENOUGH_VALUES = 16
+# A larger gradient is judged by evenly spaced rows.
+_MAX_VALUES = 2**22
 
 
 class UnderflowWatch:
@@ -32,9 +35,9 @@ class UnderflowWatch:
         if not (is_eager(dy) and dy.numel()) or is_capturing(dy.device):
             return
         self.n_left -= 1
-        dy = readable("dy", dy.detach(), dy.device)
-        squares = torch.linalg.vector_norm(dy, dim=0, dtype=torch.float32).square().cpu()
-        counts = dy.count_nonzero(0).cpu()
+        step = math.ceil(dy.numel() / _MAX_VALUES)
+        sample = readable("dy", dy.detach(), dy.device)[::step].cpu().float()
+        squares, counts = sample.square().sum(0), sample.count_nonzero(0)
         is_small = squares < counts * _SMALLEST_SOUND_SIZE**2
         self._has_seen_values |= bool(counts.any())
         if (
