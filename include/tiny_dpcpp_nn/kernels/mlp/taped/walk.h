@@ -74,10 +74,10 @@ class Walk {
 
   // The operand times the next strips.
   TDNN_DEVICE void multiply(StripSums& sums) {
-    if constexpr (!C::kTeams) {
-      TDNN_UNROLL
-      for (int i = 0; i < kStripTiles; i++) sums[i] = {};
-    }
+    // Also for a team, which overwrites them: ptxas may drop products into sums that were never
+    // set.
+    TDNN_UNROLL
+    for (int i = 0; i < kStripTiles; i++) sums[i] = {};
     TDNN_UNROLL
     for (int first = 0; first < kInRegisters; first += kMaxRun) {
       const int count = min(min(n_tiles_, kInRegisters) - first, kMaxRun);
