@@ -128,6 +128,7 @@ def examine(job: Job, args: argparse.Namespace) -> tuple[str, list[str]]:
     loop, slots, details = None, None, ""
     if (
         NETWORK.search(launch.kernel)
+        and "Record" not in launch.kernel  # whose work-groups share the rows
         and job.model
         and (args.verbose or job.model in arc_plans.FEATURED)
     ):
