@@ -29,7 +29,10 @@ def _filled(results: Sequence[Tensor | None], x: Tensor) -> tuple[Tensor, ...]:
 
 # These detach x, since what is kept must have a row for each of x's, whatever x requires.
 def _forward(x: Tensor, params: Tensor, key: str, keep_features: bool) -> Any:
-    return _filled(find(key).executor.forward(x.detach(), params, keep_features), x)
+    executor = find(key).executor
+    return _filled(
+        executor.forward(x.detach(), params, keep_features and executor.n_features > 0), x
+    )
 
 
 def _fake_forward(x: Tensor, params: Tensor, key: str, keep_features: bool) -> Any:

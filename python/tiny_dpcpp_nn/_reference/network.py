@@ -43,6 +43,11 @@ def activate(nonlinearity: Nonlinearity, x: Tensor) -> Tensor:
     return _FUNCTIONS[nonlinearity.kind](x, nonlinearity.factor)
 
 
+def _activate_sums(nonlinearity: Nonlinearity, sums: Tensor) -> Tensor:
+    """Nothing else reads them, so a ReLU needs no new memory."""
+    return sums.relu_() if nonlinearity.kind == Activation.RELU else activate(nonlinearity, sums)
+
+
 def pad_inputs(spec: NetworkSpec, x: Tensor) -> Tensor:
     n_padding = -spec.n_inputs % 16
     return functional.pad(x, (0, n_padding), value=spec.input_padding) if n_padding else x
@@ -52,7 +57,7 @@ def network(
     spec: NetworkSpec,
     x: Tensor,
     params: Tensor,
-    activation: Callable[[Nonlinearity, Tensor], Tensor] = activate,
+    activation: Callable[[Nonlinearity, Tensor], Tensor] = _activate_sums,
 ) -> Tensor:
     """Computes in the dtype of `params`. `activation` is given each layer's sums in turn."""
     values = x = pad_inputs(spec, x.to(params.dtype))
