@@ -21,7 +21,7 @@ if(TDNN_PYTHON)
   list(APPEND TDNN_DEVELOPMENT EXCLUDE_FROM_ALL)
 endif()
 
-add_library(tiny_dpcpp_nn STATIC source/model.cpp source/spec.cpp)
+add_library(tiny_dpcpp_nn STATIC source/derivatives.cpp source/model.cpp source/spec.cpp)
 add_library(tiny_dpcpp_nn::tiny_dpcpp_nn ALIAS tiny_dpcpp_nn)
 target_include_directories(tiny_dpcpp_nn PRIVATE source PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

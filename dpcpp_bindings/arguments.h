@@ -78,11 +78,16 @@ template <class Call>
 void set_kept(Call& call, const Model& model, const std::optional<MatrixView>& view) {
   const Index stride = model.feature_stride(), width = stride + model.n_slopes();
   const bool has_slopes = view && model.n_slopes() && std::get<2>(*view) == width;
-  const MatrixRule rule{call.n_rows, has_slopes ? width : model.spec().n_features(), model.dtype()};
+  const int n_features = model.spec().n_features(), size = model.dtype() == DType::float32 ? 4 : 2;
+  const MatrixRule rule{call.n_rows, has_slopes ? width : n_features + model.n_kept(),
+                        model.dtype()};
   const Matrix kept = call.features = std::is_same_v<Call, EncodedForward>
                                           ? rule.output("features", view)
                                           : rule.input("features", view);
   call.only_grids = true;
+  if (view && !has_slopes && model.n_kept()) {  // the network's columns follow the features
+    call.kept = {static_cast<char*>(kept.data) + n_features * size, kept.stride, kept.dtype};
+  }
   if (!has_slopes) return;
   const Index offset = call.n_rows * stride * (kept.dtype == DType::float32 ? 4 : 2);
   call.features = {stride ? kept.data : nullptr, stride, kept.dtype};

@@ -2,47 +2,18 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <algorithm>
-
-#include "arguments.h"
+#include "calls.h"
 #include "tiny_dpcpp_nn/cpu.h"
 
 namespace py = pybind11;
 using namespace pybind11::literals;
 
+void bind_derivatives(py::module_& module);
 void bind_gpu(py::module_& module);
 void bind_operations(py::module_& module);
 
 namespace tdnn::bindings {
 namespace {
-
-using OptionalMatrix = std::optional<MatrixView>;
-
-// Copies attributes of one of the Python specs, which have the same names as the C++ ones.
-struct Fields {
-  py::handle spec;
-
-  template <class T>
-  const Fields& operator()(const char* name, T& field) const {
-    if constexpr (std::is_enum_v<T>) {
-      field = T(spec.attr(name).cast<int>());
-    } else {
-      field = spec.attr(name).cast<T>();
-    }
-    return *this;
-  }
-};
-
-NetworkSpec to_network(py::handle spec) {
-  NetworkSpec network;
-  const Fields read{spec};
-  read("n_inputs", network.n_inputs)("n_outputs", network.n_outputs)("width", network.width);
-  read("n_hidden_layers", network.n_hidden_layers)("bias", network.bias);
-  read("activation", network.activation)("output_activation", network.output_activation);
-  read("input_padding", network.input_padding)("skip_layers", network.skip_layers);
-  read("softplus_beta", network.softplus_beta)("sine_omega", network.sine_omega);
-  return network;
-}
 
 GridLevel to_level(py::handle spec) {
   GridLevel level{};
@@ -75,33 +46,10 @@ EncodingSpec to_encoding(py::handle spec) {
 
 std::unique_ptr<Model> make_model(const Backend& backend, py::handle encoding, py::handle network,
                                   int dtype) {
-  if (dtype < 0 || dtype > int(DType::bfloat16)) refuse("dtype", "must be 0, 1 or 2");
   ModelSpec spec;
   if (!encoding.is_none()) spec.encoding = to_encoding(encoding);
   if (!network.is_none()) spec.network = to_network(network);
-  return std::make_unique<Model>(backend, std::move(spec), DType(dtype));
-}
-
-Context make_context(Address stream, int n_threads) {
-  return {reinterpret_cast<void*>(stream), nullptr, std::max(1, n_threads)};
-}
-
-// `allocate(n_bytes)` returns an object with a data_ptr() method. It is dropped after the call, so
-// on a GPU its memory must be reused in the order of the stream, as torch's is.
-template <class Call>
-void run(const Model& model, const Call& call, Context context, py::handle allocate) {
-  py::object workspace;
-  if (const std::size_t n_bytes = model.workspace_bytes(call, context.n_threads)) {
-    workspace = allocate(n_bytes);
-    const auto address = workspace.attr("data_ptr")().template cast<Address>();
-    context.workspace = checked_address("the workspace", address, false, 64);
-  }
-  py::gil_scoped_release released;
-  if constexpr (std::is_same_v<Call, EncodedForward>) {
-    model.forward(call, context);
-  } else {
-    model.backward(call, context);
-  }
+  return std::make_unique<Model>(backend, std::move(spec), to_dtype(dtype));
 }
 
 void forward(const Model& model, const VectorView& params, const MatrixView& x, const MatrixView& y,
@@ -153,6 +101,7 @@ PYBIND11_MODULE(_native, module) {
       .def("feature_stride", &Model::feature_stride)
       .def("keeps_features", &Model::keeps_features)
       .def("n_slopes", &Model::n_slopes)
+      .def("n_kept", &Model::n_kept)
       .def("has_second_order", [](const Model& model) { return model.spec().has_second_order(); })
       .def("forward", &bindings::forward, "params"_a, "x"_a, "y"_a, "features"_a, "stream"_a,
            "n_threads"_a, "allocate"_a)
@@ -160,6 +109,7 @@ PYBIND11_MODULE(_native, module) {
            "dy_first_order"_a, "dx"_a, "dparams"_a, "ddy"_a, "loss_scale"_a, "deterministic"_a,
            "stream"_a, "n_threads"_a, "allocate"_a);
   module.def("make_cpu_backend", &make_cpu_backend);
+  bind_derivatives(module);
   bind_gpu(module);
   bind_operations(module);
 }

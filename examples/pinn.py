@@ -24,10 +24,14 @@ def exact_and_source(x: Tensor) -> tuple[Tensor, Tensor]:
     return u, f
 
 
-def laplacian(u: Tensor, x: Tensor) -> Tensor:
-    (gradient,) = torch.autograd.grad(u.sum(), x, create_graph=True)
-    rows = [torch.autograd.grad(part.sum(), x, create_graph=True)[0] for part in gradient.T]
-    return rows[0][:, 0] + rows[1][:, 1]
+def solution_and_laplacian(network: tnn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+    """u is the network times a factor that is 0 on the edge, so the boundary needs no loss."""
+    y, first, second = network.derivatives(2 * x - 1)
+    first, second = 2 * first[:, 0], 4 * second[:, 0]
+    bump, slope, curvature = 4 * x * (1 - x), 4 - 8 * x, -8
+    # The product rule along each axis. The other axis's bump is a constant there.
+    along = bump.flip(1) * (curvature * y + 2 * slope * first + bump * second)
+    return bump.prod(1) * y[:, 0], along.sum(1)
 
 
 def main() -> None:
@@ -37,28 +41,26 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    # Second derivatives need a smooth activation, and more precision than float16 has.
+    # Second derivatives need a smooth activation.
     config = {"n_neurons": 32, "n_hidden_layers": 2, "activation": "Sine"}
-    network = tnn.Network(2, 1, config, device=args.device, dtype=torch.float32)
-
-    def solution(x: Tensor) -> Tensor:
-        """The factor is 0 on the edge, so the boundary condition needs no loss."""
-        return (4 * x * (1 - x)).prod(1) * network(2 * x - 1)[:, 0]
+    network = tnn.Network(2, 1, config, device=args.device, output_dtype=torch.float32)
 
     adam = torch.optim.Adam(network.parameters(), lr=1e-2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, args.steps)
     for _ in trange(args.steps, desc=f"Solving on the {network.backend} back end"):
-        x = torch.rand(512, 2, device=network.device, requires_grad=True)
-        _, source = exact_and_source(x.detach())
+        x = torch.rand(512, 2, device=network.device)
+        _, source = exact_and_source(x)
         adam.zero_grad()
-        (laplacian(solution(x), x) + source).square().mean().backward()
+        _, laplacian = solution_and_laplacian(network, x)
+        (laplacian + source).square().mean().backward()
         adam.step()
         schedule.step()
 
     axis = torch.linspace(0, 1, 101, device=network.device)
     x = torch.cartesian_prod(axis, axis)
     exact, _ = exact_and_source(x)
-    print(f"Relative L2 error: {(solution(x) - exact).norm() / exact.norm():.3%}")
+    u, _ = solution_and_laplacian(network, x)
+    print(f"Relative L2 error: {(u - exact).norm() / exact.norm():.3%}")
 
 
 if __name__ == "__main__":

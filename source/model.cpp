@@ -136,7 +136,7 @@ template <class Steps>
 void Model::schedule(const EncodedForward& call, Steps& steps) const {
   if (fused_ && fused_->is_faster(call)) return steps.run(*fused_, call);
   const Matrix x = encoding_ ? encode(call, steps) : call.x;
-  if (network_) steps.run(*network_, Forward{call.n_rows, call.params, x, call.y});
+  if (network_) steps.run(*network_, Forward{call.n_rows, call.params, x, call.y, call.kept});
 }
 
 template <class Steps>

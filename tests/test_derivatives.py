@@ -111,7 +111,8 @@ def gradient_penalty(module, x):
 
 @pytest.mark.parametrize("kind", MODULES)
 @pytest.mark.parametrize("function", [third_order, gradient_penalty])
-def test_derivatives_that_have_no_kernel(backend, kind, function):
+@pytest.mark.sampled("third_order-grid", *(f"gradient_penalty-{kind}" for kind in MODULES))
+def test_higher_derivatives(backend, kind, function):
     module = make(kind, backend)
     assert_same_gradients(function, module, draw_inputs(module, 33), n_tolerances=3)
 

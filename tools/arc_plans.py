@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from tiny_dpcpp_nn import Encoding, Network, NetworkWithInputEncoding, _native
-from tiny_dpcpp_nn._backends.dry_run import passes
+from tiny_dpcpp_nn._backends.dry_run import derivative_passes, passes
 from tiny_dpcpp_nn._model.spec import ModelSpec
 
 N_ROWS = 1 << 20
@@ -27,7 +27,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Model:
-    """A ReLU network, an encoding, or both."""
+    """A network, an encoding, or both."""
 
     n_inputs: int
     width: int = 0
@@ -35,13 +35,17 @@ class Model:
     n_outputs: int = 0
     dtype: torch.dtype = torch.float16
     encoding: dict | None = None
+    keys: dict | None = None  # of the network's config, which otherwise has ReLUs
+    has_derivatives: bool = False  # whether it calls `Module.derivatives`, and not forward
 
     def __str__(self) -> str:
         source = self.encoding["otype"] if self.encoding else self.n_inputs
-        return f"{source}-{self.width}x{self.depth}-{self.n_outputs}" if self.width else f"{source}"
+        name = f"{source}-{self.width}x{self.depth}-{self.n_outputs}" if self.width else f"{source}"
+        return f"{name}-{self.keys['activation']}" if self.keys else name
 
     def spec(self) -> ModelSpec:
         network = {"otype": "FullyFusedMLP", "n_neurons": self.width, "n_hidden_layers": self.depth}
+        network |= self.keys or {}
         sizes = (self.n_inputs, self.n_outputs)
         if not self.encoding:
             return Network(*sizes, network, device="meta")._spec
@@ -55,6 +59,17 @@ class Model:
 
 # Each of these has its own rows in the report, with counts. The last two are NeRF's.
 FEATURED = [Model(64, 64, 4, 64), Model(32, 64, 1, 16), Model(32, 64, 2, 3)]
+
+# These have rows too: an activation is a constant of a kernel, so each compiles to other code.
+VARIANTS = [
+    Model(32, 64, 3, 3, keys={"activation": "GELU", "output_activation": "ELU"}),
+    Model(2, 128, 3, 3, keys={"activation": "Sine", "sine_omega": 30, "bias": True}),
+    Model(39, 64, 3, 1, keys={"activation": "Softplus", "softplus_beta": 100}),
+    *(
+        Model(2, 64, 4, 1, dtype, keys={"activation": "Tanh", "bias": True}, has_derivatives=True)
+        for dtype in (torch.float16, torch.bfloat16)
+    ),
+]
 
 
 def sweep() -> Iterator[Model]:
@@ -81,8 +96,11 @@ def launches(variant: str, model: Model, n_rows: int = N_ROWS) -> dict[str, Laun
         shape = (x.large_registers, x.local_bytes, x.n_groups)
         found.setdefault(x.type, Launch(x.type, tuple(x.constants), *shape, x.args))
 
-    for _ in passes(_native.sycl_dry_run(variant, observe), model.spec(), model.dtype, n_rows):
-        pass
+    backend, spec = _native.sycl_dry_run(variant, observe), model.spec()
+    if model.has_derivatives and spec.network:
+        derivative_passes(backend, spec.network, model.dtype, n_rows)
+    else:
+        list(passes(backend, spec, model.dtype, n_rows))
     return found
 
 

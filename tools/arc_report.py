@@ -63,6 +63,10 @@ def list_jobs(variant: str) -> Iterator[Job]:
             is_featured = model in arc_plans.FEATURED and NETWORK.search(kernel)
             if unused.pop(kernel, None) or (is_featured and kernel in modules):
                 yield from (Job(modules[kernel], device, launch, model) for device in devices)
+    for model in arc_plans.VARIANTS:
+        for kernel, launch in arc_plans.launches(variant, model).items():
+            if unused.pop(kernel, None) or (NETWORK.search(kernel) and kernel in modules):
+                yield from (Job(modules[kernel], device, launch, model) for device in devices)
     for kernel, module in unused.items():
         unit = re.search(r"(Xmx\d+|Plain)<", kernel)
         if not unit or unit[1].lower() == variant:

@@ -33,6 +33,8 @@ struct Forward {
   const float* params = nullptr;
   Matrix x;
   Matrix y;
+  // If present, receives the n_kept() values a row that spare backward part of this pass.
+  Matrix kept{};
 };
 
 // First order, when `v` is absent: the gradients of <dy, f(x, params)>.
@@ -51,6 +53,7 @@ struct Backward {
 
   float loss_scale = 1;        // applied to a float16 dy inside the call, and divided out again
   bool deterministic = false;  // the same call must give the same bits
+  Matrix kept{};               // as forward wrote it; may be absent
 };
 
 struct NetworkBackward : Backward {
@@ -73,6 +76,7 @@ template <class BackwardCall>
 class Function {
  public:
   virtual ~Function() = default;
+  virtual int n_kept() const { return 0; }
   virtual std::size_t workspace_bytes(const Forward& call, int n_threads) const = 0;
   virtual std::size_t workspace_bytes(const BackwardCall& call, int n_threads) const = 0;
   virtual void forward(const Forward& call, const Context& context) const = 0;
@@ -147,6 +151,7 @@ struct AdamStep {
 
 // A kernel that is not part of a model, with its arguments. Only the library makes these.
 struct OperationCall;
+class Derivatives;  // of derivatives.h
 
 // The objects that a back end makes stay valid after it is destroyed.
 class Backend {
@@ -160,6 +165,7 @@ class Backend {
   virtual std::unique_ptr<EncodedNetwork> encoded_network(const EncodingSpec& encoding,
                                                           const NetworkSpec& network,
                                                           DType dtype) const = 0;
+  virtual std::unique_ptr<Derivatives> derivatives(const NetworkSpec& spec, DType dtype) const;
   virtual void run(const OperationCall& call, const Context& context) const;
   virtual void adam_step(const AdamStep& step, const Context& context) const;
 };

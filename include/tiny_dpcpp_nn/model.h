@@ -35,6 +35,8 @@ class Model {
   bool keeps_features() const;
   // As in Encoding. Slopes are worth keeping if backward will be asked for dx.
   Index n_slopes() const { return encoding_ ? encoding_->n_slopes() : 0; }
+  // The columns of a call's `kept`.
+  int n_kept() const { return network_ ? network_->n_kept() : 0; }
 
   std::size_t workspace_bytes(const EncodedForward& call, int n_threads) const;
   std::size_t workspace_bytes(const ModelBackward& call, int n_threads) const;

@@ -3,9 +3,12 @@ from __future__ import annotations
 import collections.abc
 import typing
 
+import typing_extensions
+
 __all__: list[str] = [
     "Backend",
     "CudaKernelReport",
+    "Derivatives",
     "Model",
     "SyclLaunch",
     "SyclQueue",
@@ -63,6 +66,54 @@ class Model:
     def has_second_order(self) -> bool: ...
     def keeps_features(self) -> bool: ...
     def n_slopes(self) -> int: ...
+    def n_kept(self) -> int: ...
+
+class Derivatives:
+    def __init__(self, backend: Backend, network: typing.Any, dtype: int) -> None: ...
+    def backward(
+        self,
+        params: tuple[int, int],
+        x: tuple[
+            tuple[int, int, int, int, int] | None,
+            tuple[int, int, int, int, int] | None,
+            tuple[int, int, int, int, int] | None,
+        ],
+        dy: tuple[
+            tuple[int, int, int, int, int] | None,
+            tuple[int, int, int, int, int] | None,
+            tuple[int, int, int, int, int] | None,
+        ],
+        dx: tuple[
+            tuple[int, int, int, int, int] | None,
+            tuple[int, int, int, int, int] | None,
+            tuple[int, int, int, int, int] | None,
+        ],
+        dparams: tuple[int, int] | None,
+        order: int,
+        n_directions: int,
+        stream: int,
+        n_threads: int,
+        allocate: typing.Any,
+    ) -> None: ...
+    def forward(
+        self,
+        params: tuple[int, int],
+        x: tuple[
+            tuple[int, int, int, int, int] | None,
+            tuple[int, int, int, int, int] | None,
+            tuple[int, int, int, int, int] | None,
+        ],
+        y: tuple[
+            tuple[int, int, int, int, int] | None,
+            tuple[int, int, int, int, int] | None,
+            tuple[int, int, int, int, int] | None,
+        ],
+        order: int,
+        n_directions: int,
+        stream: int,
+        n_threads: int,
+        allocate: typing.Any,
+    ) -> None: ...
 
 class CudaKernelReport:
     @property
@@ -89,7 +140,7 @@ class SyclQueue:
         """
         On the sycl::queue at this address, or else on a new one, as tdnn::SyclOptions says.
         """
-    def allocate(self, arg0: int) -> tuple[int, typing.Any]:
+    def allocate(self, arg0: int) -> tuple[int, typing_extensions.CapsuleType]:
         """
         The address of new device memory, and an object that keeps it.
         """

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from ._model.config import model
-from ._model.config.reader import plain_copy
+from ._model.config.reader import as_count, plain_copy
 from ._model.layout import layers
 from ._model.spec import NetworkSpec
 from ._module import checkpoints, conversion
 from ._module.attributes import derived
 from ._module.base import Device, ModuleBase
+from ._module.derivatives import derivatives
 
 __all__ = [
     "Encoding",
@@ -64,6 +65,23 @@ class Module(ModuleBase):
             raise TypeError(f"params must be a torch.Tensor, but is a {type(params).__name__}")
         values = checkpoints.convert_argument(self._spec, params)
         self.params[: len(values)] = values
+
+    def derivatives(self, x: Tensor, order: int = 2) -> tuple[Tensor, ...]:
+        """`y, first, second`, or with `order=1` only the first two.
+
+        Both derivatives are [..., n_output_dims, n_input_dims], and at least float32. `second`
+        holds the pure second derivative along each input, so its sum is the Laplacian.
+        """
+        order, params = as_count("order", order, 1, 2), self.params
+        plan = self._current_plan(params)
+        self._check_input(x)
+        if params.shape != (self._n_params,):
+            raise ValueError(checkpoints.size_mismatch(self._spec, "params", params))
+        rows = self._ready_for_torch(x, params)
+        if x.dim() == 2:
+            return derivatives(plan, rows, params, order)
+        results = derivatives(plan, rows.unsqueeze(0).flatten(0, -2), params, order)
+        return tuple([result.reshape(x.shape[:-1] + result.shape[1:]) for result in results])
 
     def to_torch(self) -> torch.nn.Sequential:
         """An equal module of plain torch operations, with a copy of the parameters."""

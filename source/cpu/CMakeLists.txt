@@ -1,5 +1,6 @@
 target_sources(tiny_dpcpp_nn PRIVATE
   backend.cpp encoding.cpp grid_gradient.cpp isa.cpp network.cpp operations.cpp pages.cpp threads.cpp)
+target_sources(tiny_dpcpp_nn PRIVATE derivatives.cpp)
 
 # Compiles the kernels once more, in the namespace `isa`, with the flags that follow.
 function(tdnn_add_cpu_kernels isa)

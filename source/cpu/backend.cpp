@@ -1,3 +1,4 @@
+#include "cpu/derivatives.h"
 #include "cpu/encoding.h"
 #include "cpu/isa.h"
 #include "cpu/network.h"
@@ -28,11 +29,13 @@ class CpuEncodedNetwork final : public EncodedNetwork {
   }
 
   void forward(const EncodedForward& call, const Context& context) const override {
-    check_call(call.n_rows, {call.x, call.y, call.features});
+    check_call(call.n_rows, {call.x, call.y, call.features, call.kept});
     if (call.n_rows == 0) return;
     require_present(call.y.data, "y");
     float* workspace = static_cast<float*>(context.workspace);
-    const NetworkJob network = network_.make_job(call.params, call.n_rows, false, workspace);
+    const NetworkJob network =
+        network_.make_job(call.params, call.n_rows, false, workspace, call.kept);
+    prefer_huge_pages(network.kept, call.n_rows, network_.n_kept());
     const EncodingJob job = encoding_job(call, call.params + n_network_params_);
     encoding_.prepare(job, call.n_rows);
     const Blocks blocks = plan(job, call, context.n_threads);
@@ -79,6 +82,11 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Network> network(const NetworkSpec& spec, DType dtype) const override {
     require_float32(dtype);
     return std::make_unique<CpuNetwork>(*isa_.kernels, spec);
+  }
+
+  std::unique_ptr<Derivatives> derivatives(const NetworkSpec& spec, DType dtype) const override {
+    require_float32(dtype);
+    return make_derivatives(*isa_.kernels, spec);
   }
 
   std::unique_ptr<Encoding> encoding(const EncodingSpec& spec, DType dtype) const override {

@@ -30,6 +30,10 @@ class Arena {
   Index used_ = 0;
 };
 
+inline int pad_to_lanes(int n) { return int(divide_up(n, kMaxLanes)) * kMaxLanes; }
+// An odd number of cache lines, so that the rows spread over all sets of the cache.
+inline int stride_for(int n_columns) { return pad_to_lanes(n_columns) | kMaxLanes; }
+
 inline std::size_t bytes_of(Index n_floats) { return std::size_t(n_floats) * sizeof(float); }
 
 inline void add_to(float* __restrict total, const float* __restrict terms, Index n) {

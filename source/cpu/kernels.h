@@ -6,7 +6,7 @@
 // copy for the whole program.
 #pragma once
 
-#include "tiny_dpcpp_nn/backend.h"
+#include "tiny_dpcpp_nn/derivatives.h"
 
 namespace tdnn::cpu {
 
@@ -49,6 +49,11 @@ struct NetworkJob {
   const float* biases;      // with the padded inputs folded in
   const float* transposed;  // null unless the ReLU kernels run
   int hidden_stride;        // between the rows of their tiles
+  bool is_wide;             // a layer's weights outgrow the cache, so they are fetched ahead
+  // Or null. The square matrices between hidden layers, with rows hidden_stride apart, in the order
+  // in which backward reads them: as they are for the ReLU kernels, and transposed for the others.
+  const float* squares;
+  Matrix kept;  // the products of the hidden layers but the first. A ReLU may have been applied.
 };
 
 // Tiles for the input, and for the outputs of even and odd layers.
@@ -69,6 +74,24 @@ struct BackwardScratch {
   float* curvature_gradients[2];
   float* dx;  // these two collect the terms of all layers that read the input
   float* dv;
+  float* rows;  // a tile turned back into rows
+  int rows_stride;
+  float* sums;
+};
+
+// A tile of derivatives has this many samples, and its lines have a run of them for each part.
+static constexpr int derivative_samples(int n_lanes) { return n_lanes > 8 ? 32 : 16; }
+
+struct DerivativesScratch {
+  int max_directions;  // in one tile
+  Index pitch;         // from one line to the next
+  float* x;
+  float* passing[2];  // the results or the gradients of even and odd layers
+  // The rest is for backward. The first three have a line for each output of each layer.
+  float* products;
+  float* results;
+  float* slopes;  // the activation's first three derivatives
+  float* dx;
   float* rows;  // a tile turned back into rows
   int rows_stride;
   float* sums;
@@ -138,7 +161,12 @@ struct Kernels {
   int n_lanes;
   NetworkKernels any_network;
   NetworkKernels relu_network;  // for a job with transposed weights, and up to the first order
-  void (*transpose_weights)(const Layer&, const float* params, float* transposed);
+  void (*transpose)(const float* from, Index from_stride, float* to, Index to_stride, int n_rows,
+                    int n_columns);
+  void (*derivatives_forward)(const NetworkJob&, const DerivativesForward&, Rows,
+                              const DerivativesScratch&);
+  void (*derivatives_backward)(const NetworkJob&, const DerivativesBackward&, Rows,
+                               const DerivativesScratch&);
   // Fills the sheet, level by level, and writes the job's y and dx.
   void (*encode)(const EncodingJob&, Rows, Sheet);
   void (*add_level_gradient)(const EncodingJob&, const LevelShare&, Index n_rows, Sheet);

@@ -9,12 +9,10 @@ namespace {
 // a huge batch are not lost to rounding.
 constexpr Index kRowsPerSum = 1024 * kTileRows;
 
-int pad_to_lanes(int n) { return int(divide_up(n, kMaxLanes)) * kMaxLanes; }
-// An odd number of cache lines, so that the rows spread over all sets of the cache.
-int stride_for(int n_columns) { return pad_to_lanes(n_columns) | kMaxLanes; }
-
 // The ReLU kernels transpose the weights first, which fewer rows than this do not pay for.
 constexpr Index kMinReluRows = 8;
+// The same for the copy of a wide network's weights that backward reads.
+constexpr Index kMinSquareRows = 4 * kTileRows;
 
 // A layer of one vector would need a load for each multiplication, and they gain nothing on a layer
 // with few inputs or outputs.
@@ -26,14 +24,6 @@ bool suits_relu_kernels(const NetworkSpec& spec, int n_lanes) {
 }
 
 }  // namespace
-
-struct CpuNetwork::BackwardPlan {
-  int n_workers;
-  Index scratch_floats;
-  Index n_totals;  // the second set of sums, after the scratch; 0 if there is none
-
-  Index worker_floats() const { return scratch_floats + n_totals; }
-};
 
 CpuNetwork::CpuNetwork(const Kernels& kernels, const NetworkSpec& spec)
     : kernels_(kernels), spec_(spec), table_(spec.layers()) {
@@ -81,6 +71,12 @@ int CpuNetwork::n_padding(int i) const {
 
 Index CpuNetwork::job_floats() const { return n_biases_ + n_transposed_; }
 
+bool CpuNetwork::is_wide() const { return spec_.n_hidden_layers > 1 && spec_.width > 128; }
+int CpuNetwork::n_kept() const { return is_wide() ? (spec_.n_hidden_layers - 1) * spec_.width : 0; }
+Index CpuNetwork::square_floats(Index n_rows) const {
+  return n_rows >= kMinSquareRows ? Index(n_kept()) * stride_for(spec_.width) : 0;
+}
+
 void CpuNetwork::fold_biases(int i, const float* params, float* biases) const {
   const Layer& layer = layers_[i];
   const int n_padded = n_padding(i);
@@ -93,7 +89,7 @@ void CpuNetwork::fold_biases(int i, const float* params, float* biases) const {
 }
 
 NetworkJob CpuNetwork::make_job(const float* params, Index n_rows, bool second_order,
-                                float* workspace) const {
+                                float* workspace, Matrix kept) const {
   require_present(params, "params");
   require_present(workspace, "a workspace");
   const bool is_relu = n_transposed_ && n_rows >= kMinReluRows && !second_order;
@@ -101,11 +97,36 @@ NetworkJob CpuNetwork::make_job(const float* params, Index n_rows, bool second_o
   for (int i = 0; i < int(layers_.size()); ++i) {
     const Layer& layer = layers_[i];
     if (layer.biases >= 0) fold_biases(i, params, workspace);
-    if (is_relu && layer.main.transposed >= 0)
-      kernels_.transpose_weights(layer, params, transposed);
+    for (const Operand& operand : {layer.main, layer.skip}) {
+      if (!is_relu || operand.transposed < 0) continue;
+      kernels_.transpose(params + operand.weights, layer.weights_stride,
+                         transposed + operand.transposed, layer.transposed_stride, layer.n_outputs,
+                         operand.n_inputs);
+    }
   }
-  return {layers_.data(), int(layers_.size()), params,
-          workspace,      transposed,          stride_for(spec_.width)};
+  return {layers_.data(),
+          int(layers_.size()),
+          params,
+          workspace,
+          transposed,
+          stride_for(spec_.width),
+          is_wide(),
+          nullptr,
+          is_wide() ? kept : Matrix{}};
+}
+
+// In the parameters, the rows of a wide matrix would all meet in a few sets of the cache.
+void CpuNetwork::copy_squares(NetworkJob& job, float* squares) const {
+  const int width = spec_.width, stride = job.hidden_stride;
+  job.squares = squares;
+  for (int i = 1; i < spec_.n_hidden_layers; ++i, squares += width * stride) {
+    const float* weights = job.params + layers_[i].main.weights;
+    const Index weights_stride = layers_[i].weights_stride;
+    if (!job.transposed) kernels_.transpose(weights, weights_stride, squares, stride, width, width);
+    for (int row = 0; job.transposed && row < width; ++row) {
+      std::copy_n(weights + row * weights_stride, width, squares + row * stride);
+    }
+  }
 }
 
 ForwardScratch CpuNetwork::forward_scratch(Arena& arena) const {
@@ -125,11 +146,12 @@ std::size_t CpuNetwork::workspace_bytes(const Forward& call, int n_threads) cons
 }
 
 void CpuNetwork::forward(const Forward& call, const Context& context) const {
-  check_call(call.n_rows, {call.x, call.y});
+  check_call(call.n_rows, {call.x, call.y, call.kept});
   if (call.n_rows == 0 || !call.y.data) return;
   require_present(call.x.data, "x");
   float* workspace = static_cast<float*>(context.workspace);
-  const NetworkJob job = make_job(call.params, call.n_rows, false, workspace);
+  const NetworkJob job = make_job(call.params, call.n_rows, false, workspace, call.kept);
+  prefer_huge_pages(job.kept, call.n_rows, n_kept());
   prefer_huge_pages(call.y, call.n_rows, spec_.n_outputs);
   const Index n_tiles = count_tiles(call.n_rows);
   const int n_workers = count_workers(n_tiles, tile_cost(), context.n_threads);
@@ -146,7 +168,6 @@ BackwardScratch CpuNetwork::backward_scratch(const NetworkBackward& call, Arena&
   const int second_order = call.v.data != nullptr;
   const int max_lines = stride_for(max_outputs_);
   BackwardScratch scratch{};
-  scratch.sums = arena.floats(call.dparams ? n_sums_ : 0);
   scratch.x = arena.tile(spec_.n_inputs);
   scratch.v = arena.tile(second_order * spec_.n_inputs);
   scratch.values = arena.tile(n_lines_ + spec_.n_hidden_layers * kMaxLanes);
@@ -162,22 +183,30 @@ BackwardScratch CpuNetwork::backward_scratch(const NetworkBackward& call, Arena&
   return scratch;
 }
 
-CpuNetwork::BackwardPlan CpuNetwork::plan(const NetworkBackward& call, int n_threads) const {
+CpuNetwork::Plan CpuNetwork::plan(Index n_rows, Index n_passes, bool has_sums, Index scratch_floats,
+                                  int n_threads) const {
+  const Index n_tiles = count_tiles(n_rows);
+  const int n_workers = count_workers(n_tiles, n_passes * tile_cost(), n_threads);
+  const bool has_totals = has_sums && divide_up(n_tiles, n_workers) * kTileRows > kRowsPerSum;
+  return {n_rows, n_workers, has_sums ? n_sums_ : 0, has_totals ? n_sums_ : 0, scratch_floats};
+}
+
+CpuNetwork::Plan CpuNetwork::plan(const NetworkBackward& call, int n_threads) const {
   Arena counter;
   backward_scratch(call, counter);
-  const Index n_tiles = count_tiles(call.n_rows);
-  const int n_workers = count_workers(n_tiles, 3 * tile_cost(), n_threads);
-  const bool long_sums = call.dparams && divide_up(n_tiles, n_workers) * kTileRows > kRowsPerSum;
-  return {n_workers, counter.n_floats(), long_sums ? n_sums_ : 0};
+  return plan(call.n_rows, 3, call.dparams, counter.n_floats(), n_threads);
+}
+
+std::size_t CpuNetwork::workspace_bytes(const Plan& plan) const {
+  return bytes_of(job_floats() + plan.n_workers * plan.worker_floats());
 }
 
 std::size_t CpuNetwork::workspace_bytes(const NetworkBackward& call, int n_threads) const {
-  const BackwardPlan p = plan(call, n_threads);
-  return bytes_of(job_floats() + p.n_workers * p.worker_floats());
+  return workspace_bytes(plan(call, n_threads)) + bytes_of(square_floats(call.n_rows));
 }
 
 // Adds up the workers' sums for one output of a layer, always in the same order.
-void CpuNetwork::write_gradient(int i, int output, float* sums, const BackwardPlan& plan,
+void CpuNetwork::write_gradient(int i, int output, float* sums, const Plan& plan,
                                 float* dparams) const {
   const Layer& layer = layers_[i];
   sums += Index(output) * layer.sums_stride;
@@ -199,7 +228,7 @@ void CpuNetwork::write_gradient(int i, int output, float* sums, const BackwardPl
 
 void CpuNetwork::backward(const NetworkBackward& call, const Context& context) const {
   check_call(call.n_rows,
-             {call.x, call.dy, call.v, call.dx, call.ddy, call.dv, call.dy_first_order});
+             {call.x, call.dy, call.v, call.dx, call.ddy, call.dv, call.dy_first_order, call.kept});
   if (call.dparams) std::fill_n(call.dparams, spec_.n_params(), 0.f);
   if (call.n_rows == 0 || !(call.dx.data || call.dparams || call.ddy.data || call.dv.data)) return;
   require_present(call.x.data, "x");
@@ -207,33 +236,44 @@ void CpuNetwork::backward(const NetworkBackward& call, const Context& context) c
   if (call.ddy.data || call.dv.data || call.dy_first_order.data) require_present(call.v.data, "v");
 
   float* workspace = static_cast<float*>(context.workspace);
-  const NetworkJob job = make_job(call.params, call.n_rows, call.v.data, workspace);
-  const BackwardPlan p = plan(call, context.n_threads);
+  NetworkJob job = make_job(call.params, call.n_rows, call.v.data, workspace, call.kept);
+  const Plan shares = plan(call, context.n_threads);
+  if (square_floats(call.n_rows))
+    copy_squares(job, workspace + workspace_bytes(shares) / sizeof(float));
   prefer_huge_pages(call.dx, call.n_rows, spec_.n_inputs);
   prefer_huge_pages(call.dv, call.n_rows, spec_.n_inputs);
   prefer_huge_pages(call.ddy, call.n_rows, spec_.n_outputs);
-  float* first_scratch = workspace + job_floats();
+  run(shares, call.dparams, context, [&](Rows rows, float* sums, Arena arena) {
+    BackwardScratch scratch = backward_scratch(call, arena);
+    scratch.sums = sums;
+    kernels_for(job).backward(job, call, rows, scratch);
+  });
+}
+
+void CpuNetwork::run(const Plan& p, float* dparams, const Context& context,
+                     const Work& work) const {
+  float* first_sums = static_cast<float*>(context.workspace) + job_floats();
   for_each_worker(p.n_workers, context.n_threads, [&](int worker) {
-    Arena arena(first_scratch + worker * p.worker_floats());
-    const BackwardScratch scratch = backward_scratch(call, arena);
+    Arena arena(first_sums + worker * p.worker_floats());
+    float* sums = arena.floats(p.n_sums);
     float* totals = arena.floats(p.n_totals);
     std::fill_n(totals, p.n_totals, 0.f);
-    const Rows share = share_of({0, call.n_rows}, worker, p.n_workers);
+    const Rows share = share_of({0, p.n_rows}, worker, p.n_workers);
     for (Index row = share.begin; row < share.end; row += kRowsPerSum) {
-      if (call.dparams) std::fill_n(scratch.sums, n_sums_, 0.f);
-      kernels_for(job).backward(job, call, {row, std::min(row + kRowsPerSum, share.end)}, scratch);
-      add_to(totals, scratch.sums, p.n_totals);
+      std::fill_n(sums, p.n_sums, 0.f);
+      work({row, std::min(row + kRowsPerSum, share.end)}, sums, arena);
+      add_to(totals, sums, p.n_totals);
     }
-    std::copy_n(totals, p.n_totals, scratch.sums);
+    std::copy_n(totals, p.n_totals, sums);
   });
-  if (!call.dparams) return;
+  if (!dparams) return;
 
   const int n_writers = count_workers(p.n_workers, 16 * n_sums_, context.n_threads);
   for_each_worker(n_writers, context.n_threads, [&](int writer) {
     for (int layer = 0; layer < int(layers_.size()); ++layer) {
       const auto start = [&](Index i) { return int(layers_[layer].n_outputs * i / n_writers); };
       for (int output = start(writer), end = start(writer + 1); output < end; ++output) {
-        write_gradient(layer, output, first_scratch, p, call.dparams);
+        write_gradient(layer, output, first_sums, p, dparams);
       }
     }
   });

@@ -6,3 +6,4 @@ target_sources(tiny_dpcpp_nn PRIVATE operations.cpp encoding/encoded_network.cpp
 target_sources(tiny_dpcpp_nn PRIVATE backend.cpp network/backward.cpp network/forward.cpp
                                      network/layout.cpp network/network.cpp network/planner.cpp
                                      network/intel_planner.cpp network/nvidia_planner.cpp)
+target_sources(tiny_dpcpp_nn PRIVATE derivatives.cpp)

@@ -20,6 +20,9 @@ class GpuBackend final : public Backend {
                                                   DType dtype) const override {
     return make_encoded_network(device_, encoding, network, dtype);
   }
+  std::unique_ptr<Derivatives> derivatives(const NetworkSpec& spec, DType dtype) const override {
+    return make_derivatives(device_, spec, dtype);
+  }
   void run(const OperationCall& call, const Context& context) const override {
     operations_.run(call, context.stream);
   }

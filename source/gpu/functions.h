@@ -2,11 +2,14 @@
 #pragma once
 
 #include "gpu/device.h"
+#include "tiny_dpcpp_nn/derivatives.h"
 
 namespace tdnn::gpu {
 
 std::unique_ptr<Network> make_network(std::shared_ptr<Device> device, const NetworkSpec& spec,
                                       DType dtype);
+std::unique_ptr<Derivatives> make_derivatives(std::shared_ptr<Device> device,
+                                              const NetworkSpec& spec, DType dtype);
 std::unique_ptr<Encoding> make_encoding(std::shared_ptr<Device> device, const EncodingSpec& spec,
                                         DType dtype);
 std::unique_ptr<EncodedNetwork> make_encoded_network(std::shared_ptr<Device> device,

@@ -27,22 +27,23 @@ function(tdnn_sycl_module file header type)
   set_property(GLOBAL APPEND_STRING PROPERTY tdnn_sycl_index "${file} ${header} ${type}\n")
 endfunction()
 
-# tdnn_sycl_kernel(HEADER "mlp/forward.h" TYPE "Forward<Half,64>" [EMULATE])
+# tdnn_sycl_kernel(HEADER "mlp/forward.h" TYPE "Forward<Half,64>" [EMULATE] [FLAGS ...])
 #
 # HEADER and TYPE are those of gpu::KernelName. EMULATE marks a kernel with an XMX step: it gets a
 # second module, with that step emulated, for the CPU device.
 function(tdnn_sycl_kernel)
-  cmake_parse_arguments(PARSE_ARGV 0 kernel EMULATE "HEADER;TYPE" "")
+  cmake_parse_arguments(PARSE_ARGV 0 kernel EMULATE "HEADER;TYPE" "FLAGS")
   if(TDNN_SYCL_ONLY AND NOT kernel_TYPE MATCHES "${TDNN_SYCL_ONLY}")
     return()
   endif()
   string(MAKE_C_IDENTIFIER "${kernel_TYPE}" stem)
   if(kernel_EMULATE)
-    tdnn_sycl_module(${stem}.spv ${kernel_HEADER} "${kernel_TYPE}" -DTDNN_NATIVE_BFLOAT)
+    tdnn_sycl_module(${stem}.spv ${kernel_HEADER} "${kernel_TYPE}" -DTDNN_NATIVE_BFLOAT
+                     ${kernel_FLAGS})
     tdnn_sycl_module(${stem}.emulated.spv ${kernel_HEADER} "${kernel_TYPE}" -DTDNN_NATIVE_BFLOAT
-                     -DTDNN_EMULATE_MATRIX)
+                     -DTDNN_EMULATE_MATRIX ${kernel_FLAGS})
   else()
-    tdnn_sycl_module(${stem}.spv ${kernel_HEADER} "${kernel_TYPE}")
+    tdnn_sycl_module(${stem}.spv ${kernel_HEADER} "${kernel_TYPE}" ${kernel_FLAGS})
   endif()
 endfunction()
 

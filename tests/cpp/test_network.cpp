@@ -63,6 +63,32 @@ TEST(networks_of_width_256) {
   }
 }
 
+// With enough rows for backward to copy the weights, and with too few for the ReLU kernels.
+TEST(kept_products_change_no_gradient) {
+  for (Activation activation : {Activation::relu, Activation::tanh}) {
+    const NetworkSpec spec{3, 2, 144, 2, activation};
+    const Floats params = draw_params(spec);
+    for (const auto& backend : backends()) {
+      current_case = backend->description();
+      const auto network = backend->network(spec, DType::float32);
+      const Index n_rows = draw_from({5, 259});
+      Buffer x(n_rows, 3, draw_floats(5 * 3, -1, 1)), y(n_rows, 2), kept(n_rows, network->n_kept());
+      run_forward(*network, Forward{n_rows, params.data(), x.matrix(), y.matrix(), kept.matrix()},
+                  2);
+      const auto gradient = [&](bool is_kept) {
+        Floats dparams(params.size());
+        NetworkBackward call{
+            {n_rows, params.data(), x.matrix(), y.matrix(), {}, {}, dparams.data(), {}}, {}};
+        call.kept = kept.matrix(is_kept);
+        run_backward(*network, call, 2);
+        return dparams;
+      };
+      CHECK(kept.values().size() == std::size_t(n_rows) * 144);
+      CHECK(same_bits(gradient(true), gradient(false)));
+    }
+  }
+}
+
 TEST(skip_layers_and_factors) {
   for (int i = 0; i < 12; ++i) {
     NetworkSpec spec{draw_from({3, 16, 39}), draw_from({1, 16}), draw_from({20, 32, 64}), 3};

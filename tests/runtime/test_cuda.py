@@ -11,7 +11,7 @@ import tiny_dpcpp_nn as tdnn
 from support import assert_close, grid, mlp, randomize
 from tiny_dpcpp_nn import _backends, _native
 from tiny_dpcpp_nn._backends.cuda import open_cuda, open_dry_run
-from tiny_dpcpp_nn._backends.dry_run import passes
+from tiny_dpcpp_nn._backends.dry_run import derivative_passes, passes
 from tiny_dpcpp_nn._operations.adam import adam_step
 
 on_cuda = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
@@ -44,6 +44,13 @@ def test_networks_compile_with_no_gpu(architecture, full):
         if width <= 64:
             assert forward.spill_bytes == 0
         assert any("Backward<" in report.type for report in reports)
+
+
+@pytest.mark.parametrize(("architecture", "width"), [(86, 128), (90, 16)])
+def test_derivatives_compile_with_no_gpu(architecture, width):
+    spec, reports = tdnn.Network(2, 1, mlp(width, 2, "Tanh"), device="meta")._spec.network, []
+    derivative_passes(open_dry_run(architecture, reports.append), spec, torch.float16, 1 << 18)
+    assert [r.groups_per_core >= 1 for r in reports if "derivatives::" in r.type] == [True, True]
 
 
 @pytest.mark.parametrize("architecture", [80, 90])

@@ -10,7 +10,15 @@ import torch
 from processes import on_sycl
 
 import tiny_dpcpp_nn as tdnn
-from support import assert_matches_reference, derivatives, draw_inputs, grid, mlp, randomize
+from support import (
+    assert_matches_reference,
+    assert_same_gradients,
+    derivatives,
+    draw_inputs,
+    grid,
+    mlp,
+    randomize,
+)
 from tiny_dpcpp_nn import _backends
 from tiny_dpcpp_nn._backends import first_use, launchers, probe
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
@@ -75,6 +83,21 @@ def test_a_wrong_kernel_gives_way_to_the_reference(kernels, probes, monkeypatch,
         assert (len(caught), module.backend) == (1, "reference")
         assert probes == ([0] if direction == "Forward" else [0, 1])
         as_in_a_new_process(monkeypatch)
+
+
+@pytest.mark.full
+def test_a_wrong_kernel_for_derivatives_gives_way_to_the_reference(kernels):
+    path = kernels / "derivatives__IntelBackward_Xmx8_Half__.spv"
+    shutil.copy(path.with_name(path.name.replace("Half", "Bfloat")), path)
+    module = randomize(tdnn.Network(2, 1, mlp(16, 1, "Tanh")))
+    x = draw_inputs(module, 33)
+
+    def gradients(module, x):
+        _, first = module.derivatives(x, order=1)
+        return torch.autograd.grad(first.square().sum(), module.params)
+
+    with pytest.warns(RuntimeWarning, match="derivatives failed its check.*result 3"):
+        assert_same_gradients(gradients, module, x)
 
 
 def test_doctor_forgets_a_failed_check(backend, tmp_path, monkeypatch, capsys):

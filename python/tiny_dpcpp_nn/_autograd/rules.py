@@ -17,6 +17,7 @@ from torch.autograd import Function
 from torch.autograd.function import BackwardCFunction
 
 from .._backends.executor import NativeExecutor
+from .._backends.expander import Expander
 from .._reference.derivatives import Tensors, composed_backward, vjp
 from .._torch_internals import (
     is_eager,
@@ -28,6 +29,7 @@ from .._torch_internals import (
     will_run,
 )
 from . import operators
+from .expansion import expander_of, is_plain, third_order_gradients
 from .pairing import Pair, Term
 from .registry import Callee, find
 
@@ -97,15 +99,38 @@ def _save_backward(ctx: Any, inputs: Any, output: Any) -> None:
     ctx.save_for_backward(*inputs[:5])
 
 
+def _last_expander(ctx: Any, *tensors: Tensor | None) -> Expander | None:
+    """Its kernels serve a pass that nothing will differentiate again."""
+    is_last = not torch.is_grad_enabled() and is_plain(*ctx.saved_tensors, *tensors)
+    return expander_of(ctx.callee.executor) if is_last else None
+
+
+def _third_order(ctx: Any, expander: Expander, w: Any, dddy: Tensor | None) -> Tensors:
+    """The backward of a second-order call, whose dx and ddy have the gradients w and dddy."""
+    x, params, dy, v, features = ctx.saved_tensors
+    executor, wanted = ctx.callee.executor, _needed(ctx, 4)
+    found = third_order_gradients(executor.spec, expander, (x, params, dy, v), w, dddy, wanted[:3])
+    if not wanted[3]:
+        return *found, None
+    # The second derivative is symmetric in v and w.
+    return *found, executor.backward(x, params, dy, w, features, (True, False, False), dddy)[0]
+
+
 def _differentiate_backward(ctx: Any, *upstream: Tensor | None) -> Any:
     x, params, dy, v, features = ctx.saved_tensors
     cotangents = [c if want else None for c, want in zip(upstream, ctx.wanted, strict=True)]
     given = [cotangent is not None for cotangent in cotangents]
     if v is None and given == [True, False, False]:
-        found = [
+        found: Tensors = [
             *_gradients(ctx.callee, x, params, dy, cotangents[0], features, _needed(ctx, 3)),
             None,
         ]
+    elif (
+        v is not None
+        and given[:2] == [True, False]
+        and (expander := _last_expander(ctx, *cotangents))
+    ):
+        found = _third_order(ctx, expander, cotangents[0], cotangents[2])
     else:
         reference = ctx.callee.executor.reference
         found = vjp(
@@ -130,8 +155,8 @@ def _shared_gradients(ctx: Any, own: list[Term]) -> Tensors:
     if not terms:
         return None, None
     executor, wanted = ctx.callee.executor, (*_needed(ctx, 2), False)
-    is_plain = all(is_plain_call(*term) for term in terms)
-    if len(terms) == 2 and is_plain and isinstance(executor, NativeExecutor):
+    are_plain = all(is_plain_call(*term) for term in terms)
+    if len(terms) == 2 and are_plain and isinstance(executor, NativeExecutor):
         return executor.backward(*terms[0], wanted, terms[1].dy, ctx.callee.loss_scale)[:2]
     found: Any = [_gradients(ctx.callee, *term, wanted) for term in terms]
     return [reduce(add, [each[i] for each in found]) if wanted[i] else None for i in range(2)]

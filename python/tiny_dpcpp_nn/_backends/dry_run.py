@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._model.spec import ModelSpec
+from .._model.spec import ModelSpec, NetworkSpec
+from .._reference.expansions import Expansion
 from .choice import Backend
 from .executor import NativeExecutor
+from .expander import Expander
 
 
 @contextlib.contextmanager
@@ -61,3 +63,14 @@ def passes(
                     x, params, y, v, features, (True, True, v is not None)
                 )
             yield traffic(x, y, v, features, dx, ddy)
+
+
+def derivative_passes(
+    native: Any, spec: NetworkSpec, dtype: torch.dtype, n_rows: int, stream: int = 0
+) -> None:
+    """Runs `Module.derivatives` and its backward to the parameters."""
+    expander = Expander(
+        spec, dtype, Backend("dry run", torch.device("cpu"), None, native, lambda: stream)
+    )
+    x, params = Expansion(torch.empty(n_rows, spec.n_inputs)), torch.empty(spec.n_params)
+    expander.backward(x, params, 2, expander.forward(x, params, 2), (False, False, False, True))

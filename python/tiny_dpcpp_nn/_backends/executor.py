@@ -92,11 +92,14 @@ class NativeExecutor(Executor):
         backend: Backend,
     ) -> None:
         super().__init__(spec, dtype, output_dtype)
+        self.backend = backend
         self.device, self._stream = backend.device, backend.stream
         self._model = native.Model(backend.native, spec.encoding, spec.network, DTYPE_CODES[dtype])
         self._feature_stride, self._n_slopes = self._model.feature_stride(), self._model.n_slopes()
         if not self._model.keeps_features():
             self.n_features = 0
+        self.n_features += self._model.n_kept()  # they are saved as further columns
+        self._feature_stride += self._model.n_kept()
         self.has_second_order = self._model.has_second_order()
 
     def new_workspace(self, n_bytes: int) -> Tensor:

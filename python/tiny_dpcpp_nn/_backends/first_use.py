@@ -96,7 +96,7 @@ class CheckedExecutor(NativeExecutor):
         backend: Backend,
     ) -> None:
         super().__init__(spec, dtype, output_dtype, backend)
-        self._backend, self._arguments = backend, (spec, dtype, output_dtype)
+        self._arguments = (spec, dtype, output_dtype)
         self._checked: set[tuple] = set()
         self.is_rejected = False
 
@@ -113,10 +113,10 @@ class CheckedExecutor(NativeExecutor):
         # A capture cannot wait. The check is left to the next call outside one.
         if not (signature in self._checked or self.is_rejected or is_capturing()):
             self.is_rejected |= not passes_check(
-                self._backend,
+                self.backend,
                 f"this model's {call.name} kernel",
                 (self._arguments, signature),
-                lambda: Probe(self._backend, *self._arguments).find_fault(call),
+                lambda: Probe(self.backend, *self._arguments).find_fault(call),
             )
             self._checked.add(signature)
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .._model.layout import layers
-from .._model.spec import Activation, ModelSpec, Part
+from .._model.spec import Activation, ModelSpec, NetworkSpec, Part
 from .._reference.derivatives import composed_backward
 from .._reference.stages import Stage, TorchNetwork, chain, encoding_stage, reference_stage
 from .choice import Backend
@@ -106,6 +106,36 @@ def with_small_tables(spec: ModelSpec) -> ModelSpec:
     return dataclasses.replace(spec, encoding=encoding)
 
 
+def scale_weights(spec: NetworkSpec, params: Tensor, size: float = 1) -> Tensor:
+    """Turns values within 1 into parameters that keep every layer's values near `size`."""
+    omega = spec.sine_omega if spec.activation == Activation.SINE else 1
+    for i, (weight, bias) in enumerate(layers(spec, params)):
+        if spec.reads_input(i):  # The padding acts as a bias.
+            weight[:, weight.shape[1] - -spec.n_inputs % 16 :] *= size
+        if bias is not None:
+            bias *= size
+        weight *= math.sqrt(_GAINS.get(spec.activation, 6) / weight.shape[1]) / omega
+    return params
+
+
+def compare(
+    got: dict[str, Tensor],
+    exact: dict[str, Tensor],
+    rounded: dict[str, Tensor],
+    dtype: torch.dtype,
+    is_gradient: bool,
+) -> str | None:
+    """Which result is wrong and by how much, or None. `rounded` is the reference's in `dtype`."""
+    bound = (_GRADIENT_BOUND if is_gradient else _OUTPUT_BOUND)[dtype]
+    for name, expected in exact.items():
+        error = _relative_error(got[name], expected)
+        limit = bound + _ROUNDING_MARGIN * _relative_error(rounded[name], expected)
+        # If the reference overflows in this precision too, nothing can be concluded.
+        if math.isfinite(limit) and not error <= limit:
+            return f"{name} has relative error {error:.2g}, above {limit:.2g}"
+    return None
+
+
 class Probe:
     def __init__(
         self,
@@ -144,14 +174,8 @@ class Probe:
             inputs = [inputs[0].cpu(), *(matrix[:N_ROWS].cpu() for matrix in inputs[1:])]
             exact = self._run_reference(self.exact, call, *inputs)
             rounded = self._run_reference(self.rounded, call, *inputs)
-            bound = (_GRADIENT_BOUND if call.order else _OUTPUT_BOUND)[self.executor.dtype]
-            for name, expected in exact.items():
-                error = _relative_error(_one_repeat(got[name], call.n_repeats), expected)
-                limit = bound + _ROUNDING_MARGIN * _relative_error(rounded[name], expected)
-                # If the reference overflows in this precision too, nothing can be concluded.
-                if math.isfinite(limit) and not error <= limit:
-                    return f"{name} has relative error {error:.2g}, above {limit:.2g}"
-        return None
+            got = {name: _one_repeat(got[name], call.n_repeats) for name in exact}
+            return compare(got, exact, rounded, self.executor.dtype, call.order > 0)
 
     def _draw(self, call: Pass, size: float) -> list[Tensor]:
         """params and the call's matrices, which keep every layer's values near `size`."""
@@ -163,14 +187,7 @@ class Probe:
         spec, dtype = self.spec, self.executor.dtype
         params = uniform(spec.n_params)
         if spec.network:
-            pairs = list(layers(spec.network, params[: spec.n_network_params]))
-            pairs[0][0][:, spec.network.n_inputs :] *= size  # The padding acts as a bias.
-            for weight, bias in pairs:
-                if bias is not None:
-                    bias *= size
-                weight *= math.sqrt(_GAINS.get(spec.network.activation, 6) / weight.shape[1])
-                if spec.network.activation == Activation.SINE:
-                    weight /= spec.network.sine_omega
+            scale_weights(spec.network, params[: spec.n_network_params], size)
         params[spec.n_network_params :] *= size
         x = uniform(N_ROWS, spec.n_inputs, low=0 if spec.encoding else -1)
         x *= 1 if spec.encoding else size

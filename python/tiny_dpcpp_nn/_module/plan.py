@@ -27,6 +27,7 @@ DEFAULT_LOSS_SCALE = 128.0
 
 @dataclass(frozen=True)
 class Plan:
+    spec: ModelSpec
     stage: Stage
     name: str
     executors: list[Executor]
@@ -134,5 +135,5 @@ def make_plan(
         else ()
     )
     return Plan(
-        stage, name, executors, device, params_dtype, dtype, output_dtype, loss_scale, direct
+        spec, stage, name, executors, device, params_dtype, dtype, output_dtype, loss_scale, direct
     )

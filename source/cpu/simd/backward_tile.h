@@ -28,6 +28,13 @@ class TileOfCall {
     return i ? job_.layers[i].skip : job_.layers[0].main;
   }
 
+  // The job's copy of these columns of layer i, or null.
+  const float* square_of(int i, const Operand& operand) const {
+    const Layer& layer = job_.layers[i];
+    if (!job_.squares || i == 0 || i == last_ || &operand != &layer.main) return nullptr;
+    return job_.squares + Index(i - 1) * layer.n_outputs * job_.hidden_stride;
+  }
+
   // Adds to the sums of layer i. `gradient` has a row for each output, and `in` for each sample.
   Product weight_gradient(int i, const Operand& operand, Factor gradient, const float* in,
                           Index in_stride) const {
@@ -38,6 +45,7 @@ class TileOfCall {
     p.n_terms = n_rows_;
     p.n_columns = whole_vectors(operand.n_inputs);
     p.finish = Finish::add;
+    if (job_.is_wide) p.ahead = p.c + 12 * p.c_stride, p.ahead_stride = p.c_stride;
     return p;
   }
 

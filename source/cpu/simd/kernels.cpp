@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, which TDNN_ISA names.
 #include "cpu/simd/adam.h"
+#include "cpu/simd/derivatives.h"
 #include "cpu/simd/encode.h"
 #include "cpu/simd/network_backward.h"
 #include "cpu/simd/relu_backward.h"
@@ -15,7 +16,9 @@ extern const Kernels TDNN_KERNELS_OF(TDNN_ISA) = {
      TDNN_ISA::network_backward<TDNN_ISA::BackwardTile>},
     {TDNN_ISA::relu_forward, TDNN_ISA::relu_forward_sheet,
      TDNN_ISA::network_backward<TDNN_ISA::ReluBackwardTile>},
-    TDNN_ISA::transpose_weights,
+    TDNN_ISA::transpose,
+    TDNN_ISA::derivatives_forward,
+    TDNN_ISA::derivatives_backward,
     TDNN_ISA::encode,
     TDNN_ISA::add_level_gradient,
     TDNN_ISA::adam_step,

@@ -19,8 +19,9 @@ class LineGradients : public TileOfCall {
   Product transposed_product(int i, const Operand& operand, const float* gradient,
                              float* out) const {
     const Layer& layer = job_.layers[i];
-    Product p = product_of({job_.params + operand.weights, 1, layer.weights_stride}, gradient,
-                           kTileRows, out, kTileRows, lookahead_);
+    Factor weights{job_.params + operand.weights, 1, layer.weights_stride};
+    if (const float* square = square_of(i, operand)) weights = {square, job_.hidden_stride};
+    Product p = product_of(weights, gradient, kTileRows, out, kTileRows, lookahead_);
     p.n_rows = operand.n_inputs;
     p.n_terms = layer.n_outputs;
     p.n_columns = whole_vectors(n_rows_);

@@ -10,7 +10,8 @@ class Lookahead {
   // `n_runs` runs of `length` floats, `stride` apart.
   void add(const float* start, Index stride, int n_runs, Index length) {
     if (stride == length) length *= n_runs, n_runs = 1;
-    if (length > 0) regions_[n_regions_++] = {start, stride, length, 0, n_runs};
+    if (length > 0 && n_regions_ < kMaxRegions)
+      regions_[n_regions_++] = {start, stride, length, 0, n_runs};
   }
 
   // The tile from `row` on, if the matrix is present and `rows` has that tile.
@@ -45,7 +46,8 @@ class Lookahead {
     int n_runs;
   };
 
-  Region regions_[7];  // as many as a backward call has matrices
+  static constexpr int kMaxRegions = 7;  // as many as a backward call has matrices
+  Region regions_[kMaxRegions];
   int n_regions_ = 0;
 };
 

@@ -51,9 +51,12 @@ class BackwardTile : public LineGradients {
   void go_forward(int i) const {
     float* slopes = has_slopes(i) ? lines(s_.slopes, i) : nullptr;
     float* curvatures = has_curvatures(i) ? lines(s_.curvatures, i) : nullptr;
-    if (i < last_ || slopes) {
-      apply_layer(job_, i, input(i),
-                  {lines(s_.values, i), slopes, curvatures, n_outputs(i), n_rows_}, lookahead_);
+    const ActivationTiles out{lines(s_.values, i), slopes, curvatures, n_outputs(i), n_rows_};
+    if (const Matrix kept = kept_of(job_, i, row_); kept.data) {
+      load_tile(kept, 0, n_rows_, n_outputs(i), out.values);
+      activate(job_.layers[i], out);
+    } else if (i < last_ || slopes) {
+      apply_layer(job_, i, input(i), out, lookahead_);
     }
     if (!second_order() || (i == last_ && !curvatures && !call_.ddy.data)) return;
     float* tangent = lines(s_.tangents, i);

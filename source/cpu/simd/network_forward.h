@@ -12,6 +12,12 @@ inline const float* biases_of(const NetworkJob& job, const Layer& layer) {
   return layer.biases >= 0 ? job.biases + layer.biases : nullptr;
 }
 
+// Where the products of layer i are kept, from `row` on. The result is absent if they are not.
+inline Matrix kept_of(const NetworkJob& job, int i, Index row) {
+  if (!job.kept.data || i == 0 || i == job.n_layers - 1) return {};
+  return {row_of(job.kept, row) + (i - 1) * job.layers[i].n_outputs, job.kept.stride};
+}
+
 // What a layer reads: the result of the layer before, and the network's input.
 struct LayerInputs {
   const float* main;
@@ -43,11 +49,13 @@ inline Product layer_product(const NetworkJob& job, int i, const LayerInputs& in
 
 // Layer i, from `in` to out.values. A ReLU is part of the product, unless its slopes are wanted.
 inline void apply_layer(const NetworkJob& job, int i, const LayerInputs& in,
-                        const ActivationTiles& out, Lookahead& lookahead) {
+                        const ActivationTiles& out, Lookahead& lookahead, const Matrix& kept = {}) {
   const Layer& layer = job.layers[i];
   Product p = layer_product(job, i, in, biases_of(job, layer), out.values, out.n_rows, lookahead);
   if (layer.activation == Activation::relu && !out.slopes) p.finish = Finish::relu;
+  lookahead.add(kept, layer.n_outputs, 0, {0, out.n_rows});
   multiply(p);
+  store_tile(out.values, out.n_rows, layer.n_outputs, kept, 0);
   if (p.finish != Finish::relu) activate(layer, out);
 }
 
@@ -58,7 +66,8 @@ inline void forward_tile(const NetworkJob& job, Sheet x, const Matrix& y, Index 
   LayerInputs in{x.data, x.data, x.pitch, x.pitch};
   for (int i = 0; i < job.n_layers; ++i) {
     float* out = scratch.outputs[i % 2];
-    apply_layer(job, i, in, {out, nullptr, nullptr, job.layers[i].n_outputs, n_rows}, lookahead);
+    apply_layer(job, i, in, {out, nullptr, nullptr, job.layers[i].n_outputs, n_rows}, lookahead,
+                kept_of(job, i, row));
     in.main = out, in.main_pitch = kTileRows;
   }
   store_tile(in.main, n_rows, n_outputs, y, row);

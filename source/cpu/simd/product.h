@@ -33,6 +33,9 @@ struct Product {
   bool resumes;  // c holds the sums of earlier terms, biases included
   const float* gate;
   Lookahead* lookahead;
+  // Or null. Memory that later blocks need. As a block of c is written, its like here is fetched.
+  const float* ahead;
+  Index ahead_stride;
 };
 
 // The left factor of a product.
@@ -74,6 +77,14 @@ TDNN_INLINE void store_block(const Product& p, int row, int column, Vec (&sums)[
 
 template <int Rows, int Vectors>
 TDNN_INLINE void finish_block(const Product& p, int row, int column, Vec (&sums)[Rows][Vectors]) {
+  if (p.ahead) {
+    TDNN_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      TDNN_UNROLL
+      for (int j = 0; j < Vectors * kLanes; j += kLineFloats)
+        prefetch(p.ahead + (row + i) * p.ahead_stride + column + j);
+    }
+  }
   switch (p.finish) {
     case Finish::store:
       store_block(p, row, column, sums, [](Vec sum, Index) { return sum; });

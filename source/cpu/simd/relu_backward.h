@@ -16,7 +16,12 @@ class ReluBackwardTile : public TileOfCall {
     const Factor x = padded(call_.x, n_inputs_of(job_), s_.rows, s_.rows_stride);
     const auto input = [&](int i) { return i ? Factor{values(i - 1), stride} : x; };
     for (int i = 0; i < last_; ++i) {
-      apply_to_rows(job_, i, input(i), x, values(i), stride, n_rows_, lookahead_);
+      if (const Matrix kept = kept_of(job_, i, row_); kept.data) {
+        copy_rows(row_of(kept, 0), kept.stride, values(i), stride, n_rows_,
+                  job_.layers[i].n_outputs);
+      } else {
+        apply_to_rows(job_, i, input(i), x, values(i), stride, n_rows_, lookahead_);
+      }
     }
     Factor g = output_gradient();
     const int n_inputs = n_inputs_of(job_);
@@ -45,39 +50,21 @@ class ReluBackwardTile : public TileOfCall {
       g = {p.c, stride};
     }
     if (call_.dx.data && !is_dx_direct) {
-      copy_rows({s_.dx, dx.stride}, row_of(call_.dx, row_), call_.dx.stride, n_inputs);
+      copy_rows(s_.dx, dx.stride, row_of(call_.dx, row_), call_.dx.stride, n_rows_, n_inputs);
     }
   }
 
  private:
   float* values(int i) const { return line(s_.values, Index(i) * job_.hidden_stride); }
   void multiply_gradient(int i, const Product& p) const {
-    i == last_ ? multiply(p) : multiply_sparse(p);
-  }
-
-  void copy_rows(Factor from, float* to, Index to_stride, int n_columns) const {
-    for (int i = 0; i < n_rows_; ++i) {
-      const float* source = from.data + i * from.row_stride;
-      float* target = to + i * to_stride;
-      if (n_columns < kLanes) {
-        TDNN_UNROLL
-        for (int j = 0; j < kLanes - 1; ++j) {
-          if (j < n_columns) target[j] = source[j];
-        }
-        continue;
-      }
-      for (int j = 0; j < n_columns; j += kLanes) {
-        const int at = min(j, n_columns - kLanes);
-        store(target + at, load(source + at));
-      }
-    }
+    i == last_ ? multiply(p) : multiply_sparse(p, job_.is_wide && p.finish == Finish::gate);
   }
 
   // The tile's rows, from which whole vectors may be read.
   Factor padded(const Matrix& matrix, int n_columns, float* spare, Index spare_stride) const {
     const Factor rows{row_of(matrix, row_), matrix.stride};
     if (n_columns % kLanes == 0) return rows;
-    copy_rows(rows, spare, spare_stride, n_columns);
+    copy_rows(rows.data, rows.row_stride, spare, spare_stride, n_rows_, n_columns);
     return {spare, spare_stride};
   }
 
@@ -102,6 +89,7 @@ class ReluBackwardTile : public TileOfCall {
     const Layer& layer = job_.layers[i];
     Product p = product_of(g, job_.params + operand.weights, layer.weights_stride, out, out_stride,
                            lookahead_);
+    if (const float* square = square_of(i, operand)) p.b = square, p.b_stride = job_.hidden_stride;
     p.n_rows = n_rows_;
     p.n_terms = layer.n_outputs;
     p.n_columns = whole_vectors(operand.n_inputs);

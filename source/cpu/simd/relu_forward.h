@@ -7,15 +7,6 @@
 
 namespace tdnn::cpu::TDNN_ISA {
 
-inline void transpose_weights(const Layer& layer, const float* params, float* transposed) {
-  const auto copy = [&](const Operand& operand) {
-    transpose(params + operand.weights, layer.weights_stride, transposed + operand.transposed,
-              layer.transposed_stride, layer.n_outputs, operand.n_inputs);
-  };
-  copy(layer.main);
-  copy(layer.skip);
-}
-
 // Layer i, which has transposed weights. `x` is the network's input.
 inline void apply_to_rows(const NetworkJob& job, int i, Factor in, Factor x, float* out,
                           Index out_stride, int n_rows, Lookahead& lookahead) {
@@ -35,7 +26,7 @@ inline void apply_to_rows(const NetworkJob& job, int i, Factor in, Factor x, flo
     p.resumes = true;
   }
   if (layer.activation == Activation::relu) p.finish = Finish::relu;
-  i == 0 ? multiply(p) : multiply_sparse(p);
+  i == 0 ? multiply(p) : multiply_sparse(p, job.is_wide);
 }
 
 // The output layer with one sample a lane, which suits any width and activation.
@@ -54,8 +45,14 @@ inline void relu_forward_tile(const NetworkJob& job, Factor x, const Matrix& y, 
   Factor in = x;
   for (int i = 0; i < last; ++i) {
     hidden = scratch.outputs[i % 2];
+    const Matrix kept = kept_of(job, i, row);
+    lookahead.add(kept, job.layers[i].n_outputs, 0, {0, n_rows});
     apply_to_rows(job, i, in, x, hidden, job.hidden_stride, n_rows, lookahead);
     in = {hidden, job.hidden_stride};
+    if (kept.data) {
+      copy_rows(hidden, job.hidden_stride, row_of(kept, 0), kept.stride, n_rows,
+                job.layers[i].n_outputs);
+    }
   }
   if (job.layers[last].main.transposed >= 0) {
     return apply_to_rows(job, last, in, x, row_of(y, row), y.stride, n_rows, lookahead);

@@ -102,7 +102,8 @@ void multiply_masked(const Product& p, const Mask* masks, int column = 0) {
 }
 
 // One of a's strides is 1. It has no row biases, and at most kMaskTerms terms if it adds to c.
-inline void multiply_sparse(const Product& p) {
+// If b is `streamed` from beyond the cache, each run of its terms fetches the next.
+inline void multiply_sparse(const Product& p, bool streamed = false) {
   if (p.n_columns < kMinSparseVectors * kLanes) return multiply(p);
   Mask masks[kMaxWidth];
   for (int first = 0; first < p.n_terms; first += kMaskTerms) {
@@ -111,6 +112,7 @@ inline void multiply_sparse(const Product& p) {
     part.b += first * p.b_stride;
     part.n_terms = min(kMaskTerms, p.n_terms - first);
     if (first + kMaskTerms < p.n_terms) part.finish = Finish::store;
+    if (streamed) part.ahead = part.b + kMaskTerms * p.b_stride, part.ahead_stride = p.b_stride;
     if (first > 0) part.resumes = true;
     const bool is_contiguous = p.a_column_stride == 1;
     is_contiguous ? mask_along_rows(part, masks) : mask_along_columns(part, masks);

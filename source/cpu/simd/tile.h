@@ -102,6 +102,25 @@ inline void transpose(const float* from, Index from_stride, float* to, Index to_
   }
 }
 
+inline void copy_rows(const float* from, Index from_stride, float* to, Index to_stride, int n_rows,
+                      int n_columns) {
+  for (int i = 0; i < n_rows; ++i) {
+    const float* source = from + i * from_stride;
+    float* target = to + i * to_stride;
+    if (n_columns < kLanes) {
+      TDNN_UNROLL
+      for (int j = 0; j < kLanes - 1; ++j) {
+        if (j < n_columns) target[j] = source[j];
+      }
+      continue;
+    }
+    for (int j = 0; j < n_columns; j += kLanes) {
+      const int at = min(j, n_columns - kLanes);
+      store(target + at, load(source + at));
+    }
+  }
+}
+
 TDNN_INLINE float* row_of(const Matrix& matrix, Index row) {
   return static_cast<float*>(matrix.data) + row * matrix.stride;
 }

@@ -132,15 +132,9 @@ const Kernel& BackwardPass::kernel_for(const Plan& plan) const {
 mlp::Scaling BackwardPass::find_maxima(const NetworkBackward& call, float* maxima,
                                        void* stream) const {
   const NetworkSpec& spec = layout_.spec;
-  const Index n_values = call.n_rows * (spec.n_outputs + (call.v.data ? spec.n_inputs : 0));
-  const int n_groups =
-      int(std::min<Index>(mlp::kMaxima, divide_up(n_values, 16 * mlp::kHelperThreads)));
-  layout_.device->kernel({"mlp/scaling.h", "mlp::Maxima"}, {mlp::kHelperThreads, 256})
-      .launch(n_groups,
-              mlp::MaximaArgs{call.n_rows, call.dy, call.v, call.dy_first_order, spec.n_outputs,
-                              spec.n_inputs, maxima},
-              stream);
-  return {maxima, n_groups, 1};
+  return layout_.find_maxima(
+      {call.n_rows, call.dy, call.v, call.dy_first_order, spec.n_outputs, spec.n_inputs, maxima},
+      stream);
 }
 
 void BackwardPass::launch(const NetworkBackward& call, const Context& context,
@@ -186,14 +180,7 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context,
     args.slabs_are_set = true;
   }
 
-  if (!call.dparams) return;
-  const int lane_width = !layout_.has_tensor_cores() ? 0 : layout_.info().vector_atomics ? 4 : 1;
-  device.kernel({"mlp/reduce.h", "mlp::Reduce"}, {mlp::kHelperThreads, mlp::kHelperThreads * 16})
-      .launch(layout_.layers.slab_floats() /
-                  (plan.n_slabs <= 16 ? mlp::kHelperThreads : mlp::kReduceFloats),
-              mlp::ReduceArgs{layout_.layers, slabs, plan.n_slabs, lane_width, args.unscale,
-                              call.dparams},
-              stream);
+  if (call.dparams) layout_.reduce(slabs, plan.n_slabs, args.unscale, call.dparams, stream);
 }
 
 }  // namespace tdnn::gpu

@@ -124,4 +124,21 @@ void NetworkLayout::pack(const float* params, char* packed, const mlp::TapeLayou
   kernel.launch(tape.n_strips() + mlp::kMaxRing, mlp::PackTapeArgs{tape, params, packed}, stream);
 }
 
+mlp::Scaling NetworkLayout::find_maxima(const mlp::MaximaArgs& args, void* stream) const {
+  const Index n_values = args.n_rows * (args.dy_columns + (args.v.data ? args.v_columns : 0));
+  const int n_groups =
+      int(std::min<Index>(mlp::kMaxima, divide_up(n_values, 16 * mlp::kHelperThreads)));
+  device->kernel({"mlp/scaling.h", "mlp::Maxima"}, {mlp::kHelperThreads, 256})
+      .launch(n_groups, args, stream);
+  return {args.maxima, n_groups, 1};
+}
+
+void NetworkLayout::reduce(const float* slabs, int n_slabs, const float* unscale, float* dparams,
+                           void* stream) const {
+  const int lane_width = !has_tensor_cores() ? 0 : info().vector_atomics ? 4 : 1;
+  device->kernel({"mlp/reduce.h", "mlp::Reduce"}, {mlp::kHelperThreads, mlp::kHelperThreads * 16})
+      .launch(layers.slab_floats() / (n_slabs <= 16 ? mlp::kHelperThreads : mlp::kReduceFloats),
+              mlp::ReduceArgs{layers, slabs, n_slabs, lane_width, unscale, dparams}, stream);
+}
+
 }  // namespace tdnn::gpu

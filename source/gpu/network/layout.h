@@ -69,6 +69,10 @@ struct NetworkLayout {
   // Packs the parameters into `packed`, for a kernel that streams them.
   void pack(const float* params, char* packed, bool with_transposed, void* stream) const;
   void pack(const float* params, char* packed, const mlp::TapeLayout& tape, void* stream) const;
+  mlp::Scaling find_maxima(const mlp::MaximaArgs& args, void* stream) const;
+  // Adds up the slabs, times *unscale, as the parameters' gradient.
+  void reduce(const float* slabs, int n_slabs, const float* unscale, float* dparams,
+              void* stream) const;
 
  private:
   std::string packing_unit() const;

@@ -14,7 +14,7 @@ import torch
 import tiny_dpcpp_nn as tnn
 from tiny_dpcpp_nn import _native
 from tiny_dpcpp_nn._backends import Backend
-from tiny_dpcpp_nn._backends.dry_run import passes
+from tiny_dpcpp_nn._backends.dry_run import derivative_passes, passes
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
 from tiny_dpcpp_nn._backends.sycl import cpu_launcher
 from tiny_dpcpp_nn._operations import OPERATIONS
@@ -74,6 +74,9 @@ def launch_all():
     if not is_short and WIDE.network.is_fusable("sycl"):
         with InDeviceMemory():
             list(passes(native, WIDE, torch.float16, 301, torchs.address))
+    if not is_short:
+        with InDeviceMemory():
+            derivative_passes(native, MODULES[0]._spec.network, torch.float16, 301, torchs.address)
     for operation in list(OPERATIONS.values())[: 1 if is_short else None]:
         arguments = operation.example()
         with InDeviceMemory():

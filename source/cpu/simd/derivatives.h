@@ -1,0 +1,269 @@
+// A network's derivatives along some directions, and their backward pass.
+//
+// A line of a tile has a run of samples for each part: the values, their first derivatives along
+// each direction, and then the second. So one product serves all parts. If a layer's products are
+// z, u and w, its results and, from their gradients g0, g1 and g2, those of the products are:
+//   f(z)               f' g0 + the sum over directions of f'' u g1 + (f''' u^2 + f'' w) g2
+//   f' u               f' g1 + 2 f'' u g2
+//   f'' u^2 + f' w     f' g2
+#pragma once
+
+#include "cpu/simd/network_forward.h"
+
+namespace tdnn::cpu::TDNN_ISA {
+
+class DerivativesTile {
+ public:
+  DerivativesTile(const NetworkJob& job, const DerivativesCall& call,
+                  const DerivativesScratch& scratch, Index row, int n_rows, int first_direction)
+      : job_(job),
+        call_(call),
+        s_(scratch),
+        row_(row),
+        n_rows_(n_rows),
+        first_direction_(first_direction),
+        n_directions_(min(scratch.max_directions, call.n_directions - first_direction)),
+        n_columns_((1 + call.order * n_directions_) * kSamples),
+        pitch_(scratch.pitch),
+        last_(job.n_layers - 1) {}
+
+  void forward(const Expansion& y) {
+    go_forward();
+    for_each_part(y, n_outputs(last_), [&](const Matrix& matrix, int offset) {
+      store_tile(results(last_) + offset, n_rows_, n_outputs(last_), matrix, row_, pitch_);
+    });
+  }
+
+  void backward(const DerivativesBackward& call) {
+    go_forward();
+    float* g = s_.passing[last_ % 2];
+    load_parts(once(call.dy), n_outputs(last_), g);
+    const bool wants_dx = call.dx.values.data || call.dx.first.data || call.dx.second.data;
+    bool is_dx_set = false;
+    for (int i = last_; i >= 0; --i) {
+      const Layer& layer = job_.layers[i];
+      if (layer.activation != Activation::none) through_activation(i, g);
+      if (call.dparams) add_gradients(i, g);
+      if (const Operand& operand = i ? layer.skip : layer.main; wants_dx && operand.n_inputs) {
+        pull_back(layer, operand, g, s_.dx, is_dx_set);
+        is_dx_set = true;
+      }
+      if (i == 0) break;
+      pull_back(layer, layer.main, g, s_.passing[(i - 1) % 2], false);
+      g = s_.passing[(i - 1) % 2];
+    }
+    if (wants_dx) write_input_gradients(call.dx);
+  }
+
+ private:
+  static constexpr int kSamples = derivative_samples(kLanes);
+
+  int n_outputs(int i) const { return job_.layers[i].n_outputs; }
+  int first_offset(int direction) const { return (1 + direction) * kSamples; }
+  int second_offset(int direction) const { return first_offset(n_directions_ + direction); }
+  // Backward keeps every layer's products, results and slopes. Forward works in place.
+  float* results(int i) const {
+    return s_.products ? s_.results + Index(job_.layers[i].first_line) * pitch_ : s_.passing[i % 2];
+  }
+  float* products(int i) const {
+    return s_.products ? s_.products + Index(job_.layers[i].first_line) * pitch_ : results(i);
+  }
+  float* slopes(int i, int output) const {
+    return s_.slopes + Index(job_.layers[i].first_line + output) * 3 * kSamples;
+  }
+
+  // The values' gradient counts with the first group of directions alone.
+  Expansion once(Expansion gradients) const {
+    if (first_direction_) gradients.values = {};
+    return gradients;
+  }
+
+  // Calls visit(the part's columns of a matrix, which may be absent; the part's offset in a line).
+  template <class Visit>
+  void for_each_part(const Expansion& matrices, int n_values, Visit visit) const {
+    visit(matrices.values, 0);
+    for (int k = 0; k < n_directions_; ++k) {
+      const auto columns = [&](Matrix matrix) {
+        if (matrix.data) matrix.data = row_of(matrix, 0) + Index(first_direction_ + k) * n_values;
+        return matrix;
+      };
+      visit(columns(matrices.first), first_offset(k));
+      if (call_.order == 2) visit(columns(matrices.second), second_offset(k));
+    }
+  }
+
+  void load_parts(const Expansion& matrices, int n_values, float* tile) const {
+    fill_tile(tile, n_values, n_columns_, 0, pitch_);
+    for_each_part(matrices, n_values, [&](const Matrix& matrix, int offset) {
+      if (matrix.data) load_tile(matrix, row_, n_rows_, n_values, tile + offset, pitch_);
+    });
+  }
+
+  void load_inputs() const {
+    const int n_inputs = n_inputs_of(job_);
+    load_parts(call_.x, n_inputs, s_.x);
+    for (int k = 0; k < n_directions_ && !call_.x.first.data; ++k) {
+      fill_tile(s_.x + (first_direction_ + k) * pitch_ + first_offset(k), 1, kSamples, 1);
+    }
+    // A spare lane repeats a sample, since an overflow at x = 0 would reach the weights' gradient.
+    for (int i = 0; i < n_inputs; ++i) {
+      for (int lane = n_rows_; lane < kSamples; ++lane) s_.x[i * pitch_ + lane] = s_.x[i * pitch_];
+    }
+  }
+
+  void go_forward() {
+    load_inputs();
+    for (int i = 0; i <= last_; ++i) {
+      const Layer& layer = job_.layers[i];
+      const auto add = [&](const Operand& operand, const float* in, bool resumes) {
+        apply({job_.params + operand.weights, layer.weights_stride}, layer.n_outputs,
+              operand.n_inputs, in, products(i), resumes);
+      };
+      add(layer.main, i ? results(i - 1) : s_.x, false);
+      if (layer.skip.n_inputs) add(layer.skip, s_.x, true);
+      with_activation(layer, [&](auto f) { activate(f, i); });
+    }
+  }
+
+  void apply(Factor weights, int n_lines, int n_terms, const float* in, float* out, bool resumes) {
+    Product p = product_of(weights, in, pitch_, out, pitch_, lookahead_);
+    p.n_rows = n_lines;
+    p.n_terms = n_terms;
+    p.n_columns = n_columns_;
+    p.resumes = resumes;
+    multiply(p);
+  }
+
+  void pull_back(const Layer& layer, const Operand& operand, const float* g, float* out,
+                 bool resumes) {
+    apply({job_.params + operand.weights, 1, layer.weights_stride}, operand.n_inputs,
+          layer.n_outputs, g, out, resumes);
+  }
+
+  template <class F>
+  __attribute__((noinline)) void activate(F activation, int i) const {
+    const float* biases = biases_of(job_, job_.layers[i]);
+    const int n_directions = n_directions_,
+              to_second = call_.order == 2 ? n_directions * kSamples : 0;
+    const float* in = products(i);
+    float* out = results(i);
+    for (int output = 0; output < n_outputs(i); ++output, in += pitch_, out += pitch_) {
+      float* kept = s_.slopes ? slopes(i, output) : nullptr;
+      TDNN_UNROLL
+      for (int lane = 0; lane < kSamples; lane += kLanes) {
+        const Activated f = activation(load(in + lane) + (biases ? biases[output] : 0));
+        store(out + lane, f.value);
+        if (kept) {
+          store(kept + lane, f.slope);
+          store(kept + kSamples + lane, f.curvature);
+          store(kept + 2 * kSamples + lane, f.third);
+        }
+        for (int k = 0, at = kSamples + lane; k < n_directions; ++k, at += kSamples) {
+          const Vec u = load(in + at);
+          store(out + at, f.slope * u);
+          if (!to_second) continue;
+          store(out + at + to_second, f.curvature * u * u + f.slope * load(in + at + to_second));
+        }
+      }
+    }
+  }
+
+  void through_activation(int i, float* g) const {
+    const int n_directions = n_directions_,
+              to_second = call_.order == 2 ? n_directions * kSamples : 0;
+    const float* in = products(i);
+    for (int output = 0; output < n_outputs(i); ++output, in += pitch_, g += pitch_) {
+      const float* kept = slopes(i, output);
+      TDNN_UNROLL
+      for (int lane = 0; lane < kSamples; lane += kLanes) {
+        const Vec slope = load(kept + lane), curvature = load(kept + kSamples + lane);
+        const Vec third = load(kept + 2 * kSamples + lane);
+        Vec of_value = slope * load(g + lane);
+        for (int k = 0, at = kSamples + lane; k < n_directions; ++k, at += kSamples) {
+          const Vec u = load(in + at), g1 = load(g + at), bend = curvature * u;
+          Vec of_first = slope * g1;
+          of_value += bend * g1;
+          if (to_second) {
+            const Vec g2 = load(g + at + to_second);
+            of_value += (third * u * u + curvature * load(in + at + to_second)) * g2;
+            of_first += 2.f * bend * g2;
+            store(g + at + to_second, slope * g2);
+          }
+          store(g + at, of_first);
+        }
+        store(g + lane, of_value);
+      }
+    }
+  }
+
+  // The sums run over samples and parts, so here the lanes hold the layer's inputs.
+  void add_gradients(int i, const float* g) {
+    const Layer& layer = job_.layers[i];
+    const auto add = [&](const Operand& operand, const float* in) {
+      transpose(in, pitch_, s_.rows, s_.rows_stride, operand.n_inputs, n_columns_);
+      Product p = product_of({g, pitch_}, s_.rows, s_.rows_stride, s_.sums + operand.sums,
+                             layer.sums_stride, lookahead_);
+      p.n_rows = layer.n_outputs;
+      p.n_terms = n_columns_;
+      p.n_columns = whole_vectors(operand.n_inputs);
+      p.finish = Finish::add;
+      multiply(p);
+    };
+    add(layer.main, i ? results(i - 1) : s_.x);
+    if (layer.skip.n_inputs) add(layer.skip, s_.x);
+    for (int output = 0; layer.biases >= 0 && output < layer.n_outputs; ++output) {
+      float* total = s_.sums + layer.bias_sums + Index(output) * layer.sums_stride;
+      for (int lane = 0; lane < kSamples; lane += kLanes) {
+        store(total, load(total) + load(g + output * pitch_ + lane));
+      }
+    }
+  }
+
+  void write_input_gradients(const Expansion& dx) const {
+    const int n_inputs = n_inputs_of(job_);
+    for (int row = 0; first_direction_ && dx.values.data && row < n_rows_; ++row) {
+      for (int i = 0; i < n_inputs; ++i)
+        s_.dx[i * pitch_ + row] += row_of(dx.values, row_ + row)[i];
+    }
+    for_each_part(dx, n_inputs, [&](const Matrix& matrix, int offset) {
+      store_tile(s_.dx + offset, n_rows_, n_inputs, matrix, row_, pitch_);
+    });
+  }
+
+  const NetworkJob& job_;
+  const DerivativesCall& call_;
+  const DerivativesScratch& s_;
+  const Index row_;
+  const int n_rows_, first_direction_, n_directions_, n_columns_;
+  const Index pitch_;
+  const int last_;
+  Lookahead lookahead_;  // empty: a row's arithmetic far outlasts its loads
+};
+
+// Calls visit(tile) for each run of rows and each group of directions.
+template <class Visit>
+void for_each_derivatives_tile(const NetworkJob& job, const DerivativesCall& call, Rows rows,
+                               const DerivativesScratch& scratch, Visit visit) {
+  constexpr Index kSamples = derivative_samples(kLanes);
+  for (Index row = rows.begin; row < rows.end; row += kSamples) {
+    for (int first = 0; first < call.n_directions; first += scratch.max_directions) {
+      visit(DerivativesTile(job, call, scratch, row, int(min(kSamples, rows.end - row)), first));
+    }
+  }
+}
+
+inline void derivatives_forward(const NetworkJob& job, const DerivativesForward& call, Rows rows,
+                                const DerivativesScratch& scratch) {
+  for_each_derivatives_tile(job, call, rows, scratch,
+                            [&](DerivativesTile tile) { tile.forward(call.y); });
+}
+
+inline void derivatives_backward(const NetworkJob& job, const DerivativesBackward& call, Rows rows,
+                                 const DerivativesScratch& scratch) {
+  // The padding of these rows goes into sums that nobody reads, but subnormals there would be slow.
+  __builtin_memset(scratch.rows, 0, sizeof(float) * scratch.pitch * scratch.rows_stride);
+  for_each_derivatives_tile(job, call, rows, scratch,
+                            [&](DerivativesTile tile) { tile.backward(call); });
+}
+
+}  // namespace tdnn::cpu::TDNN_ISA

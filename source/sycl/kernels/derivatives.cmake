@@ -1,0 +1,13 @@
+# Otherwise the compiler gives some loops a second entry. The CPU device cannot vectorise those, and
+# then runs the kernel with sub-groups of 1, whatever it requires.
+set(single_entry FLAGS -mllvm -jump-thread-loop-header=false)
+
+foreach(format Half Bfloat)
+  foreach(pass Forward Backward)
+    set(common ${single_entry} HEADER derivatives/intel.h)
+    set(kernel derivatives::Intel${pass})
+    tdnn_sycl_kernel(${common} TYPE "${kernel}<Xmx8<${format}>>" EMULATE)
+    tdnn_sycl_kernel(${common} TYPE "${kernel}<Xmx16<${format}>>" EMULATE)
+    tdnn_sycl_kernel(${common} TYPE "${kernel}<Plain<${format}>>")
+  endforeach()
+endforeach()

@@ -1,0 +1,259 @@
+"""`Module.derivatives` and losses on a Laplacian, against autograd through the reference."""
+
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from torch.autograd import grad
+
+import tiny_dpcpp_nn as tnn
+from support import (
+    TOLERANCE,
+    assert_close,
+    draw_inputs,
+    expected_backend,
+    grid,
+    mlp,
+    randomize,
+    reference_of,
+)
+from test_fuzz import ACTIVATIONS, Guard
+from tiny_dpcpp_nn._backends.expander import Expander
+from tiny_dpcpp_nn._model.config import network as network_config
+
+NAMES = [name for name in network_config.ACTIVATIONS if name != "Linear"]
+
+
+def partial(value, x):
+    """The gradient of each row's value, which is 0 if it does not depend on x."""
+    return grad((value + 0 * x[:, 0] ** 3).sum(), x, create_graph=True)[0]
+
+
+def by_autograd(module, x, order=2):
+    y = module(x)
+    first = [partial(column, x) for column in y.unbind(1)]
+    if order == 1:
+        return y, torch.stack(first, 1)
+    second = [[partial(row[:, i], x)[:, i] for i in range(x.shape[1])] for row in first]
+    return y, torch.stack(first, 1), torch.stack([torch.stack(row, 1) for row in second], 1)
+
+
+def with_gradients(results, upstream, x, module):
+    total = sum((r * u.to(r.device)).sum() for r, u in zip(results, upstream, strict=True))
+    return *results, *grad(total, (x, module.params), materialize_grads=True)
+
+
+@pytest.fixture
+def kernels():
+    """Counts the native calls."""
+    with (
+        mock.patch.object(Expander, "forward", autospec=True, side_effect=Expander.forward) as one,
+        mock.patch.object(
+            Expander, "backward", autospec=True, side_effect=Expander.backward
+        ) as two,
+    ):
+        yield lambda: (one.call_count, two.call_count)
+
+
+def check(module, n_rows=131, order=2, size=1 / 64, function=tnn.Module.derivatives):
+    x = draw_inputs(module, n_rows).requires_grad_()
+    reference, rows = reference_of(module), x.detach().cpu().requires_grad_()
+    exact = by_autograd(reference, rows, order)
+    # Each term of the loss is about as large as the others.
+    upstream = [
+        torch.randn(part.shape) * size / (1 + part.detach().abs().sum() / (1 + part.numel()))
+        for part in exact
+    ]
+    upstream[0] = upstream[0].to(module.dtype).float()
+    expected = with_gradients(exact, upstream, rows, reference)
+    got = with_gradients(function(module, x, order), upstream, x, module)
+    names = [*["y", "first", "second"][: order + 1], "dx", "dparams"]
+    for name, value, wanted in zip(names, got, expected, strict=True):
+        assert_close(
+            value, wanted, TOLERANCE[module.dtype] * (1 if name in ("y", "first") else 2), name
+        )
+
+
+NETWORKS = {
+    "poisson": (2, 1, mlp(64, 4, "Tanh", bias=True)),
+    "narrow": (3, 2, mlp(16, 1, "SiLU", "Sigmoid")),
+    "ragged": (5, 19, mlp(23, 2, "GELU", "Tanh", bias=True)),
+    "siren": (2, 3, mlp(128, 2, "Sine", sine_omega=30, bias=True)),
+    "many-inputs": (70, 1, mlp(32, 1, "Softplus")),
+    "many-outputs": (1, 70, mlp(32, 2, "Tanh", bias=True)),
+    "whole-tiles": (16, 16, mlp(32, 1, "Tanh")),
+    "linear": (3, 2, mlp(16, 0, output_activation="Sine", bias=True)),
+    "skips": (3, 1, mlp(32, 3, "Tanh", skip_layers=[1, 2])),
+    "256": (3, 1, mlp(256, 2, "SiLU", skip_layers=[1], bias=True)),
+}
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("case", NETWORKS)
+@pytest.mark.sampled("ragged-2")
+def test_networks(backend, kernels, case, order):
+    network = randomize(tnn.Network(*NETWORKS[case]))
+    assert network.backend == expected_backend(backend, network)
+    check(network, 37 if case == "whole-tiles" else 131, order)
+    assert kernels() == ((1, 1) if network.backend == backend.name else (0, 0))
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.sampled
+def test_activations(any_backend, name):
+    network = randomize(tnn.Network(3, 2, mlp(32, 2, name, name, softplus_beta=3)))
+    assert network.backend == any_backend.name
+    check(network)
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 4099])
+@pytest.mark.sampled("0")
+def test_batch_sizes(backend, n_rows):
+    check(
+        randomize(tnn.Network(*NETWORKS["narrow"])), n_rows * (10 if backend.name == "cuda" else 1)
+    )
+
+
+@pytest.mark.parametrize("size", [1e-12, 1e6])
+@pytest.mark.sampled
+def test_gradients_of_any_size(backend, size):
+    network = randomize(tnn.Network(*NETWORKS["poisson"], output_dtype=torch.float32))
+    x = draw_inputs(network, 131)
+
+    def gradient(module):
+        loss = size * module.derivatives(x.to(module.device))[2].sum(2).square().mean()
+        return grad(loss, module.params)[0]
+
+    assert_close(gradient(network), gradient(reference_of(network)), 2 * TOLERANCE[network.dtype])
+
+
+@pytest.mark.sampled
+def test_bfloat16(backend):
+    check(randomize(tnn.Network(*NETWORKS["poisson"], dtype=torch.bfloat16)))
+
+
+ENCODINGS = {
+    "identity": {"otype": "Identity", "scale": 2, "offset": -1},
+    "frequency": {"otype": "Frequency", "n_frequencies": 10},
+    "harmonics": {"otype": "SphericalHarmonics", "degree": 3},
+    "grid": grid(interpolation="Smoothstep"),
+}
+
+
+@pytest.mark.parametrize(("order", "n_outputs"), [(1, 1), (1, 4), (2, 2)])
+@pytest.mark.parametrize("case", ENCODINGS)
+@pytest.mark.sampled
+def test_behind_an_encoding(backend, kernels, case, order, n_outputs):
+    module = tnn.NetworkWithInputEncoding(3, n_outputs, ENCODINGS[case], mlp(32, 2, "Tanh"))
+    check(randomize(module), order=order)
+    assert kernels() == ((0, 0) if n_outputs == 1 else (1, 1))
+
+
+def test_an_encoding_alone():
+    check(randomize(tnn.Encoding(3, ENCODINGS["grid"], device="cpu")))
+
+
+@pytest.mark.parametrize("case", ["poisson", "narrow", "grid"])
+@pytest.mark.sampled
+def test_a_loss_on_second_derivatives_from_autograd_is_native(backend, kernels, case):
+    if case == "grid":
+        module = tnn.NetworkWithInputEncoding(3, 1, ENCODINGS[case], mlp(32, 2, "Tanh"))
+    else:
+        module = tnn.Network(*NETWORKS[case])
+    check(randomize(module), function=by_autograd)
+    assert kernels()[1] == module.n_input_dims * module.n_output_dims
+
+
+@pytest.mark.sampled
+def test_third_order_through_products_with_the_input(backend, kernels):
+    """Then dy and the direction depend on x as well, and the two directions differ."""
+    network = randomize(tnn.Network(3, 2, mlp(32, 2, "Tanh")))
+    x, mix = draw_inputs(network, 131), torch.randn(2, 131, 3) / 8
+    mix[0, :9], mix[1, 5:15] = 0, 0
+
+    def gradients(module):
+        rows, (v, w) = x.to(module.device).requires_grad_(), mix.to(module.device)
+        normal = partial((module(rows) * rows[:, :2].sin()).sum(1), rows)
+        bend = partial((normal * v * rows).sum(1), rows)
+        return grad((bend * w).sum(), (rows, module.params))
+
+    for got, expected in zip(gradients(network), gradients(reference_of(network)), strict=True):
+        assert_close(got, expected, 2 * TOLERANCE[network.dtype])
+    assert kernels() == (1, 1)
+
+
+@pytest.mark.parametrize("config", [None, ENCODINGS["grid"]], ids=["network", "grid"])
+@pytest.mark.parametrize("order", [1, 2])
+def test_shapes_and_modes(config, order):
+    arguments = (3, 2, config or {"otype": "Identity"}, mlp(16, 1, "Tanh"))
+    module = randomize(tnn.NetworkWithInputEncoding(*arguments, device="cpu"))
+    x = draw_inputs(module, 12).view(3, 4, 3)
+    expected = reference_of(module).derivatives(x, order=order)
+    assert [part.shape for part in expected] == [(3, 4, 2)] + [(3, 4, 2, 3)] * order
+    found = [torch.vmap(lambda row: module.derivatives(row, order))(x)]
+    for mode in (torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")):
+        with mode():
+            found.append(module.derivatives(x.clone(), order))
+            assert found[-1][1].requires_grad == torch.is_grad_enabled()
+    for results in found:
+        for got, wanted in zip(results, expected, strict=True):
+            assert_close(got, wanted, TOLERANCE[torch.float32])
+    assert module.derivatives(x[0, 0], order)[1].shape == (2, 3)
+
+
+def test_derivatives_can_be_differentiated_twice():
+    network = randomize(tnn.Network(*NETWORKS["narrow"], device="cpu"))
+    x = draw_inputs(network, 9).requires_grad_()
+
+    def biharmonic(module):
+        return partial(partial(module.derivatives(x)[2].sum((1, 2)), x)[:, 0], x)
+
+    assert_close(
+        biharmonic(network), biharmonic(reference_of(network)), 2 * TOLERANCE[torch.float32]
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((torch.rand(4, 3), 3), "order must be an integer from 1 to 2, but is 3"),
+        ((torch.rand(4, 2),), r"x must have shape \[..., 3\]"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        tnn.Network(*NETWORKS["narrow"], device="cpu").derivatives(*arguments)
+
+
+@pytest.mark.sampled
+def test_drawn_networks(backend, full):
+    n_examples = {"cpu": 40, "cuda": 6, "sycl": 1}[backend.name] * (10 if full else 1)
+
+    @settings(
+        max_examples=n_examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],
+    )
+    @given(st.data())
+    def run(data):
+        torch.manual_seed(0)
+        draw, depth = data.draw, data.draw(st.integers(2, 4))
+        config = mlp(draw(st.integers(8, 128)), depth, draw(st.sampled_from(ACTIVATIONS[3:])))
+        config["bias"] = draw(st.booleans())
+        config["skip_layers"] = sorted(draw(st.sets(st.integers(1, depth - 1))))
+        network = randomize(tnn.Network(draw(st.integers(1, 9)), draw(st.integers(1, 4)), config))
+        guard = Guard(backend.device, 0, 0)
+
+        def new_buffer(_, shape, dtype=torch.float32):
+            return guard.new((torch.Size(shape).numel(),), dtype).view(shape)
+
+        with mock.patch.object(Expander, "new_buffer", new_buffer):
+            check(network, draw(st.integers(33, 300)), draw(st.integers(1, 2)))
+        guard.assert_intact()
+
+    run()
