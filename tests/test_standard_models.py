@@ -1,7 +1,12 @@
 """Skip layers, the activations' factors, and the field's models against ones built by hand."""
 
+import copy
 import math
 import pickle
+import re
+import runpy
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,8 +19,11 @@ from support import (
     assert_matches_reference,
     draw_inputs,
     expected_backend,
+    grid,
     mlp,
     randomize,
+    reference_of,
+    relative_error,
 )
 
 SKIPS = {
@@ -36,6 +44,21 @@ def test_skip_layers(backend, case):
     assert network.backend == expected_backend(backend, network)
     for order in (1, 2):
         assert_matches_reference(network, draw_inputs(network, 131, -1, 1), order)
+
+
+@pytest.mark.parametrize("activation", ["ReLU", "SiLU"])
+@pytest.mark.parametrize("width", [200, 256])
+@pytest.mark.parametrize("n_rows", [3, 333])
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_wide_layers_keep_their_products(backend, n_rows, width, activation):
+    config = mlp(width, 3, activation, skip_layers=[2], bias=True)
+    module = randomize(tnn.NetworkWithInputEncoding(3, 5, grid(), config))
+    assert module.backend == backend.name
+    x = draw_inputs(module, n_rows)
+    y = module(x)
+    assert y.grad_fn.saved_tensors[-1].shape == (n_rows, 8 + 2 * width)
+    for order in (1, 2):
+        assert_matches_reference(module, x, order)
 
 
 def test_a_very_late_skip_names_its_route(backend):
@@ -124,3 +147,81 @@ def test_ignored_keys_change_nothing():
         network = tnn.Network(3, 2, config | ignored, device="cpu")
     assert len(caught) == len(ignored)
     assert torch.equal(network(x), tnn.Network(3, 2, config, device="cpu")(x))
+
+
+ROOT = Path(__file__).parents[1]
+BY_HAND = runpy.run_path(str(ROOT / "benchmarks/standard_models.py"))
+
+
+def loss_and_gradients(model, module, x):
+    """The gradients are those of the matrices, and of any tables."""
+    loss = model.loss(module, x)
+    loss.backward()
+    if isinstance(module, tnn.Module):
+        views = copy.deepcopy(module)
+        views.params.data = module.params.grad
+        return loss, views.weights(), views.tables()
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+    planes = [p.grad[0].flatten(1).T for p in module.parameters() if p.dim() == 4]
+    return loss, [layer.weight.grad for layer in layers], planes
+
+
+@pytest.mark.parametrize("name", BY_HAND["MODELS"])
+@pytest.mark.sampled
+def test_standard_models_equal_those_built_by_hand(any_backend, name):
+    model, is_exact = BY_HAND["MODELS"][name], any_backend.name == "reference"
+    options = {"dtype": torch.float64} if is_exact else {"output_dtype": torch.float32}
+    module = tnn.NetworkWithInputEncoding(*model.arguments, **options)
+    module.params.data = module.params.data.to(module.dtype).to(module.params.dtype)
+    assert module.backend == expected_backend(any_backend, module)
+    by_hand = model.by_hand(reference_of(module)).double()
+    x = draw_inputs(module, 131, -0.95, 0.95)
+    loss, weights, tables = loss_and_gradients(model, module, x.double() if is_exact else x)
+    exact_loss, exact_weights, planes = loss_and_gradients(model, by_hand, x.cpu().double())
+
+    tolerance = 1e-10 if is_exact else 2 * TOLERANCE[module.dtype]
+    assert_close(loss, exact_loss, tolerance)
+    used = [w[: len(e), : e.shape[1]] for w, e in zip(weights, exact_weights, strict=True)]
+    for got, expected in ((used, exact_weights), (tables, planes)):
+        for i, pair in enumerate(zip(got, expected, strict=True)):
+            assert_close(*pair, tolerance, f"gradient {i}")
+
+
+def test_the_benchmark_times_both_sides(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", "--device", "cpu", "--rows", "16", "--only", "poisson"])
+    BY_HAND["main"]()
+    assert re.match(r"poisson +cpu [\d.]+ ms +torch float32 [\d.]+ ms", capsys.readouterr().out)
+
+
+@pytest.fixture
+def recipes():
+    """The names that the code in docs/models.md defines."""
+    names = {}
+    for code in re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL
+    ):
+        exec(code, names)
+    return names
+
+
+def test_the_sphere_recipe_and_weight_normalisation_keep_a_sphere(recipes):
+    neus = recipes["neus"]
+    directions = nn.functional.normalize(torch.randn(64, 3, device=neus.device))
+    inside, surface, outside = (neus(r * directions)[:, 0].float() for r in (0.1, 0.5, 1))
+    assert inside.max() < 0 < outside.min()
+    assert surface.abs().mean() < 0.2
+
+
+def test_weight_normalisation_is_torchs(recipes):
+    network = randomize(tnn.Network(16, 16, mlp(32, 2, "Tanh", bias=True), device="cpu"))
+    plain, x = network.to_torch(), draw_inputs(network, 33)
+    for layer in plain[::2]:
+        nn.utils.parametrizations.weight_norm(layer)
+    nn.utils.parametrize.register_parametrization(network, "params", recipes["WeightNorm"](network))
+    before = plain(x)
+    for module in (network, plain):
+        module(x).square().mean().backward()
+        torch.optim.SGD(module.parameters(), 0.5).step()
+    assert network.backend == "cpu"
+    assert relative_error(plain(x), before) > 0.05
+    assert_close(network(x), plain(x), TOLERANCE[torch.float32])
