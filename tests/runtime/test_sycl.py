@@ -85,7 +85,7 @@ class KeepsScratch(NativeExecutor):
 def run_model(native, stream, wait, n_rows):
     """The results on `stream`, and those of the ordinary back end."""
     module = randomize(tdnn.NetworkWithInputEncoding(3, 5, grid(), mlp(16)))
-    x, dy = torch.rand(n_rows, 3), torch.randn(n_rows, 5).half()
+    x, dy = torch.rand(n_rows, 3, requires_grad=True), torch.randn(n_rows, 5).half()
     backend = _backends.Backend("sycl", x.device, None, native, stream)
     kernel = KeepsScratch(module._spec, torch.float16, torch.float16, backend)
     y, features = kernel.forward(x, module.params, True)
@@ -93,7 +93,7 @@ def run_model(native, stream, wait, n_rows):
         x, module.params, dy, None, features, (True, True, False), None, 128
     )
     wait()
-    expected = module(x.requires_grad_())
+    expected = module(x)
     gradients = torch.autograd.grad(expected, (x, module.params), dy)
     return zip((y, dx, dparams), (expected, *gradients), strict=True)
 
