@@ -1,5 +1,6 @@
-// A network that computes its encoding's formulas itself, in forward and in first-order backward.
-// The features of grids, and their gradient, pass through a matrix with the columns of all parts.
+// A network that computes its encoding's formulas itself, in forward and, under NVIDIA's policy, in
+// first-order backward. The features of grids, and their gradient, pass through a matrix with the
+// columns of all parts.
 #include "gpu/encoding/encoding.h"
 #include "gpu/encoding/grid_source.h"
 #include "gpu/functions.h"
@@ -19,21 +20,22 @@ class GpuEncodedNetwork final : public EncodedNetwork {
         encoding_(layout.device, encoding),
         has_grids_(encoding.n_params() > 0),
         grid_source_(GridSource::of(layout, encoding)),
-        forward_(layout, parts_.source({}), forward_tiling(layout)) {}
+        forward_bytes_(ForwardPass(layout).workspace_bytes()) {}
 
-  bool computes_formulas() const override { return parts_.has_formulas(); }
+  // Intel's backward is bound by its instructions, and would need the formulas twice more.
+  bool computes_formulas() const override {
+    return parts_.has_formulas() && layout_.info().policy == Policy::nvidia;
+  }
 
   bool is_faster(const EncodedForward& call) const override {
     if (looks_up_grid(call)) return true;
-    return computes_formulas() &&
-           (!call.features.data || (call.only_grids && can_read(call.features)));
+    return parts_.has_formulas() && (!call.features.data || can_read(call.features));
   }
 
   std::size_t workspace_bytes(const EncodedForward& call, int) const override {
     if (looks_up_grid(call)) return grid_source_->workspace_bytes(call);
     const Forward grids{call.n_rows, call.params, call.x, features(call, nullptr)};
-    return features_bytes(call) +
-           std::max(forward_.workspace_bytes(), encoding_.workspace_bytes(grids, 1));
+    return features_bytes(call) + std::max(forward_bytes_, encoding_.workspace_bytes(grids, 1));
   }
 
   void forward(const EncodedForward& call, const Context& whole) const override {
@@ -43,7 +45,7 @@ class GpuEncodedNetwork final : public EncodedNetwork {
     const Matrix stored = features(call, whole.workspace);
     encoding_.forward(Parts::grids, {call.n_rows, tables(call.params), call.x, stored}, call.slopes,
                       context);
-    forward_.launch({call.n_rows, call.params, stored, call.y}, context, {call.x, {}});
+    forward_pass(call).launch({call.n_rows, call.params, stored, call.y}, context, {call.x, {}});
   }
 
   bool takes(const ModelBackward& call) const override {
@@ -103,8 +105,7 @@ class GpuEncodedNetwork final : public EncodedNetwork {
   }
 
   Matrix features(const EncodedForward& call, void* workspace) const {
-    if (!has_grids_) return {};
-    return call.features.data ? call.features : buffer(workspace, layout_.dtype);
+    return call.features.data || !has_grids_ ? call.features : buffer(workspace, layout_.dtype);
   }
   std::size_t features_bytes(const EncodedForward& call) const {
     return call.features.data ? 0 : buffer_bytes(call.n_rows, 2);
@@ -126,6 +127,14 @@ class GpuEncodedNetwork final : public EncodedNetwork {
     return {network, grids};
   }
 
+  const ForwardPass& forward_pass(const EncodedForward& call) const {
+    kernels::FusedShape shape{};
+    shape.keeps_all = call.features.data && !(call.only_grids && computes_formulas());
+    return forward_.get(shape.keeps_all, [&] {
+      return std::make_unique<ForwardPass>(layout_, parts_.source(shape), forward_tiling(layout_));
+    });
+  }
+
   const BackwardPass& backward_pass(const ModelBackward& call) const {
     kernels::FusedShape shape{};
     shape.has_dx = call.dx.data != nullptr;
@@ -140,7 +149,8 @@ class GpuEncodedNetwork final : public EncodedNetwork {
   GpuEncoding encoding_;
   bool has_grids_;
   std::unique_ptr<GridSource> grid_source_;
-  ForwardPass forward_;
+  std::size_t forward_bytes_;
+  Memo<bool, ForwardPass> forward_;
   Memo<bool, BackwardPass> backward_;
 };
 

@@ -7,12 +7,17 @@
 namespace tdnn::gpu {
 namespace {
 
+// Each tile has code of its own, which a driver takes time to compile.
+constexpr int kMaxSpecializedTiles = 16;
+
 int bits_of(float value) { return as_array(value)[0]; }
 
 }  // namespace
 
 FusedParts::FusedParts(const NetworkLayout& network, const EncodingSpec& encoding)
-    : n_inputs_(encoding.n_inputs), can_run_(network.info().policy == Policy::nvidia) {
+    : n_inputs_(encoding.n_inputs),
+      n_tiles_(network.layers.in_tiles(0)),
+      is_specialized_(network.info().policy == Policy::intel) {
   for (const EncodingPart& part : encoding.parts) add(part);
   EncodingPart padding;
   padding.kind = EncodingKind::constant;
@@ -20,6 +25,21 @@ FusedParts::FusedParts(const NetworkLayout& network, const EncodingSpec& encodin
   padding.count = network.spec.padded_inputs() - network.spec.n_inputs;
   padding.offset = network.spec.input_padding;
   add(padding);
+  if (!is_specialized_) return;
+  const bool has_source =
+      !network.planner->forward_tiling(network).ring;  // taped kernels have none
+  can_run_ &= has_source && n_tiles_ <= kMaxSpecializedTiles && specialized();
+}
+
+std::optional<kernels::SpecializedEncoding> FusedParts::specialized() const {
+  kernels::SpecializedEncoding encoding{};
+  int n_slots = 1;
+  for (const kernels::FusedPart& part : parts_) {
+    const int slot = part.kind == int(EncodingKind::spherical_harmonics) ? 0 : n_slots++;
+    if (slot == kernels::kSpecializedSlots || encoding.parts[slot].end_column) return {};
+    encoding.parts[slot] = part;
+  }
+  return encoding;
 }
 
 void FusedParts::add(const EncodingPart& part) {
@@ -49,6 +69,13 @@ void FusedParts::add(const EncodingPart& part) {
 
 KernelName FusedParts::source(kernels::FusedShape shape, const std::string& grids) const {
   shape.n_inputs = n_inputs_;
+  shape.n_tiles = n_tiles_;
+  if (is_specialized_) {
+    kernels::SpecializedEncoding encoding = *specialized();
+    encoding.shape = shape;
+    const auto constants = as_array(encoding);
+    return {"", "", {constants.begin(), constants.end()}};
+  }
   std::string parts = "FixedParts<Fixed<" + fields(shape) + ">";
   for (const kernels::FusedPart& part : parts_) parts += ",PartOf<" + fields(part) + ">";
   return {"encoding/grid_sources.h", "EncodedSource<" + parts + ">," + grids + ">"};

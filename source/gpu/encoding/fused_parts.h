@@ -1,6 +1,7 @@
 // Describes an encoding to the kernels of a network that computes it.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "gpu/network/layout.h"
@@ -23,9 +24,14 @@ class FusedParts {
  private:
   void add(const EncodingPart& part);
 
+  // Nothing if the parts do not fit its slots.
+  std::optional<kernels::SpecializedEncoding> specialized() const;
+
   int n_inputs_;
+  int n_tiles_;
+  bool is_specialized_;                    // by constants, and not by template arguments
   std::vector<kernels::FusedPart> parts_;  // with the network's padding
-  bool can_run_;
+  bool can_run_ = true;
   bool has_formulas_ = false;
 };
 

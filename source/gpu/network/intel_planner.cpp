@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "gpu/network/layout.h"
+#include "tiny_dpcpp_nn/kernels/encoding/args.h"
 #include "tiny_dpcpp_nn/kernels/mlp/intel_tilings.h"
 
 namespace tdnn::gpu {
@@ -23,6 +24,15 @@ int groups_that_fit(const NetworkLayout& layout, int sub_groups, Index local_byt
   const DeviceInfo& info = layout.info();
   const int room = info.sub_groups_per_core / (tilings(layout).has_large_registers(true) ? 2 : 1);
   return std::max(1, std::min(room / sub_groups, int(info.core_local_bytes / local_bytes)));
+}
+
+// Adds the constants that describe a forward kernel's encoding, or say that it has none.
+KernelName with_source(KernelName name, const KernelName& source) {
+  name.constants.resize(kernels::kFirstEncodingConstant +
+                        sizeof(kernels::SpecializedEncoding) / sizeof(int));
+  std::copy(source.constants.begin(), source.constants.end(),
+            name.constants.begin() + kernels::kFirstEncodingConstant);
+  return name;
 }
 
 class IntelPlanner final : public NetworkPlanner {
@@ -53,13 +63,15 @@ class IntelPlanner final : public NetworkPlanner {
   }
 
   const Kernel& forward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
-                               const mlp::ForwardShape& shape, const KernelName&) const override {
+                               const mlp::ForwardShape& shape,
+                               const KernelName& source) const override {
     const std::string type = tiling.ring ? "mlp::IntelTapedForward<" + layout.unit()
                                          : "mlp::IntelForward<" + layout.unit_and_width() + "," +
                                                std::to_string(tiling.resident);
     return layout.device->kernel(
-        {tiling.ring ? kTapedHeader : kNarrowHeader, type + ">", constants_of(shape),
-         describe_forward(layout, tiling)},
+        with_source({tiling.ring ? kTapedHeader : kNarrowHeader, type + ">", constants_of(shape),
+                     describe_forward(layout, tiling)},
+                    source),
         {tiling.sub_groups * layout.n_lanes, forward_local_bytes(layout, tiling),
          tilings(layout).has_large_registers(false)});
   }

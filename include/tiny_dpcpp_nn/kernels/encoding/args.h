@@ -179,6 +179,17 @@ struct FusedShape {
   int keeps_all;  // whether forward stores the tiles that hold no grid's features too
   int has_dx;
   int adds_to_dx;
+  int n_tiles;
+};
+
+// What describes an encoding to a kernel that is built ahead of time: its specialisation constants
+// from kFirstEncodingConstant on. All are 0 for a network with no encoding.
+constexpr int kFirstEncodingConstant = 32;
+constexpr int kSpecializedSlots = 6;
+
+struct SpecializedEncoding {
+  FusedShape shape;
+  FusedPart parts[kSpecializedSlots];  // the first is for spherical harmonics alone
 };
 
 struct FromTableArgs {

@@ -78,7 +78,7 @@ struct EncodedSource {
         Fused<decltype(kind)>::fill(part, at, pass.encoded.x, sums);
       }
     });
-    if (!Grids::kReadsRows && x.access && (meets_grid || Parts::shape().keeps_all)) {
+    if (x.access && (Parts::shape().keeps_all || (meets_grid && !Grids::kReadsRows))) {
       x.store(first_row, tile, sums);
     }
     return mlp::pack_tile<C>(sums);

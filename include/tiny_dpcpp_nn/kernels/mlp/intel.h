@@ -4,6 +4,7 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/constants.h"
+#include "tiny_dpcpp_nn/kernels/encoding/specialized_source.h"
 #include "tiny_dpcpp_nn/kernels/mlp/backward.h"
 #include "tiny_dpcpp_nn/kernels/mlp/forward.h"
 #include "tiny_dpcpp_nn/kernels/mlp/intel_tilings.h"
@@ -72,7 +73,8 @@ template <class Unit, int kWidth, class Plan>
 using IntelConfig = Config<Unit, kWidth, Plan, Specialized<kWidth, Plan>>;
 
 template <class Unit, int kWidth, bool kResident>
-using IntelForward = Forward<IntelConfig<Unit, kWidth, IntelForwardPlan<Unit, kWidth, kResident>>>;
+using IntelForward = Forward<IntelConfig<Unit, kWidth, IntelForwardPlan<Unit, kWidth, kResident>>,
+                             SpecializedSource>;
 
 template <class Unit, int kWidth, int kOrder>
 using IntelBackward =
