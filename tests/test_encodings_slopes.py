@@ -7,6 +7,7 @@ import tiny_dpcpp_nn as tnn
 from support import (
     TOLERANCE,
     assert_close,
+    assert_matches_reference,
     derivatives,
     draw_inputs,
     grid,
@@ -15,9 +16,19 @@ from support import (
     reference_of,
 )
 
+
+def large(n_inputs=3, n_levels=5, n_features=2, **changes):
+    """A grid of just over 8 MiB, from where slopes are kept."""
+    log2_size = (2**21 // (n_levels * n_features)).bit_length()
+    sizes = {"log2_hashmap_size": log2_size, "base_resolution": 2 ** -(-log2_size // n_inputs)}
+    return grid(
+        n_levels=n_levels, n_features_per_level=n_features, per_level_scale=1.05, **sizes, **changes
+    )
+
+
 MODELS = {
-    "bare": lambda: tnn.Encoding(3, grid(n_levels=18, per_level_scale=1.2)),
-    "network": lambda: tnn.NetworkWithInputEncoding(3, 1, grid(), mlp(32, 1, "Softplus")),
+    "bare": lambda: tnn.Encoding(3, large(n_levels=18)),
+    "network": lambda: tnn.NetworkWithInputEncoding(3, 1, large(), mlp(32, 1, "Softplus")),
 }
 
 
@@ -40,6 +51,23 @@ def test_only_forward_reads_the_table_for_the_normal_and_its_tangent(module):
     (ddy,) = torch.autograd.grad(dx, dy, v.to(x.device))
     assert_close(dx, expected["dx"], TOLERANCE[module.dtype])
     assert_close(ddy, expected["ddy"], 2 * TOLERANCE[module.dtype])
+
+
+@pytest.mark.sampled("3-2-Smoothstep")
+@pytest.mark.parametrize(
+    ("n_inputs", "n_features", "interpolation"),
+    [(3, 2, "Smoothstep"), (3, 1, "Linear"), (2, 4, "Linear"), (4, 8, "Smoothstep")],
+)
+def test_two_mapped_grids_with_inactive_levels(backend, n_inputs, n_features, interpolation):
+    if not backend.is_gpu_code:
+        pytest.skip("only GPUs keep slopes")
+    keys = {"bounds": [-1, 2], "dims_to_encode": range(n_inputs, 0, -1)}
+    child = large(n_inputs, 5, n_features, interpolation=interpolation, **keys)
+    nested = [{"otype": "Identity"}, child, child]
+    module = randomize(tnn.Encoding(n_inputs + 1, {"otype": "Composite", "nested": nested}))
+    module.n_active_levels = 3
+    assert module.backend == backend.name
+    assert_matches_reference(module, draw_inputs(module, 77, -1, 2), order=2)
 
 
 def test_a_fresh_table_keeps_its_precision(module):

@@ -78,6 +78,8 @@ class GpuEncodedNetwork final : public EncodedNetwork {
   static mlp::Tiling forward_tiling(const NetworkLayout& layout) {
     mlp::Tiling tiling = layout.planner->forward_tiling(layout);
     tiling.prefetch = true;
+    // Two groups with more registers each were 8% faster than three, on an H100.
+    if (tiling.teams) tiling.min_groups = std::min(tiling.min_groups, 2);
     return tiling;
   }
 

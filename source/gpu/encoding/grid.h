@@ -20,11 +20,7 @@ class Grid final : public Part {
   std::size_t forward_workspace_bytes(Index n_rows, DType dtype) const override;
   void forward(const PartCall& call, const Matrix& y) const override;
 
-  Index n_slopes() const override {
-    return has_input_gradient()
-               ? 2 * plan_.n_levels() * kernels::slope_pairs(plan_.n_dims(), plan_.n_features())
-               : 0;
-  }
+  Index n_slopes() const override;
 
   // The type of the words in which the features of `dtype` are best computed from local memory, if
   // they are.

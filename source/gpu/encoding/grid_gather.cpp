@@ -7,6 +7,9 @@ namespace {
 // Each column repeats the search for the cell. With more, one wide load from the cache is faster.
 constexpr int kMaxColumnsPerLevel = 2;
 
+// A table of up to 8 MiB is read again at less cost than slopes are written and read.
+constexpr Index kMaxParamsWithoutSlopes = 1 << 21;
+
 // Columns start on whole cache lines.
 Index column_stride(Index n_rows) { return divide_up(n_rows, 32) * 32; }
 
@@ -18,6 +21,13 @@ int Grid::columns_per_level(DType word_type) const {
 
 Pass Grid::slice_from(int first_level) const {
   return plan_.pass(first_level, std::min(first_level + kernels::kMaxLevels, plan_.n_levels()));
+}
+
+Index Grid::n_slopes() const {
+  const int n_levels = plan_.n_levels();
+  if (!has_input_gradient() || plan_.pass(0, n_levels).n_params <= kMaxParamsWithoutSlopes)
+    return 0;
+  return 2 * n_levels * kernels::slope_pairs(plan_.n_dims(), plan_.n_features());
 }
 
 std::optional<DType> Grid::word_type(Index n_rows, DType dtype) const {
