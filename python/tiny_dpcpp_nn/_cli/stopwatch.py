@@ -5,6 +5,11 @@ import time
 import torch
 
 
+def wait_for(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
 class Stopwatch:
     """Starting it while it runs, or stopping it while it stands, does nothing."""
 
@@ -23,6 +28,5 @@ class Stopwatch:
             self._started_at = None
 
     def _now(self) -> float:
-        if self._device.type != "cpu":
-            torch.accelerator.synchronize(self._device)
+        wait_for(self._device)
         return time.perf_counter()

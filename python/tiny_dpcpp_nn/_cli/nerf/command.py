@@ -5,7 +5,6 @@ Reports PSNR on held-out views, and writes them and a turntable animation.
 
 import argparse
 import statistics
-import time
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import torch
 from tqdm import trange
 
 from ..._files.access import blaming
-from ..._files.images import over, psnr, to_bytes, write_animation, write_side_by_side
+from ..._files.images import over, psnr, write_animation, write_side_by_side
 from ...rays import PixelBatch, PixelPool
 from ...trainer import Trainer
 from ..arguments import at_least
@@ -153,7 +152,7 @@ class Nerf(Task):
             tour = rig.turntable(self.stage.cameras, self.args.frames, 200 if self.on_cpu else 480)
             tour, path = tour.to(self.device), self.args.output / "turntable.gif"
             indices = trange(len(tour), desc="Turntable", leave=False, disable=None)
-            frames = [model.picture(tour, i, self.background)[..., :3] for i in indices]
+            frames = [model.picture(tour, i, self.background).colours / 255 for i in indices]
             write_animation(path, frames, TURNTABLE_SECONDS)
             print(f"The turntable is {path}")
 
@@ -162,10 +161,12 @@ class Nerf(Task):
         cameras = self.stage.place(test.cameras, test.origin).to(self.device)
         scores, seconds = [], []
         for i in trange(len(cameras), desc="Test views", leave=False, disable=None):
-            start = time.perf_counter()
-            pixels = to_bytes(model.picture(cameras, i, self.background)[..., :3]).cpu()
-            seconds.append(time.perf_counter() - start)
-            result, target = pixels / 255, over(test.images[i] / 255, self.stage.background)
+            picture = model.picture(cameras, i, self.background)
+            seconds.append(picture.seconds)
+            result, target = (
+                picture.colours / 255,
+                over(test.images[i] / 255, self.stage.background),
+            )
             if (usable := test.usable(i)).any():
                 scores.append(psnr(result[usable], target[usable]))
             write_side_by_side(output / f"test_{i:03}.png", target, result)

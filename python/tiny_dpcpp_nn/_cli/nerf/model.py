@@ -3,11 +3,13 @@
 import functools
 import math
 import sys
+import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from ..._files.images import to_bytes
 from ..._model.config.reader import Reader
 from ...rays import (
     Cameras,
@@ -18,12 +20,19 @@ from ...rays import (
     composite,
     distortion,
 )
+from ..stopwatch import wait_for
 from .field import RadianceField
 
 MIN_DENSITY = 3  # of an occupied cell
 DECAY = 0.7  # of a cell's density, at each update
 SPARE_ROOM = 1.05  # in a batch's arrays, over the samples expected
 TILE = (4, 8)  # pixels that are rendered side by side, and so read the same part of the hash grid
+
+
+class Picture(NamedTuple):
+    colours: torch.Tensor  # [height, width, 3] bytes, on the host
+    distances: torch.Tensor  # [height, width], on the device
+    seconds: float  # that it took
 
 
 class SceneModel(torch.nn.Module):
@@ -122,12 +131,17 @@ class SceneModel(torch.nn.Module):
             parts.append(torch.cat([colours, distances[:, None]], 1))
         return torch.cat(parts)
 
-    def picture(self, cameras: Cameras, index: int, background: torch.Tensor) -> torch.Tensor:
-        """[height, width, 4]: `trace` for one camera, which is on this model's device."""
+    def picture(self, cameras: Cameras, index: int, background: torch.Tensor) -> Picture:
+        """What one camera sees. The cameras are on this model's device."""
+        start = time.perf_counter()
         width, height = cameras.sizes[index].tolist()
         pixels = _in_tiles(width, height, self.device)
         traced = self.trace(cameras.rays(index, pixels), background)
-        return torch.empty_like(traced).index_copy_(0, pixels, traced).view(height, width, 4)
+        traced = torch.empty_like(traced).index_copy_(0, pixels, traced).view(height, width, 4)
+        # A copy that does not block goes to pinned memory, which is several times as fast.
+        colours = to_bytes(traced[..., :3]).to("cpu", non_blocking=True)
+        wait_for(self.device)
+        return Picture(colours, traced[..., 3], time.perf_counter() - start)
 
 
 class _WithPenalty(torch.autograd.Function):

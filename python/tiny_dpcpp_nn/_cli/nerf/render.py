@@ -5,7 +5,6 @@ The training pictures are not needed.
 
 import argparse
 import statistics
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch import Tensor
 from tqdm import trange
 
 from ..._files.access import FileError, blaming, write_atomically
-from ..._files.images import to_bytes, write_animation, write_side_by_side
+from ..._files.images import write_animation, write_side_by_side
 from ..._files.paths import PictureFinder
 from ...rays import Cameras
 from ..arguments import add_device_argument, at_least, choose_device
@@ -137,11 +136,9 @@ def _write_frames(model: SceneModel, stage: Stage, cameras: Cameras, output: Pat
     cameras, background = cameras.to(model.device), stage.background.to(model.device)
     small, seconds = [], []
     for i in trange(len(cameras), desc="Frames", leave=False, disable=None):
-        start = time.perf_counter()
         picture = model.picture(cameras, i, background)
-        pixels = to_bytes(picture[..., :3]).cpu()
-        seconds.append(time.perf_counter() - start)
-        colours, distances = pixels / 255, picture[..., 3].cpu()
+        seconds.append(picture.seconds)
+        colours, distances = picture.colours / 255, picture.distances.cpu()
         write_side_by_side(output / f"colour_{i:03}.png", colours)
         write_side_by_side(output / f"depth_{i:03}.png", _nearness(distances))
         with write_atomically(output / f"depth_{i:03}.npy") as file:
