@@ -5,7 +5,19 @@ import math
 import pytest
 import torch
 
-from tiny_dpcpp_nn.rays import Cameras, CubeSampler, Lens, PixelPool, join_features
+from support import assert_close
+from tiny_dpcpp_nn._reference.losses import LOSSES
+from tiny_dpcpp_nn.rays import (
+    Cameras,
+    CubeSampler,
+    Lens,
+    PixelBatch,
+    PixelPool,
+    composite,
+    distortion,
+    join_features,
+    ray_loss,
+)
 
 
 def camera(size, focal, distortion=(0,) * 6, lens=Lens.PERSPECTIVE):
@@ -147,3 +159,25 @@ def test_joined_features_and_their_gradients(any_backend):
     damping = distances.square().clamp(max=1)[:, None]
     torch.testing.assert_close(ours[0].grad, damping * theirs[0].grad, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(ours[1].grad, theirs[1].grad)
+
+
+@pytest.mark.parametrize("contracted", [False, True])
+@pytest.mark.parametrize("capacity", [2000, 20_000])
+def test_ray_loss_is_compositing_and_its_losses(rays_and_cells, contracted, capacity):
+    rays, cells = rays_and_cells
+    samples = CubeSampler(70, contracted).sample(rays, cells, capacity=capacity)
+    batch = PixelBatch(rays, None, *torch.rand(2, len(rays), 3, device=rays.device))
+    densities = (3 * torch.randn_like(samples.lengths)).exp().requires_grad_()
+    colours = torch.rand_like(samples.positions).requires_grad_()
+    steps, places = (0 * samples.lengths, samples.lengths), (samples.fractions,) * 2
+    for name in ("L2", "Huber", "RelativeL2Luminance"):
+        seen = composite(
+            *steps, densities, colours, samples.packed_info, background=batch.backgrounds
+        )
+        spreads = distortion(seen.weights, *places, packed_info=samples.packed_info)
+        expected = LOSSES[name](seen.colours, batch.colours) + 0.3 * spreads.mean()
+        slopes = torch.autograd.grad(expected, [densities, colours])
+        shares, d_densities, d_colours = ray_loss(samples, densities, colours, batch, name, 0.3)
+        torch.testing.assert_close(shares.sum(), expected)
+        assert_close(d_densities * densities, slopes[0] * densities, 1e-3)
+        assert_close(d_colours, slopes[1], 1e-4)

@@ -24,6 +24,7 @@ tdnn_operations(scene/pixels.h CameraRays DrawPixels)
 tdnn_operations(scene/budget.h MarkSamples PackMarked KeepVisible)
 tdnn_operations(scene/rounds.h TakeSamples BlendSamples)
 tdnn_operations(scene/features.h JoinFeatures JoinFeaturesBackward)
+tdnn_operations(scene/ray_loss.h RayLoss)
 
 get_property(includes GLOBAL PROPERTY tdnn_operation_includes)
 get_property(entries GLOBAL PROPERTY tdnn_operation_entries)

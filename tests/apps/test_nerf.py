@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from support import grid, mlp
-from tiny_dpcpp_nn import Trainer
+from tiny_dpcpp_nn._cli.nerf.learning import SceneTrainer
 from tiny_dpcpp_nn._cli.nerf.model import SceneModel
 from tiny_dpcpp_nn._cli.nerf.still_life import render_views
 from tiny_dpcpp_nn._files.images import over, to_bytes
@@ -34,7 +34,8 @@ class RedFog(torch.nn.Module):
 
 
 def batch_of(rays, background):
-    return PixelBatch(rays, torch.full_like(rays[:, 0], 0.5), background.expand(len(rays), 3), None)
+    colours = background.expand(len(rays), 3)
+    return PixelBatch(rays, torch.full_like(rays[:, 0], 0.5), colours, colours)
 
 
 def test_fog_follows_beers_law(any_backend):
@@ -54,7 +55,8 @@ def test_fog_follows_beers_law(any_backend):
 def test_rays_that_meet_nothing_can_be_trained_on():
     model = SceneModel(CONFIG, True, 0, torch.device("cpu"))
     model.occupancy.binaries.zero_()
-    model(batch_of(torch.tensor([[-3.0, 0, 0, 1, 0, 0]]), torch.ones(3))).sum().backward()
+    batch = batch_of(torch.tensor([[-3.0, 0, 0, 1, 0, 0]]), torch.ones(3))
+    assert SceneTrainer(model, {}).training_step(batch, batch.colours) == 0
     assert not model.field.geometry.params.grad.any()
 
 
@@ -62,7 +64,7 @@ def test_a_step_does_not_wait_for_the_device(backend):
     if backend.name != "cuda":
         pytest.skip("only CUDA can tell")
     model = SceneModel(CONFIG, False, 0, backend.device)
-    trainer = Trainer(model, {})
+    trainer = SceneTrainer(model, {})
     batch = batch_of(torch.rand(64, 6, device=backend.device), torch.ones(3, device=backend.device))
     trainer.training_step(batch, batch.backgrounds)
     torch.cuda.set_sync_debug_mode("error")

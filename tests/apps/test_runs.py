@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from test_nerf import CONFIG
 
 from support import assert_close
@@ -244,6 +244,23 @@ def test_a_checkpoint_whose_digest_has_no_lenses_resumes(cli, commands, scene, t
     scene.transforms["frames"][1]["transform_matrix"][0][3] += 0.5
     scene.save()
     assert "trained on other data" in cli(*command, "--steps", 2, "--resume", status=1)
+
+
+def test_format_1_resumes_on_a_scene_that_is_now_read_otherwise(cli, commands, scene, tmp_path):
+    """It ignored masks, and turned a picture as its EXIF tag said."""
+    command = [*commands["nerf"], "--output", tmp_path, "--downscale", 1, scene.save()]
+    cli(*command, "--steps", 1)  # With one lens and no mask, the fingerprint is that of format 1.
+    stored = saved(tmp_path)
+    del stored["extras"]
+    torch.save({**stored, "format_version": 1}, tmp_path / "checkpoint.pt")
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    turned = Image.fromarray(scene.views.images[1].flip(0, 1).numpy())
+    turned.save(scene.path / "images" / "r_1.png", exif=exif)
+    Image.new("L", (16, 16), 1).save(scene.path / "images" / "dynamic_mask_r_2.png")
+    cli("render", tmp_path, "--scene", scene.path, "--frames", 1, "--output", tmp_path)
+    cli(*command, "--steps", 2, "--resume")
+    assert (saved(tmp_path)["step"], saved(tmp_path)["format_version"]) == (2, 2)
 
 
 def test_a_stored_trainer_goes_on():

@@ -31,6 +31,7 @@ class Task(abc.ABC):
     """Something to learn. The constructor reads the data, and fills in the flags left at None."""
 
     command: ClassVar[str]
+    trainer_type: ClassVar[type[Trainer]] = Trainer
     # The task's own flags that decide the result: a resumed run keeps them.
     kept_flags: ClassVar[tuple[str, ...]] = ()
 
@@ -123,7 +124,7 @@ def _train(task_type: type[Task], args: argparse.Namespace, path: Path) -> None:
             raise FileError(path, f"it was trained on other data than {task.description}")
         config = _choose_config(task, saved, given, path)
         with blaming(args.config):
-            trainer = Trainer(task.build_model(config), config, process_group=team.group)
+            trainer = task.trainer_type(task.build_model(config), config, process_group=team.group)
 
         settings = {name: getattr(args, name) for name in (*kept_flags, "steps")}
         if saved:  # A look at the results so far must not shorten the run.
@@ -224,7 +225,9 @@ def _run_steps(task: Task, trainer: Trainer, progress: Checkpoint, path: Path) -
         disable=not team.leads,
         mininterval=0.1 if sys.stderr.isatty() else 5,
     )
-    with bar, deferred_interrupts() as interrupted:
+    # Handing each backward pass to torch's device thread costs a third of a millisecond.
+    in_this_thread = torch.autograd.set_multithreading_enabled(False)
+    with in_this_thread, bar, deferred_interrupts() as interrupted:
         save()  # An output folder that cannot be written should fail now, not after training.
         saved_at = next_report = time.monotonic()
         first_timed = progress.step + min(WARM_UP_STEPS, (args.steps - progress.step) // 2)

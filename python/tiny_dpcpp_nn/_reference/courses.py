@@ -90,7 +90,9 @@ def pack_marked(
     ray_indices = pad(ray, (0, capacity - len(ray)), value=max(len(rays) - 1, 0))
     slots = torch.arange(len(ray), device=ray.device)
     courses = (rays, offsets, n_steps, contracted)
-    return *_samples(courses, ray, step, slots, ray_indices), packed_info
+    fractions = (step + (0.5 if offsets is None else offsets[ray])) / n_steps
+    fractions = pad(fractions.to(rays.dtype), (0, capacity - len(ray)))
+    return *_samples(courses, ray, step, slots, ray_indices), packed_info, fractions
 
 
 def keep_visible(
@@ -139,12 +141,13 @@ def blend_samples(
     densities: Tensor,
     colours: Tensor,
     min_light: float,
+    min_depth: float,
 ) -> None:
     colour, distance, opacity = sums[:3, alive], sums[3, alive], sums[4, alive]
     arrays = (lengths, distances, densities, colours)
     for length, t, density, rgb in zip(*(x.split(len(alive)) for x in arrays), strict=True):
         weight = (opacity - 1) * (-density * length).expm1()
-        counts = (length != 0) & (1 - opacity >= min_light)
+        counts = (length != 0) & (density * length >= min_depth) & (1 - opacity >= min_light)
         weight = weight.where(counts, 0)
         colour += weight * rgb.T
         distance = t.where(counts & (opacity < 0.5), distance)

@@ -19,6 +19,7 @@ from ._compositing import (
 from ._courses import CubeSampler, Samples
 from ._estimator import AbstractEstimator
 from ._features import join_features
+from ._loss import ray_loss
 from ._marching import ray_aabb_intersect, traverse_grids
 from ._occupancy import OccGridEstimator
 from ._packing import RayIntervals, RaySamples, pack_info
@@ -59,6 +60,7 @@ __all__ = [
     "join_features",
     "pack_info",
     "ray_aabb_intersect",
+    "ray_loss",
     "render_transmittance_from_alpha",
     "render_transmittance_from_density",
     "render_visibility_from_alpha",

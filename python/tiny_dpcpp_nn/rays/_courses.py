@@ -26,7 +26,9 @@ class Samples(NamedTuple):
     lengths: Tensor  # of their steps, in the unit cube
     distances: Tensor  # from their rays' origins, in the rays' own space
     ray_indices: Tensor
-    packed_info: Tensor | None = None  # if they are sorted by ray
+    # Only from `sample`:
+    packed_info: Tensor | None = None
+    fractions: Tensor | None = None  # of their rays' steps that lie before them
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +60,7 @@ class CubeSampler:
         With capacities, for the result and for the function, nothing waits for the device. The
         arrays are padded to that size, and the rays that do not fit get no samples.
         """
-        if not (0 <= early_stop_eps < 1 and 0 <= alpha_thre < 1):
-            raise ValueError("early_stop_eps and alpha_thre must be from 0 to below 1")
+        _check_thresholds(early_stop_eps, alpha_thre)
         courses = (rays, offsets, self.n_steps, self.contracted)
         marks, counts = mark_samples(*courses, binaries)
         if density_fn is not None:
@@ -79,6 +80,7 @@ class CubeSampler:
         field_fn: Callable[[Samples], tuple[Tensor, Tensor]],
         *,
         early_stop_eps: float = 0.01,
+        alpha_thre: float = 0.0,
         samples_at_once: int = 2**23,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Colours [n, 3] on black, opacities and distances, with no gradient.
@@ -86,23 +88,30 @@ class CubeSampler:
         `field_fn` gives densities and colours. A ray ends once less than `early_stop_eps` of its
         light is left. Its distance is that at which half is gone, or else infinite.
         """
-        if not 0 <= early_stop_eps < 1:
-            raise ValueError(f"early_stop_eps must be from 0 to below 1, but is {early_stop_eps}")
+        _check_thresholds(early_stop_eps, alpha_thre)
         courses = (rays, None, self.n_steps, self.contracted)
         marks, _ = mark_samples(*courses, binaries)
         sums = rays.new_zeros(5, len(rays))
         alive, n_taken = marks.any(0).nonzero()[:, 0], 0
         while len(alive):
             # Short rounds waste few samples behind a surface, but each costs a wait.
-            n_each = max(_MIN_EACH, n_taken // 4, samples_at_once // 8 // len(alive))
+            n_each = max(_MIN_EACH, n_taken // 4, samples_at_once // 4 // len(alive))
             n_each = max(1, min(n_each, samples_at_once // len(alive), self.n_steps - n_taken))
             *arrays, stays_alive = take_samples(*courses, marks, alive, n_each)
             samples = Samples(*arrays)
             densities, colours = field_fn(samples)
             along = (samples.lengths, samples.distances, densities.float(), colours)
-            blend_samples(sums, alive, stays_alive, *along, early_stop_eps)
+            blend_samples(
+                sums, alive, stays_alive, *along, early_stop_eps, -math.log1p(-alpha_thre)
+            )
             alive, n_taken = alive[stays_alive], n_taken + n_each
         return sums[:3].T, sums[4], sums[3].where(sums[4] >= 0.5, math.inf)
+
+
+def _check_thresholds(early_stop_eps: float, alpha_thre: float) -> None:
+    for name, value in (("early_stop_eps", early_stop_eps), ("alpha_thre", alpha_thre)):
+        if not 0 <= value < 1:
+            raise ValueError(f"{name} must be from 0 to below 1, but is {value}")
 
 
 def _place(courses: tuple, marks: Tensor, counts: Tensor, capacity: int | None) -> Samples:

@@ -1,6 +1,7 @@
 // Sampling into arrays whose size is chosen beforehand, so that the host need not wait for a count.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/rays/packing.h"
 #include "tiny_dpcpp_nn/kernels/scene/course.h"
 
 namespace tdnn::kernels {
@@ -50,60 +51,71 @@ struct MarkSamples : PerThread<MarkSamples> {
 
 // Writes the marked samples ray by ray. `ends` is the running sum of the words' counts. A ray that
 // does not fit as a whole gets none.
-struct PackMarked : PerThread<PackMarked> {
-  static constexpr int kPadding = 8;  // samples an item
+struct PackMarked : PerSubGroup<PackMarked> {
+  static constexpr int kPadding = 256;  // samples an item
 
   Courses courses;
   const int *marks, *ends;
   Index capacity;
   SampleArrays samples;
   Index* packed_info;
+  float* fractions;
 
   template <class Arguments>
   void describe(Arguments& a) {
     courses.describe(a);
     a.input("marks", marks, Index(courses.n_words), courses.n_rays);
-    a.input("ends", ends, n_words());
+    a.input("ends", ends, courses.n_rays * courses.n_words);
     a.scalar("capacity", capacity);
     a.require(capacity >= 0, "capacity must not be negative");
     samples.describe(a, capacity);
     a.output(packed_info, courses.n_rays, 2);
+    a.output(fractions, capacity);
   }
-  Index n_items() const { return n_words() + (capacity + kPadding - 1) / kPadding; }
-  Index item_cost() const { return 2048; }
+  Index n_items() const { return courses.n_rays + (capacity + kPadding - 1) / kPadding; }
+  Index item_cost() const { return 2048 * courses.n_words; }
 
-  Index n_words() const { return courses.n_rays * courses.n_words; }
-  TDNN_DEVICE Index start(Index word) const {
-    return word && ends[word - 1] > 0 ? ends[word - 1] : 0;
+  TDNN_DEVICE Index start(Index ray) const {
+    const int end_before = ray ? ends[ray * courses.n_words - 1] : 0;
+    return end_before > 0 ? end_before : 0;
   }
 
-  TDNN_DEVICE void compute(Index item) const {
-    const Index n_words = courses.n_rays * courses.n_words;
-    if (item >= n_words) return pad((item - n_words) * kPadding, start(n_words));
-    const Index ray = unsigned(item) / unsigned(courses.n_words);
-    const int word = int(item - ray * courses.n_words);
-    Index i = start(item);
-    if (word == 0) {
-      const Index end = start(item + courses.n_words);
-      packed_info[2 * ray] = i < capacity ? i : capacity;
-      packed_info[2 * ray + 1] = end <= capacity ? end - i : 0;
+  TDNN_DEVICE void compute(Index ray) const {
+    if (ray >= courses.n_rays) return pad((ray - courses.n_rays) * kPadding);
+    Index next = start(ray);
+    if (arch::lane() == 0) {
+      const Index end = start(ray + 1);
+      packed_info[2 * ray] = next < capacity ? next : capacity;
+      packed_info[2 * ray + 1] = end <= capacity ? end - next : 0;
     }
-    unsigned bits = marks[word * courses.n_rays + ray];
-    if (!bits) return;
     const Course course = courses[ray];
-    for (; bits && i < capacity; i++) samples.write(i, ray, course, 32 * word + take_mark(bits));
+    for (int word = 0; word < courses.n_words; word++) {
+      const unsigned bits = marks[word * courses.n_rays + ray];
+      for (int first = 0; first < 32 && bits >> first; first += arch::kLanes) {
+        const int bit = first + arch::lane(), step = 32 * word + bit;
+        const bool is_marked = bits >> bit & 1;
+        const unsigned votes = arch::ballot(is_marked);
+        const Index i = next + arch::count_earlier_lanes(votes);
+        next += arch::count_bits(votes);
+        if (!is_marked || i >= capacity) continue;
+        samples.write(i, ray, course, step);
+        fractions[i] = course.fraction(step);
+      }
+    }
   }
 
-  TDNN_DEVICE void pad(Index first, Index n_samples) const {
-    const Index last_ray = courses.n_rays ? courses.n_rays - 1 : 0;
-    for (Index i = first; i < first + kPadding && i < capacity; i++) {
-      if (i >= n_samples) samples.pad(i, last_ray);
+  TDNN_DEVICE void pad(Index first) const {
+    const Index n_samples = start(courses.n_rays), end = first + kPadding;
+    for (Index i = (first > n_samples ? first : n_samples) + arch::lane(); i < end && i < capacity;
+         i += arch::kLanes) {
+      samples.pad(i, courses.n_rays ? courses.n_rays - 1 : 0);
+      fractions[i] = 0;
     }
   }
 };
 
 // Keeps the marks of the samples that enough light reaches, and that stop enough of it.
-struct KeepVisible : PerThread<KeepVisible> {
+struct KeepVisible : PerSubGroup<KeepVisible> {
   Index n_words, n_rays, n_samples;
   const int* marks;
   const Index* packed_info;
@@ -126,22 +138,30 @@ struct KeepVisible : PerThread<KeepVisible> {
   Index item_cost() const { return 512 * n_words; }
 
   TDNN_DEVICE void compute(Index ray) const {
-    Index i = packed_info[2 * ray];
+    Index next = packed_info[2 * ray];
     const Index count = packed_info[2 * ray + 1];
-    const Index end = i >= 0 && count >= 0 && count <= n_samples - i ? i + count : i;
-    float depth = 0;
+    const Index end = next >= 0 && count >= 0 && count <= n_samples - next ? next + count : next;
+    SumBefore depth;
     for (Index word = 0; word < n_words; word++) {
-      unsigned bits = marks[word * n_rays + ray], keep = 0;
+      const unsigned bits = depth.total < max_depth ? marks[word * n_rays + ray] : 0;
+      unsigned keep = 0;
       int n_kept = 0;
-      for (; bits && i < end && depth < max_depth; i++) {
-        const float own = densities[i] * lengths[i];
-        const bool is_kept = own >= min_depth;
-        keep |= unsigned(is_kept) << take_mark(bits);
-        n_kept += is_kept;
-        depth += is_kept ? own : 0;
+      for (int first = 0; first < 32 && bits >> first; first += arch::kLanes) {
+        const bool is_marked = bits >> (first + arch::lane()) & 1;
+        const unsigned votes = arch::ballot(is_marked);
+        const Index i = next + arch::count_earlier_lanes(votes);
+        const float own = is_marked && next < end && i < end ? densities[i] * lengths[i] : -1;
+        next += next < end ? arch::count_bits(votes) : 0;
+        const bool is_dense = own >= min_depth;
+        const bool is_lit = depth.next(is_dense ? own : 0) < max_depth;
+        const unsigned visible = arch::ballot(is_dense && is_lit);
+        keep |= visible << first;
+        n_kept += arch::count_bits(visible);
       }
-      kept[word * n_rays + ray] = keep;
-      counts[ray * n_words + word] = n_kept;
+      if (arch::lane() == 0) {
+        kept[word * n_rays + ray] = keep;
+        counts[ray * n_words + word] = n_kept;
+      }
     }
   }
 };

@@ -22,8 +22,10 @@ struct Course {
   int n_steps;
   bool is_contracted, is_empty;
 
+  TDNN_DEVICE float fraction(int step) const { return (step + offset) * per_step; }
+
   TDNN_DEVICE Waypoint at(int step) const {
-    const float part = (step + offset) * per_step;
+    const float part = fraction(step);
     const float outer = 2 * arch::rcp(arch::max(3 - 3 * part, 2 / kFar));
     const float t =
         !is_contracted ? near + (far - near) * part : kNear + (3 * part < 2 ? 3 * part : outer);

@@ -60,7 +60,7 @@ struct BlendSamples : PerThread<BlendSamples> {
   bool* stays_alive;
   const float *lengths, *distances, *densities;
   Matrix colours;
-  float min_light;
+  float min_light, min_depth;  // the second is optical, and of one sample
   int n_each;
 
   template <class Arguments>
@@ -73,6 +73,7 @@ struct BlendSamples : PerThread<BlendSamples> {
     a.input("densities", densities, n_samples);
     a.input("colours", colours, n_samples, Index(3));
     a.scalar("min_light", min_light);
+    a.scalar("min_depth", min_depth);
     n_each = n_alive ? int(n_samples / n_alive) : 0;
   }
   Index n_items() const { return n_alive; }
@@ -87,7 +88,9 @@ struct BlendSamples : PerThread<BlendSamples> {
     for (int k = 0; k < n_each && 1 - sum[4] >= min_light; k++) {
       const Index i = k * n_alive + j;
       if (lengths[i] == 0) break;
-      const float weight = (sum[4] - 1) * arch::expm1(-densities[i] * lengths[i]);
+      const float depth = densities[i] * lengths[i];
+      if (depth < min_depth) continue;
+      const float weight = (sum[4] - 1) * arch::expm1(-depth);
       TDNN_UNROLL
       for (int c = 0; c < 3; c++) sum[c] += weight * load(colours, i, c);
       if (sum[4] < 0.5f) sum[3] = distances[i];

@@ -18,8 +18,10 @@ from ...trainer import Trainer
 from ..arguments import at_least
 from ..checkpoint import Checkpoint
 from ..processes import Team
-from ..training import Task, adam_with_decay, add_training_arguments, train
+from ..training import Task, add_training_arguments, train
 from . import camera_keys, format_1, rig
+from .defaults import default_config
+from .learning import SceneTrainer
 from .model import SceneModel
 from .scene import set_stage
 from .still_life import render_views
@@ -27,8 +29,6 @@ from .transforms import read_capture
 from .views import load_views
 
 BUILT_IN = "still life"
-STEPS_PER_SURVEY = 16  # which updates the occupancy grid, and the number of rays in a batch
-MIN_SAMPLES_PER_RAY = 4
 TURNTABLE_SECONDS = 4
 
 
@@ -56,8 +56,14 @@ def run(args: argparse.Namespace) -> None:
     train(Nerf, args)
 
 
+def _is_time_to_survey(step: int) -> bool:
+    """Every 16 steps at first, and less often as the scene settles."""
+    return step > 0 and step % (16 if step < 512 else 32 if step < 1536 else 64) == 0
+
+
 class Nerf(Task):
     command = "nerf"
+    trainer_type = SceneTrainer
     kept_flags = ("downscale", "bounded")
 
     def __init__(self, args: argparse.Namespace, device: torch.device, team: Team) -> None:
@@ -101,29 +107,8 @@ class Nerf(Task):
         return self.stage.to_dict()
 
     def default_config(self) -> dict[str, Any]:
-        # Cells finer than a pixel would only learn noise.
-        finest = max(32, int(self.stage.cameras.sizes.max()))
-        finest *= 1 if self.stage.bounded else 4
-        n_levels = 8 if self.on_cpu else 16
-        return {
-            "encoding": {
-                "otype": "HashGrid",
-                "n_levels": n_levels,
-                "n_features_per_level": 2,
-                "log2_hashmap_size": 16 if self.on_cpu else 19,
-                "base_resolution": 16,
-                "per_level_scale": (finest / 16) ** (1 / (n_levels - 1)),
-            },
-            "network": {"otype": "FullyFusedMLP", "n_neurons": 64, "n_hidden_layers": 1},
-            "dir_encoding": {"otype": "SphericalHarmonics", "degree": 4},
-            "rgb_network": {"otype": "FullyFusedMLP", "n_neurons": 64, "n_hidden_layers": 2},
-            "sampling": {
-                "n_samples": 128 if self.on_cpu else 512,
-                "occupancy_resolution": 64 if self.on_cpu else 128,
-            },
-            "loss": {"otype": "L2"},
-            "optimizer": adam_with_decay(self.args.steps),
-        }
+        longest_side = int(self.stage.cameras.sizes.max())
+        return default_config(longest_side, self.stage.bounded, self.on_cpu, self.args.steps)
 
     def build_model(self, config: dict[str, Any]) -> torch.nn.Module:
         self.config = config
@@ -136,10 +121,9 @@ class Nerf(Task):
 
     def batch(self, step: int, generator: torch.Generator) -> tuple[PixelBatch, torch.Tensor]:
         seed = generator.initial_seed()
-        if step and step % STEPS_PER_SURVEY == 0:
+        if _is_time_to_survey(step):
             self.model.survey(self.draw(512 if self.on_cpu else 4096, seed + 1), seed)
-        n_rays = self.args.batch_size / max(self.model.samples_per_ray.item(), MIN_SAMPLES_PER_RAY)
-        batch = self.draw(max(int(n_rays), self.team.size), seed)
+        batch = self.draw(max(self.model.rays_for(self.args.batch_size), self.team.size), seed)
         if self.team.size > 1:
             batch = PixelBatch(*map(self.team.share, batch))
         return batch, batch.colours

@@ -11,7 +11,6 @@ from ...modules import Encoding, Network, NetworkWithInputEncoding
 from ...rays import Samples, join_features
 
 N_GEOMETRY_FEATURES = 16
-MAX_LOG_DENSITY = 15
 _HALF = torch.tensor(0.5)
 
 
@@ -25,6 +24,7 @@ class RadianceField(torch.nn.Module):
         )
         with blaming("dir_encoding"):
             self.directions = Encoding(3, config["dir_encoding"], seed + 1, **options)
+        self.directions.requires_grad_(self.directions.params.numel() > 0)
         n_features = N_GEOMETRY_FEATURES + self.directions.n_output_dims
         # The last sigmoid runs in the network's kernel, unless the config has its own use for that.
         network = config["rgb_network"]
@@ -36,7 +36,7 @@ class RadianceField(torch.nn.Module):
             self.colour = Network(n_features, 3, network, seed + 2, **options)
 
     def density(self, positions: torch.Tensor) -> torch.Tensor:
-        return self.geometry(positions)[:, 0].float().clamp(max=MAX_LOG_DENSITY).exp_()
+        return self.geometry(positions)[:, 0].float().exp()
 
     def view_features(self, rays: torch.Tensor) -> torch.Tensor:
         return self.directions(torch.add(_HALF, rays[:, 3:], alpha=0.5))

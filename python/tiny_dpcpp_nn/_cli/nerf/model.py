@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..._backends.operation import backend_for
 from ..._files.images import to_bytes
 from ..._model.config.reader import Reader
 from ...rays import (
@@ -18,13 +19,15 @@ from ...rays import (
     PixelBatch,
     Samples,
     composite,
-    distortion,
 )
 from ..stopwatch import wait_for
 from .field import RadianceField
 
 MIN_DENSITY = 3  # of an occupied cell
+MAX_DENSITY = 1e6
 DECAY = 0.7  # of a cell's density, at each update
+MIN_SAMPLES_PER_RAY = 4
+MAX_CANDIDATES_PER_SAMPLE = 8
 SPARE_ROOM = 1.05  # in a batch's arrays, over the samples expected
 TILE = (4, 8)  # pixels that are rendered side by side, and so read the same part of the hash grid
 
@@ -56,9 +59,9 @@ class SceneModel(torch.nn.Module):
         resolution = sampling.count("occupancy_resolution", 64, 1, 512)
         self.min_opacity = sampling.number("min_opacity", 0)
         self.min_light = sampling.number("min_light", 1e-3)
+        self.distortion_weight = sampling.number("distortion_weight", 0)
         if not (0 <= self.min_opacity < 1 and 0 <= self.min_light < 1):
             raise ValueError("sampling: min_opacity and min_light must be from 0 to below 1")
-        self.distortion_weight = sampling.number("distortion_weight", 0)
         sampling.warn_of_near_misses()
         output_dtype = torch.float32 if for_training else None
         self.field = RadianceField(config, seed, device=device, output_dtype=output_dtype)
@@ -71,7 +74,8 @@ class SceneModel(torch.nn.Module):
     def device(self) -> torch.device:
         return self.occupancy.binaries.device
 
-    def forward(self, batch: PixelBatch) -> torch.Tensor:
+    def forward(self, batch: PixelBatch, composited: bool = True) -> Any:
+        """The rays' colours, or else the samples with their densities and colours."""
         capacities = {}
         if self.device.type != "cpu":  # There, waiting for a count costs nothing.
             room = len(batch.rays) * SPARE_ROOM
@@ -83,15 +87,17 @@ class SceneModel(torch.nn.Module):
         samples = self._visible_samples(batch, **capacities)
         views = self.field.view_features(batch.rays)
         densities, colours = self.field(samples, views, self.sampler.contracted)
+        if not composited:
+            return samples, densities, colours
         steps = torch.zeros_like(samples.lengths), samples.lengths
-        rendered = composite(
+        return composite(
             *steps, densities, colours, samples.packed_info, background=batch.backgrounds
-        )
-        if not (self.distortion_weight and torch.is_grad_enabled()):
-            return rendered.colours
-        places = samples.distances.clamp(max=3)
-        spreads = distortion(rendered.weights, places, places, packed_info=samples.packed_info)
-        return _WithPenalty.apply(rendered.colours, spreads, self.distortion_weight / 3)
+        ).colours
+
+    def rays_for(self, n_samples: int) -> int:
+        """The rays that get about this many samples, as far as the hidden ones stay affordable."""
+        hidden = self.candidates_per_ray.item() / MAX_CANDIDATES_PER_SAMPLE
+        return int(n_samples / max(self.samples_per_ray.item(), hidden, MIN_SAMPLES_PER_RAY))
 
     def _visible_samples(self, batch: PixelBatch, **capacities: int) -> Samples:
         return self.sampler.sample(
@@ -110,7 +116,11 @@ class SceneModel(torch.nn.Module):
         with torch.random.fork_rng(indices, device_type=self.device.type):
             torch.manual_seed(seed)
             self.occupancy.update_every_n_steps(
-                0, self.field.density, MIN_DENSITY, DECAY, warmup_steps=sys.maxsize
+                0,
+                lambda x: self.field.density(x).clamp(max=MAX_DENSITY),
+                MIN_DENSITY,
+                DECAY,
+                warmup_steps=sys.maxsize,
             )
         candidates = self.sampler.sample(probes.rays, self.occupancy.binaries[0], probes.offsets)
         self.candidates_per_ray.fill_(len(candidates.lengths) / len(probes.rays))
@@ -121,11 +131,17 @@ class SceneModel(torch.nn.Module):
         """[n, 4]: the colour that each ray sees, and the distance to it."""
         n_samples = 2**18 if self.device.type == "cpu" else 2**23
         rays_at_once = min(n_samples // 4, n_samples * 128 // self.sampler.n_steps)
+        if backend_for(self.device) is None:  # Plain torch holds every step of every ray.
+            rays_at_once = 2**22 // self.sampler.n_steps
         parts = []
         for part in rays.split(rays_at_once):
             field = functools.partial(self.field, view_features=self.field.view_features(part))
             colours, opacities, distances = self.sampler.render(
-                part, self.occupancy.binaries[0], field, samples_at_once=n_samples
+                part,
+                self.occupancy.binaries[0],
+                field,
+                alpha_thre=self.min_opacity,
+                samples_at_once=n_samples,
             )
             colours = torch.addcmul(colours, 1 - opacities[:, None], background)
             parts.append(torch.cat([colours, distances[:, None]], 1))
@@ -142,19 +158,6 @@ class SceneModel(torch.nn.Module):
         colours = to_bytes(traced[..., :3]).to("cpu", non_blocking=True)
         wait_for(self.device)
         return Picture(colours, traced[..., 3], time.perf_counter() - start)
-
-
-class _WithPenalty(torch.autograd.Function):
-    """Passes colours on, and acts as if `weight * penalties.mean()` were added to their loss."""
-
-    @staticmethod
-    def forward(ctx: Any, colours: torch.Tensor, penalties: torch.Tensor, weight: float) -> Any:
-        ctx.slopes = torch.full_like(penalties, weight / len(penalties))
-        return colours.view_as(colours)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        return gradient, ctx.slopes, None
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,0 +1,49 @@
+"""The config that `nerf` uses for the sections that no file gives."""
+
+from typing import Any
+
+from ..training import adam_with_decay
+
+
+def default_config(longest_side: int, bounded: bool, on_cpu: bool, steps: int) -> dict[str, Any]:
+    # Cells finer than a pixel would only learn noise.
+    finest = max(32, longest_side) * (1 if bounded else 4)
+    n_levels = 8 if on_cpu else 16
+    config: dict[str, Any] = {
+        "encoding": {
+            "otype": "HashGrid",
+            "n_levels": n_levels,
+            "n_features_per_level": 2,
+            "log2_hashmap_size": 16 if on_cpu else 19,
+            "base_resolution": 16,
+            "per_level_scale": (finest / 16) ** (1 / (n_levels - 1)),
+        },
+        "network": {"otype": "FullyFusedMLP", "n_neurons": 64, "n_hidden_layers": 1},
+        "dir_encoding": {"otype": "SphericalHarmonics", "degree": 4},
+        "rgb_network": {"otype": "FullyFusedMLP", "n_neurons": 64, "n_hidden_layers": 2},
+        "sampling": {
+            "n_samples": 128 if on_cpu else 512,
+            "occupancy_resolution": 64 if on_cpu else 128,
+        },
+        "loss": {"otype": "L2"},
+        "optimizer": adam_with_decay(steps),
+    }
+    if not bounded:
+        _clear_the_fog(config, on_cpu)
+    return config
+
+
+def _clear_the_fog(config: dict[str, Any], on_cpu: bool) -> None:
+    """With no plain background to carve against, a field stays hazy, and rays take many samples."""
+    n_samples = 192 if on_cpu else 512
+    config["sampling"] |= {
+        "n_samples": n_samples,
+        "min_light": 0.01,
+        "min_opacity": 0.5 / n_samples,  # below that of a new field, or nothing could be learned
+        "distortion_weight": 0.008 if on_cpu else 0.012,
+    }
+    config["loss"] = {"otype": "Huber"}
+    config["optimizer"]["nested"] |= {"learning_rate": 0.02 if on_cpu else 0.007, "l2_reg": 1e-12}
+    if on_cpu:  # There the colour network would take a third of a step.
+        config["rgb_network"]["n_hidden_layers"] = 1
+        config["encoding"]["log2_hashmap_size"] = 17
