@@ -1,5 +1,7 @@
 """Encodings inside a network's kernels, with their parts at every place in a tile."""
 
+import os
+
 import pytest
 import torch
 
@@ -122,8 +124,8 @@ def test_one_gradient_alone(backend, name, wanted):
 @pytest.mark.sampled("odd-columns")
 @pytest.mark.parametrize("name", FORMULAS)
 def test_no_features_are_kept(backend, name):
-    if backend.name != "cuda":
-        pytest.skip("only CUDA computes formulas in backward")
+    if backend.name != "cuda" or os.environ.get("TINY_DPCPP_NN_POLICY") == "intel":
+        pytest.skip("only NVIDIA's policy computes formulas in backward")
     module = make(backend, name, mlp(32, 1, "Softplus"))
     x, saved = draw_inputs(module, 50), []
     with torch.autograd.graph.saved_tensors_hooks(
