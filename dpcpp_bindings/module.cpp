@@ -9,6 +9,7 @@ namespace py = pybind11;
 using namespace pybind11::literals;
 
 void bind_derivatives(py::module_& module);
+void bind_device_type(py::module_& module);
 void bind_gpu(py::module_& module);
 void bind_operations(py::module_& module);
 
@@ -110,6 +111,7 @@ PYBIND11_MODULE(_native, module) {
            "stream"_a, "n_threads"_a, "allocate"_a);
   module.def("make_cpu_backend", &make_cpu_backend);
   bind_derivatives(module);
+  bind_device_type(module);
   bind_gpu(module);
   bind_operations(module);
 }

@@ -19,6 +19,7 @@ __all__: list[str] = [
     "make_cpu_backend",
     "operation_names",
     "read_cache",
+    "redirect_device_type",
     "run_operation",
     "settings",
     "sycl_dry_run",
@@ -173,6 +174,13 @@ def cuda_dry_run(
 def make_cpu_backend() -> Backend: ...
 def operation_names() -> list[str]: ...
 def read_cache(key: str) -> str | None: ...
+def redirect_device_type(
+    device: type, rename: collections.abc.Callable, numbers_are_cuda: bool
+) -> None:
+    """
+    Devices are compared after `rename`, and `device(0)` may mean cuda:0.
+    """
+
 def run_operation(
     backend: Backend,
     name: str,

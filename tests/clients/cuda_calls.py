@@ -18,7 +18,7 @@ import torch
 from torch import nn, zeros
 
 TARGET = os.environ["TINY_DPCPP_NN_REDIRECT"]
-SPELLINGS = ["cuda", "cuda:0", torch.device("cuda"), torch.device("cuda", 0), 0]
+SPELLINGS = ["cuda", "cuda:0", torch.device("cuda"), torch.device("cuda", 0), torch.device(0), 0]
 NETWORK = {"n_neurons": 16, "n_hidden_layers": 1}
 
 pytestmark = pytest.mark.filterwarnings("error:.*(Disabling|slow reference)")
@@ -76,6 +76,13 @@ def test_every_operator_with_a_device_is_covered():
         getattr(owner, n, None) for owner in (torch, torch.Tensor) for n in names if n[0] != "_"
     ]
     assert [f for f in found if f and not hasattr(f, "__wrapped__")] == []
+
+
+def test_devices_compare_as_on_cuda():
+    device, x = torch.device("cuda:0"), torch.ones(1).cuda()
+    assert (device.type, x.device.type) == ("cuda", TARGET)
+    assert x.device == device == torch.device(0)
+    assert torch.device("meta") != device != "cuda:0"
 
 
 def test_other_devices_stay():
@@ -166,6 +173,7 @@ def test_float64_from_numpy():
         torch.ones(2, dtype=torch.float64, device="cuda"),
         torch.ones(2).to("cuda", torch.float64),
         torch.ones(2).cuda().double(),
+        torch.ones(2).cuda().type(torch.float64),
         torch.cuda.DoubleTensor([1, 1]),
     ):
         assert_moved(x)

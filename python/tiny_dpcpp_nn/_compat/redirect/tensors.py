@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils._device import DeviceContext
 
+from ..._backends.extension import native
 from .patching import FACTORIES, Function, is_program_asking, look_alike, wrap, wrapping
 from .target import Target, names_cuda
 
@@ -47,6 +48,8 @@ def _redirect_devices(target: Target) -> None:
     wrap(torch._C._nn, "_parse_to", lambda parse: by_position(0, parse))  # for Module.to
     wrap(DeviceContext, "__init__", lambda init: by_position(1, init))  # for the default device
     wrap(torch.UntypedStorage, "to", by_keyword)
+    if native:
+        native.redirect_device_type(torch.device, target.rename, target.is_host)
     real = torch.Generator
     generator = look_alike("torch.Generator", by_position(0, real), real)
     torch.Generator = generator  # type: ignore[misc]

@@ -38,6 +38,8 @@ def install(target: Target) -> None:
 
     @wrapping(Tensor, "type")
     def _(convert: Function, self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+        if isinstance(dtype, torch.dtype):
+            return self.to(dtype, non_blocking)
         if dtype not in dtypes:
             return convert(self, dtype, non_blocking)
         return self.to(self.device if target.holds(self) else "cuda", dtypes[dtype], non_blocking)
