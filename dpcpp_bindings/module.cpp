@@ -96,7 +96,12 @@ void backward(const Model& model, const VectorView& params, const MatrixView& x,
 PYBIND11_MODULE(_native, module) {
   using namespace tdnn;
   py::register_exception<Unavailable>(module, "Unavailable", PyExc_RuntimeError);
-  py::class_<Backend>(module, "Backend").def("description", &Backend::description);
+  py::class_<Backend>(module, "Backend")
+      .def("description", &Backend::description)
+      .def(
+          "has_networks",
+          [](const Backend& self, int dtype) { return self.has_networks(DType(dtype)); },
+          "dtype"_a);
   py::class_<Model>(module, "Model")
       .def(py::init(&bindings::make_model), "backend"_a, "encoding"_a, "network"_a, "dtype"_a)
       .def("feature_stride", &Model::feature_stride)

@@ -13,3 +13,13 @@ test-cuda-sanitize: install $(VENV)/extra-test
 	        tests/rays $(ARGS) || exit 1; \
 	  done; \
 	done
+
+# As a T4: compiled to its PTX, and planned with its limits. With an NVRTC of CUDA 12, also try
+# OLDER_CARDS="60 70".
+OLDER_CARDS ?= 75
+.PHONY: test-cuda-older
+test-cuda-older: install $(VENV)/extra-test
+	for architecture in $(OLDER_CARDS); do \
+	  TINY_DPCPP_NN_ARCH=$$architecture TINY_DPCPP_NN_REQUIRE=cuda \
+	    $(PY) -m pytest -k cuda tests/test_recorded.py $(ARGS) || exit 1; \
+	done

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tiny_dpcpp_nn as tdnn
-from support import assert_close
+from support import assert_close, expected_backend
 
 FOLDER = Path(__file__).with_name("recorded")
 CASES = json.loads((FOLDER / "cases.json").read_text())
@@ -109,7 +109,9 @@ def test_recorded_case(any_backend, archive, full, case):
     if is_slow(case, any_backend) and not full:
         pytest.skip("runs only with --full")
     module = construct(case).to(any_backend.device)
-    assert module.backend == any_backend.name or width_of(case) > MAX_FUSED_WIDTH
+    assert (
+        module.backend == expected_backend(any_backend, module) or width_of(case) > MAX_FUSED_WIDTH
+    )
     results = evaluate(module, case)
 
     prefix = case["name"] + "/"

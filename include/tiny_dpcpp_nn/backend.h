@@ -168,6 +168,8 @@ class Backend {
   virtual std::unique_ptr<Derivatives> derivatives(const NetworkSpec& spec, DType dtype) const;
   virtual void run(const OperationCall& call, const Context& context) const;
   virtual void adam_step(const AdamStep& step, const Context& context) const;
+  // Whether network() takes this dtype. Older NVIDIA cards lack bfloat16, or both 16-bit formats.
+  virtual bool has_networks(DType /*dtype*/) const { return true; }
 };
 
 }  // namespace tdnn

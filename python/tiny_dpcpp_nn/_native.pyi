@@ -31,6 +31,7 @@ class Unavailable(RuntimeError):
 
 class Backend:
     def description(self) -> str: ...
+    def has_networks(self, dtype: int) -> bool: ...
 
 class Model:
     def __init__(

@@ -9,7 +9,9 @@
 namespace tdnn::cuda {
 namespace {
 
-constexpr int kOldestArchitecture = 80;
+constexpr int kOldestArchitecture = 60;
+constexpr int kTuring = 75;
+constexpr int kAmpere = 80;
 constexpr int kHopper = 90;
 constexpr const char* kRemedy =
     "Install NVRTC 12 or later: pip install nvidia-cuda-nvrtc-cu12, or nvidia-cuda-nvrtc for "
@@ -49,7 +51,7 @@ std::string entry_point_source(const gpu::KernelName& name, int n_threads) {
          "using tdnn::kernels::Kernel;\n" +
          "static_assert(Kernel::kThreads == " + std::to_string(n_threads) + ");\n" +
          "extern \"C\" __global__ void __launch_bounds__(Kernel::kThreads, Kernel::kMinGroups)\n" +
-         entry_point(name) + "(const __grid_constant__ Kernel::Args args) {\n" +
+         entry_point(name) + "(const TDNN_IN_PLACE Kernel::Args args) {\n" +
          "  extern __shared__ __align__(1024) char local[];\n"
          "  Kernel::run(args, local);\n"
          "}\n";
@@ -63,21 +65,30 @@ std::string entry_point(const gpu::KernelName& name) {
 }
 
 Settings Settings::from_environment() {
+  const CardLimits* older_card = nullptr;
+  if (const std::string name = runtime::environment("TINY_DPCPP_NN_ARCH"); !name.empty()) {
+    try {
+      older_card = &find_card(name, "TINY_DPCPP_NN_ARCH");
+    } catch (const std::invalid_argument& error) {
+      throw Unavailable(error.what());
+    }
+  }
   const std::string policy = runtime::environment("TINY_DPCPP_NN_POLICY");
-  if (policy == "intel") return {true, gpu::Policy::intel};
+  if (policy == "intel") return {true, gpu::Policy::intel, older_card};
   if (!policy.empty() && policy != "nvidia") {
     throw Unavailable("TINY_DPCPP_NN_POLICY must be nvidia or intel, got '" + policy + "'.");
   }
   const std::string portable = runtime::environment("TINY_DPCPP_NN_PORTABLE");
-  return {!portable.empty() && portable != "0", gpu::Policy::nvidia};
+  return {!portable.empty() && portable != "0", gpu::Policy::nvidia, older_card};
 }
 
 Compiler::Compiler(const std::string& library, int architecture, const Settings& settings)
-    : policy_(settings.policy),
+    : architecture_(architecture),
+      policy_(settings.policy),
       vector_atomics_(architecture >= kHopper && !settings.portable),
       warp_groups_(architecture == kHopper && !settings.portable) {
   if (architecture < kOldestArchitecture) {
-    throw Unavailable("the CUDA kernels need sm_80 (Ampere) or later, and this GPU is sm_" +
+    throw Unavailable("the CUDA kernels need sm_60 (Pascal) or later, and this GPU is sm_" +
                       std::to_string(architecture) + ". Set TINY_DPCPP_NN_BACKEND=reference.");
   }
   const runtime::Library nvrtc = open_nvrtc(library);
@@ -91,9 +102,10 @@ Compiler::Compiler(const std::string& library, int architecture, const Settings&
   const int closest = closest_architecture(nvrtc, architecture);
   if (closest == 0) {
     throw Unavailable(version + " no longer compiles for sm_" + std::to_string(architecture) +
-                      ". Install a build of torch for an older CUDA.");
+                      ". Install a build of torch for CUDA 12.6, whose NVRTC does: pip install "
+                      "torch --index-url https://download.pytorch.org/whl/cu126");
   }
-  const bool is_cubin = closest == architecture;
+  const bool is_cubin = closest == architecture && !settings.older_card;
   const std::string target = (is_cubin ? "sm_" : "compute_") + std::to_string(closest) +
                              (architecture == kHopper ? "a" : "");
   nvrtc.bind(create_, "nvrtcCreateProgram");
@@ -108,6 +120,7 @@ Compiler::Compiler(const std::string& library, int architecture, const Settings&
                  (policy_ == gpu::Policy::intel ? ", Intel's policy" : "");
   options_ = {"--gpu-architecture=" + target, "--std=c++17", "--device-as-default-execution-space",
               "--ptxas-options=-v"};
+  options_.push_back(architecture < 70 ? "-DTDNN_IN_PLACE=" : "-DTDNN_IN_PLACE=__grid_constant__");
   if (settings.portable) options_.push_back("-DTDNN_PORTABLE");
   // NVRTC 12.9 and later have a cache of their own, whose hits come with no log.
   if (major > 12 || minor >= 9) options_.push_back("--no-cache");
@@ -119,6 +132,9 @@ gpu::DeviceInfo Compiler::device_info(const std::string& device_name) const {
   info.matrix_unit = gpu::MatrixUnit::tensor_cores;
   info.policy = policy_;
   info.n_lanes = 32;
+  info.multiplies_float16 = architecture_ >= kTuring;
+  info.multiplies_bfloat16 = architecture_ >= kAmpere;
+  info.reserved_local_bytes = architecture_ >= kAmpere ? 1024 : 0;
   info.vector_atomics = vector_atomics_;
   info.warp_groups = warp_groups_;
   return info;

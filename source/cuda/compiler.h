@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/cards.h"
 #include "gpu/device.h"
 
 namespace tdnn::cuda {
@@ -20,8 +21,9 @@ struct Compiled {
 struct Settings {
   bool portable = false;  // TINY_DPCPP_NN_PORTABLE turns off the instructions that need sm_90
   gpu::Policy policy = gpu::Policy::nvidia;  // TINY_DPCPP_NN_POLICY; Intel's is also portable
+  const CardLimits* older_card = nullptr;    // TINY_DPCPP_NN_ARCH: compile PTX and plan as for this
 
-  // Throws Unavailable if the policy is unknown.
+  // Throws Unavailable if the policy or the architecture is unknown.
   static Settings from_environment();
 };
 
@@ -53,6 +55,7 @@ class Compiler {
   Output log_;
   std::string description_;
   std::vector<std::string> options_;
+  int architecture_;
   gpu::Policy policy_;
   bool vector_atomics_;
   bool warp_groups_;

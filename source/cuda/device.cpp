@@ -21,10 +21,11 @@ class RelaxedCapture {
 
 class Kernel final : public gpu::Kernel {
  public:
-  Kernel(const Card& card, Handle function, const gpu::KernelShape& shape)
+  Kernel(const Card& card, Handle function, const gpu::KernelShape& shape, int max_groups)
       : card_(card), function_(function), shape_(shape) {
     check(driver().occupancy(&groups_per_core_, function, shape.n_threads, shape.local_bytes),
           "compute a kernel's occupancy");
+    groups_per_core_ = std::min(groups_per_core_, max_groups);
   }
 
   int groups_per_core() const override { return groups_per_core_; }
@@ -49,13 +50,24 @@ class Kernel final : public gpu::Kernel {
   int groups_per_core_ = 0;
 };
 
+int architecture_to_use(const Card& card, const CardLimits* older) {
+  const int own = card.attribute(capability_major) * 10 + card.attribute(capability_minor);
+  if (!older) return own;
+  if (older->architecture > own ||
+      older->max_local_bytes > card.attribute(shared_bytes_per_block_opt_in)) {
+    throw Unavailable(
+        "TINY_DPCPP_NN_ARCH names a card that can do more than this one, which is sm_" +
+        std::to_string(own) + ". Unset it.");
+  }
+  return older->architecture;
+}
+
 class Device final : public runtime::LoadingDevice {
  public:
   Device(const CudaOptions& options, const Settings& settings)
       : card_(options.device),
-        compiler_(options.nvrtc,
-                  card_.attribute(capability_major) * 10 + card_.attribute(capability_minor),
-                  settings) {
+        older_card_(settings.older_card),
+        compiler_(options.nvrtc, architecture_to_use(card_, older_card_), settings) {
     char name[256] = "";
     check(driver().device_name(name, sizeof(name), card_.device), "query the device");
     info_ = compiler_.device_info(name);
@@ -63,6 +75,7 @@ class Device final : public runtime::LoadingDevice {
     info_.max_local_bytes = card_.attribute(shared_bytes_per_block_opt_in);
     info_.core_local_bytes = card_.attribute(shared_bytes_per_multiprocessor);
     info_.cache_bytes = card_.attribute(l2_cache_bytes);
+    if (older_card_) older_card_->write_to(info_);
   }
 
   void zero(void* data, std::size_t bytes, void* stream) override {
@@ -78,7 +91,9 @@ class Device final : public runtime::LoadingDevice {
     const RelaxedCapture capture;
     Handle& function = functions_[{name.type, name.constants}];
     if (!function) function = load_function(name, compiler_.compile(name, shape.n_threads).image);
-    return std::make_unique<Kernel>(card_, function, shape);
+    const int max_groups =
+        older_card_ ? older_card_->groups_per_core(shape, info_) : std::numeric_limits<int>::max();
+    return std::make_unique<Kernel>(card_, function, shape, max_groups);
   }
 
   Handle load_function(const gpu::KernelName& name, const std::string& image) const {
@@ -95,6 +110,7 @@ class Device final : public runtime::LoadingDevice {
   }
 
   Card card_;
+  const CardLimits* older_card_;
   Compiler compiler_;
   std::map<std::pair<std::string, std::vector<int>>, Handle> functions_;
 };
@@ -103,10 +119,13 @@ class Device final : public runtime::LoadingDevice {
 
 std::shared_ptr<gpu::Device> open_device(const CudaOptions& options) {
   static std::mutex mutex;
-  static std::map<std::tuple<int, std::string, bool, gpu::Policy>, std::shared_ptr<Device>> devices;
+  static std::map<std::tuple<int, std::string, bool, gpu::Policy, const CardLimits*>,
+                  std::shared_ptr<Device>>
+      devices;
   const Settings settings = Settings::from_environment();
   const std::lock_guard lock(mutex);
-  auto& device = devices[{options.device, options.nvrtc, settings.portable, settings.policy}];
+  auto& device = devices[{options.device, options.nvrtc, settings.portable, settings.policy,
+                          settings.older_card}];
   if (!device) device = std::make_shared<Device>(options, settings);
   return device;
 }

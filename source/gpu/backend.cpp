@@ -9,6 +9,7 @@ class GpuBackend final : public Backend {
   explicit GpuBackend(std::shared_ptr<Device> device) : device_(std::move(device)) {}
 
   std::string description() const override { return device_->info().description; }
+  bool has_networks(DType dtype) const override { return device_->info().multiplies(dtype); }
   std::unique_ptr<Network> network(const NetworkSpec& spec, DType dtype) const override {
     return make_network(device_, spec, dtype);
   }

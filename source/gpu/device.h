@@ -27,6 +27,8 @@ enum class Policy {
 struct DeviceInfo {
   std::string description;
   MatrixUnit matrix_unit = MatrixUnit::plain;
+  bool multiplies_float16 = true;   // whether that unit does: not NVIDIA's before sm_75
+  bool multiplies_bfloat16 = true;  // nor before sm_80
   Policy policy = Policy::intel;
   bool vector_atomics = false;  // whether arch::atomic_add adds 2 or 4 floats in one instruction
   bool warp_groups = false;     // whether kernels/arch/warp_groups.h can be used
@@ -35,12 +37,18 @@ struct DeviceInfo {
   // That a core runs at once, or half as many with KernelShape::large_registers. On CUDA, those of
   // 64 registers a lane.
   int sub_groups_per_core = 32;
-  int max_local_bytes = 0;   // of one work-group
-  int core_local_bytes = 0;  // of one core
-  Index cache_bytes = 0;     // the last level
+  int max_local_bytes = 0;       // of one work-group
+  int core_local_bytes = 0;      // of one core
+  int reserved_local_bytes = 0;  // that the driver adds to each work-group's
+  Index cache_bytes = 0;         // the last level
   // A launch is split to stay under this many multiply-adds' worth of time, which keeps it far from
   // the driver's watchdog. 0 means no limit.
   double max_launch_work = 0;
+
+  bool multiplies(DType dtype) const {
+    return dtype == DType::float16 ? multiplies_float16
+                                   : dtype == DType::bfloat16 && multiplies_bfloat16;
+  }
 };
 
 // A kernel is a struct in namespace tdnn::kernels:

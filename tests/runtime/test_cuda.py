@@ -91,8 +91,8 @@ def test_cubins_are_cached_for_each_setting(tmp_path, monkeypatch):
 
 
 def test_what_cannot_run_gives_the_reason_and_the_remedy(monkeypatch):
-    with pytest.raises(_native.Unavailable, match=r"sm_80 .* is sm_75\. Set"):
-        open_dry_run(75, print)
+    with pytest.raises(_native.Unavailable, match=r"sm_60 .* is sm_52\. Set"):
+        open_dry_run(52, print)
     with pytest.raises(_native.Unavailable, match=r"no-such-nvrtc.* pip install"):
         _native.cuda_dry_run("no-such-nvrtc.so", 90, print)
     monkeypatch.setattr(torch.version, "hip", "6.4")

@@ -16,6 +16,7 @@ from .._torch_internals import stream_getter
 from .cuda import open_cuda
 from .extension import native, require_native
 from .sycl import open_sycl
+from .tensors import DTYPE_CODES
 
 VARIABLE = "TINY_DPCPP_NN_BACKEND"
 _CHOICES = {name: name for name in ("auto", "reference", "cpu", "cuda", "sycl")}
@@ -33,6 +34,10 @@ class Backend:
     native: Any
     stream: Callable[[], int]  # torch's current one, as the kernels take it
     is_checked: bool = False  # whether kernels are compared with the reference before first use
+
+    def has_networks(self, dtype: torch.dtype) -> bool:
+        """GPUs fuse none in float32, and older NVIDIA cards lack one or both 16-bit formats."""
+        return bool(self.native.has_networks(DTYPE_CODES[dtype]))
 
 
 def requested() -> str:

@@ -56,7 +56,7 @@ def open_cuda(device: torch.device) -> "native.Backend":
 def open_dry_run(
     architecture: int, report: Callable[["native.CudaKernelReport"], None]
 ) -> "native.Backend":
-    """A back end that plans and compiles as for sm_80, 86, 89 or 90, and launches nothing.
+    """A back end that plans and compiles as for a card of cuda/cards.h, and launches nothing.
 
     It needs no GPU. `report` is called for each kernel, on its first use.
     """

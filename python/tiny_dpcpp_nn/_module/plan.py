@@ -12,7 +12,7 @@ from .._autograd.rules import ExecutorStage
 from .._backends.executor import Executor, NativeExecutor
 from .._backends.first_use import CheckedExecutor
 from .._backends.matmul import MatmulExecutor
-from .._model.spec import EncodingSpec, ModelSpec
+from .._model.spec import EncodingSpec, ModelSpec, NetworkSpec
 from .._reference.stages import (
     Stage,
     TorchNetwork,
@@ -66,12 +66,15 @@ class _Builder:
         self.dtype = torch.float32 if backend.name == "cpu" else dtype
         self.executors: list[Executor] = []
 
+    def fuses(self, network: NetworkSpec) -> bool:
+        return network.is_fusable(self.backend.name) and self.backend.has_networks(self.dtype)
+
     def executor_stage(self, spec: ModelSpec, output_dtype: torch.dtype) -> Stage:
         backend, dtype = self.backend, self.dtype
         arguments = (spec, dtype, dtype if output_dtype == dtype else torch.float32)
 
         def make() -> Executor:
-            if spec.network and not spec.network.is_fusable(backend.name):
+            if spec.network and not self.fuses(spec.network):
                 return MatmulExecutor(*arguments)
             return (CheckedExecutor if backend.is_checked else NativeExecutor)(*arguments, backend)
 
@@ -86,8 +89,7 @@ class _Builder:
     def model_stage(self, spec: ModelSpec, output_dtype: torch.dtype) -> tuple[Stage, str]:
         """The stage, and the name that tells users which parts of it are not fused."""
         encoding, network, names = spec.encoding, spec.network, [self.backend.name]
-        has_dtype = self.backend.name == "cpu" or self.dtype != torch.float32
-        is_fused = not network or (network.is_fusable(self.backend.name) and has_dtype)
+        is_fused = not network or self.fuses(network)
         if is_fused and (not encoding or (encoding.parts and all(map(has_kernel, encoding.parts)))):
             return self.executor_stage(spec, output_dtype), self.backend.name
 

@@ -33,6 +33,11 @@ NetworkLayout::NetworkLayout(std::shared_ptr<Device> owner, const NetworkSpec& n
   if (dtype != DType::float16 && dtype != DType::bfloat16) {
     throw std::invalid_argument("a fused network on a GPU must be float16 or bfloat16");
   }
+  if (!info().multiplies(dtype)) {
+    throw std::invalid_argument(
+        "a fused network needs sm_75 in float16 and sm_80 in bfloat16, and this is " +
+        info().description);
+  }
   // One matrix runs as a linear hidden layer, then an identity.
   const bool single = spec.n_hidden_layers == 0;
   LayerTable table = spec.layers();

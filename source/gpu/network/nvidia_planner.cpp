@@ -8,13 +8,13 @@
 namespace tdnn::gpu {
 namespace {
 
-constexpr int kReservedLocalBytes = 1024;  // by CUDA, for each work-group
 // A kernel that holds gradients has code for each block of weights, which takes time to compile.
 constexpr int kMaxUnrolledBlocks = 512;
 
 int groups_that_fit(const DeviceInfo& info, Index local_bytes, int most) {
-  return int(
-      std::clamp<Index>(info.core_local_bytes / (local_bytes + kReservedLocalBytes), 1, most));
+  return int(std::clamp<Index>(
+      info.core_local_bytes / std::max<Index>(1, local_bytes + info.reserved_local_bytes), 1,
+      most));
 }
 
 bool suits(const Candidate& candidate, const NetworkLayout& layout,
@@ -49,7 +49,7 @@ mlp::Tiling tiling_of(const Candidate& candidate, const mlp::BackwardShape& shap
 }
 
 bool fits(const NetworkLayout& layout, const mlp::Tiling& tiling) {
-  const Index bytes = backward_local_bytes(layout, tiling) + kReservedLocalBytes;
+  const Index bytes = backward_local_bytes(layout, tiling) + layout.info().reserved_local_bytes;
   return tiling.min_groups * bytes <= layout.info().core_local_bytes;
 }
 
@@ -170,7 +170,7 @@ class NvidiaPlanner final : public NetworkPlanner {
   bool collects(const NetworkLayout& layout, const mlp::Tiling& tiling,
                 Index local_bytes) const override {
     return tiling.resident && !tiling.ring &&
-           tiling.min_groups * (local_bytes + kReservedLocalBytes) <=
+           tiling.min_groups * (local_bytes + layout.info().reserved_local_bytes) <=
                layout.info().core_local_bytes;
   }
   bool pairs_tiles() const override { return true; }

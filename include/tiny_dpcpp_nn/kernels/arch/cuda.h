@@ -51,6 +51,7 @@ TDNN_DEVICE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+#if __CUDA_ARCH__ >= 800
 TDNN_DEVICE unsigned pack(Half, float low, float high) {
   unsigned bits;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
@@ -61,6 +62,22 @@ TDNN_DEVICE unsigned pack(Bfloat, float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
 }
+#else
+TDNN_DEVICE unsigned pack(Half, float low, float high) {
+  unsigned bits;
+  asm("{.reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
+      : "=r"(bits)
+      : "f"(low), "f"(high));
+  return bits;
+}
+TDNN_DEVICE unsigned pack(Bfloat, float low, float high) {
+  const auto to_nearest_even = [](float value) {
+    const unsigned bits = __float_as_uint(value);
+    return value != value ? 0x7fffu : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  return to_nearest_even(low) | to_nearest_even(high) << 16;
+}
+#endif
 TDNN_DEVICE Vec<float, 2> unpack(Half, unsigned bits) {
   Vec<float, 2> v;
   asm("{.reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}"

@@ -1,4 +1,4 @@
-// The matrix step of matrix.h on mma.sync.m16n8k16.
+// The matrix step of matrix.h on mma.sync.m16n8k16. sm_75 has only float16, and half of that shape.
 //
 // The instruction gives lane (g, t) = (lane / 4, lane % 4) the columns 2t, 2t + 1, 2t + 8 and 2t
 // + 9. We call those the features 4t to 4t + 3 and permute the weights to match, so that a lane
@@ -62,7 +62,9 @@ struct TensorCores {
 
   static TDNN_DEVICE unsigned pack_relu(float low, float high) {
     unsigned bits;
-    if constexpr (T::kDType == DType::float16) {
+    if constexpr (__CUDA_ARCH__ < 800) {  // NaN stays, as in the instructions below
+      bits = arch::pack(T{}, low < 0 ? 0 : low, high < 0 ? 0 : high);
+    } else if constexpr (T::kDType == DType::float16) {
       asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
     } else {
       asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
@@ -112,7 +114,16 @@ struct TensorCores {
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[i]), "r"(b[i + 1]))
     TDNN_UNROLL
     for (int i = 0; i < 4; i += 2) {
-      if constexpr (T::kDType == DType::float16) {
+      if constexpr (__CUDA_ARCH__ < 800) {
+        static_assert(T::kDType == DType::float16);
+        TDNN_UNROLL
+        for (int k = 0; k < 2; k++) {
+          asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+              "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+              : "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 4]), "+f"(c[i + 5])
+              : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[i + k]));
+        }
+      } else if constexpr (T::kDType == DType::float16) {
         TDNN_MMA("f16");
       } else {
         TDNN_MMA("bf16");

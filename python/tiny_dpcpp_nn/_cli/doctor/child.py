@@ -98,6 +98,8 @@ def check(name: str, device: str, case_name: str) -> None:
     if not case:
         return _check_operations(backend, only_adam=case_name == "adam")
     dtype = torch.float32 if name == "cpu" else case.dtype
+    if case.network and not backend.has_networks(dtype):
+        return say(skipped=f"this card runs networks in {dtype} as matrix products")
     probe = Probe(backend, case.spec(), dtype, dtype)
     layouts = tuple(Layout(each, 0, 0) for each in (torch.float32, dtype, torch.float32))
     repeats = repeats_for(2**12 if device == "cpu" else 2**17)

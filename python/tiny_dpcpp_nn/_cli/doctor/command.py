@@ -67,6 +67,8 @@ def _check(device: Report, name: str, timeout: float) -> Report:
     with tempfile.TemporaryDirectory() as empty_cache:  # so that today's compiler is checked
         task = ["check", device["backend"], device["device"], name]
         outcome = run_child(task, timeout, TINY_DPCPP_NN_CACHE_DIR=empty_cache)
+    for reason in outcome.values("skipped"):
+        return {"name": name, "status": "skip", "detail": reason}
     fault = next(iter(outcome.values("fault")), "the check did not finish")
     if not outcome.failure and not fault:
         return {"name": name, "status": "ok"}
@@ -86,6 +88,8 @@ def _check_lines(check: Report) -> str:
     text = f"  {check['status']:<6}{check['name']}"
     if check["status"] == "ok":
         return text
+    if check["status"] == "skip":
+        return f"{text}: {check['detail']}"
     details = (
         f"step: {check['step']}\nkernels: {', '.join(check['kernels']) or 'none newly loaded'}\n"
         f"configuration: {json.dumps(check['configuration'])}\n{check['detail']}"
@@ -107,7 +111,7 @@ def _examine(device: Report, args: argparse.Namespace, show: Callable[[str], Non
     for name in args.check or CASES:
         device["checks"].append(_check(device, name, args.timeout))
         show(_check_lines(device["checks"][-1]))
-    return all(check["status"] == "ok" for check in device["checks"])
+    return all(check["status"] in ("ok", "skip") for check in device["checks"])
 
 
 def run(args: argparse.Namespace) -> int:
