@@ -292,7 +292,7 @@ def test_autocast(make, dtype):
         for wide in (y.exp(), y**4, y.sum(), y.cumsum(0), y.norm(), torch.addcmul(x, y, y)):
             assert wide.dtype == torch.float32
             assert wide.isfinite().all()
-        assert x.long().sum().dtype == torch.int64
+        assert (x.long().sum().dtype, y.sum(dtype=dtype).dtype) == (torch.int64, dtype)
         with torch.autocast("cuda", enabled=False):
             assert ((x @ x).dtype, y.sum().dtype) == (torch.float32, dtype)
     assert ((x @ x).dtype, torch.is_autocast_enabled()) == (torch.float32, False)

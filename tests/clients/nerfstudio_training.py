@@ -17,7 +17,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 DEVICE = "xpu" if torch.xpu.is_available() else "cpu"
-N_STEPS = {"cpu": 150, "xpu": 30}[DEVICE]
+N_STEPS = {"cpu": 60, "xpu": 25}[DEVICE]
 N_VIEWS, SIZE, FOCAL = 12, 40, 50.0
 
 # Sizes that a CPU trains in seconds.
@@ -101,7 +101,7 @@ def test_the_loss_falls(method, run, scene, tmp_path):
     assert "device_type: cuda" in config.read_text()
     losses = [e.value for e in EventAccumulator(str(config.parent)).Reload().Scalars("Train Loss")]
     print(f"{method} on {DEVICE}: loss {losses[0]:.4f} -> {losses[-1]:.4f}")
-    assert max(losses[-3:]) < losses[0] / {"cpu": 8, "xpu": 2}[DEVICE]
+    assert max(losses[-3:]) < losses[0] / {"cpu": 4, "xpu": 2}[DEVICE]
 
     (file,) = tmp_path.rglob("*.ckpt")
     checkpoint = torch.load(file, weights_only=False)

@@ -69,7 +69,7 @@ def _redirect_autocast(target: Target) -> None:
         return cast(value, target.kind if names_cuda(device_type) else device_type, dtype)
 
 
-def _run_in(dtype: torch.dtype | None, operator: Function, *args: Any, **kwargs: Any) -> Any:
+def _run_in(dtype: torch.dtype | None, operator: Function, /, *args: Any, **kwargs: Any) -> Any:
     def cast(tensor: Tensor) -> Tensor:
         return tensor.to(dtype) if tensor.dtype in (*_HALVES, torch.float32) else tensor
 
