@@ -113,4 +113,5 @@ def test_the_loss_falls(method, run, scene, tmp_path):
         run("ns-eval", "--load-config", config, "--output-path", tmp_path / "eval.json")
         psnr = json.loads((tmp_path / "eval.json").read_text())["results"]["psnr"]
         print(f"PSNR of the training views, from the checkpoint: {psnr:.1f} dB")
-        assert psnr > 15
+        # It is below the last loss's, since ns-eval drops each picture's appearance embedding.
+        assert psnr > -10 * math.log10(losses[0])
