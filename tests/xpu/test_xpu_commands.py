@@ -57,3 +57,11 @@ def test_nerf(train):
     flags = ["--downscale", 8, "--batch-size", 2048, "--test-views", 1, "--frames", 1]
     first = train("nerf", config, *flags, "--steps", 2)
     assert train("nerf", config, *flags, "--steps", 40, "--resume") > first + 1
+
+
+def test_bench_takes_steps_with_no_float64(tmp_path, monkeypatch, full):
+    if not full:  # Its workloads have kernels of their own, which take long to compile.
+        monkeypatch.setenv("TINY_DPCPP_NN_BACKEND", "reference")
+    flags = ["--device", "xpu", "--only", "image", "--rows", "256", "--libraries", "tiny_dpcpp_nn"]
+    assert main(["bench", *flags, "--json", str(tmp_path / "times.json")]) == 0
+    assert "image step" in json.loads((tmp_path / "times.json").read_text())["results"]

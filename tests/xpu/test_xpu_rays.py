@@ -1,40 +1,41 @@
-"""The ray calls on device xpu, where each kernel is checked before its first use."""
+"""Both ways of sampling, and compositing, on device xpu."""
 
 import pytest
 import torch
 
 from tiny_dpcpp_nn import rays
-from tiny_dpcpp_nn._backends.operation import backend_for
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # such as that of a fallback
 
 
-def test_a_ball_is_found_and_rendered():
-    grid = rays.OccGridEstimator([-1, -1, -1, 1, 1, 1], 16).to("xpu")
-    grid.mark_invisible_cells(torch.eye(3)[None], torch.eye(4)[None], 9, 9)
-    grid.occs.zero_()
-    for step in (0, 256):
-        grid.update_every_n_steps(step, lambda x: (x.norm(dim=1) < 0.5).half())
-    origins = torch.tensor([[-3.0, 0, 0], [-3, 0.9, 0]], device="xpu")
+def render_fog(t_starts, t_ends, *where):
+    """Opacities of a fog of density 2, and their sum's derivative by that density."""
+    density = torch.tensor(2.0, device="xpu", requires_grad=True)
+
+    def field(starts, *_):
+        return starts.new_ones(*starts.shape, 3).half(), density.expand(starts.shape)
+
+    _, opacities, _, extras = rays.rendering(t_starts, t_ends, *where, rgb_sigma_fn=field)
+    (slope,) = torch.autograd.grad(opacities.sum(), density)
+    return opacities.flatten().tolist(), slope.item(), extras
+
+
+def test_marching_through_a_unit_box():
+    grid = rays.OccGridEstimator([0, 0, 0, 1, 1, 1], resolution=4).to("xpu")
+    grid.update_every_n_steps(0, lambda x: torch.ones_like(x[:, :1]))
+    origins = torch.tensor([[-1.0, 0.4, 0.6], [-1, 2, 2]], device="xpu")
     directions = torch.tensor([[1.0, 0, 0]] * 2, device="xpu")
-    indices, starts, ends = grid.sampling(
-        origins, directions, lambda t, *_: torch.ones_like(t), alpha_thre=1e-4, stratified=True
-    )
-    sigmas = torch.ones_like(starts, dtype=torch.float16).requires_grad_()
-    rgbs = torch.ones(len(starts), 3, device="xpu", dtype=torch.float16)
-    found = rays.composite(starts, ends, sigmas, rgbs, ray_indices=indices, n_rays=2)
-    assert backend_for(origins.device).name == "sycl"
-    assert found.opacities[:, 0].tolist() == pytest.approx([0.64, 0], abs=0.08)
-    (gradient,) = torch.autograd.grad(found.colours[0, 0], sigmas)
-    assert gradient.float().mean().item() == pytest.approx(0.36e-3, rel=0.25)
+    indices, *steps = grid.sampling(origins, directions, render_step_size=1 / 32)
+    opacities, slope, _ = render_fog(*steps, indices, 2)
+    assert [*opacities, slope] == pytest.approx([1 - torch.e**-2, 0, torch.e**-2], rel=1e-4)
 
 
-def test_proposals_give_a_loss():
-    height = torch.ones((), device="xpu", requires_grad=True)
+def test_proposals_keep_the_range():
     estimator = rays.PropNetEstimator().to("xpu")
-    starts, ends = estimator.sampling(
-        [lambda t, _: height * t], [16], 8, 3, 0.5, 4.0, requires_grad=True
-    )
-    trans, _ = rays.render_transmittance_from_density(starts, ends, torch.full_like(starts, 9))
-    estimator.compute_loss(trans).backward()
-    assert height.grad.item() < 0
+    proposals = [lambda starts, ends: torch.full_like(starts, 1e-3)]
+    steps = estimator.sampling(proposals, [16], 8, 3, 1.0, 2.0, "uniform", requires_grad=True)
+    opacities, _, extras = render_fog(*steps)
+    lengths = (steps[1] - steps[0]).sum(1)
+    assert opacities == pytest.approx((1 - (-2 * lengths).exp()).tolist(), rel=1e-4)
+    assert 1 <= steps[0].min() < steps[1].max() <= 2
+    assert estimator.compute_loss(extras["trans"]).isfinite()
