@@ -31,6 +31,9 @@ def expander_of(executor: Executor) -> Expander | None:
     network = executor.spec.network
     if not (network and isinstance(executor, NativeExecutor)) or executor.is_rejected:
         return None
+    # Backward takes 96 KiB of local memory. sm_75, known here by its lack of bfloat16, has 64.
+    if not executor.backend.has_networks(torch.bfloat16):
+        return None
     if executor not in _expanders:
         kind = CheckedExpander if executor.backend.is_checked else Expander
         _expanders[executor] = kind(network, executor.dtype, executor.backend)
