@@ -42,7 +42,8 @@ $(WINDOWS_PYTHON)/has-packages: $(WINDOWS_PYTHON)/ready mk/windows.mk
 	$(PIP_FOR_WINDOWS) --upgrade --target $(@D)/Lib/site-packages --no-deps \
 	  torch==2.13.0 nvidia-cuda-nvrtc==13.0.88
 	$(PIP_FOR_WINDOWS) --upgrade --target $(@D)/Lib/site-packages colorama filelock fsspec \
-	  hypothesis jinja2 json5 networkx numpy pillow pip pytest sympy tqdm typing-extensions
+	  hypothesis jinja2 json-merge-patch json5 networkx numpy pillow pip psutil pytest sympy tqdm \
+	  typing-extensions
 	@touch $@
 
 # ARGS names other tests.
