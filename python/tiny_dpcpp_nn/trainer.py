@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import warnings
 from collections.abc import Mapping
@@ -36,6 +35,7 @@ class Trainer:
     """
 
     _average_period = 1  # for pickles that have none
+    _parallel: tuple[object, torch.nn.Module] | None = None
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class Trainer:
         if not isinstance(target, Tensor):
             raise TypeError(f"target must be a torch.Tensor, but is a {type(target).__name__}")
         if self._process_group is not None:
-            loss = self._backward(self._parallel_model, x, target)
+            loss = self._backward(self._parallel_model(), x, target)
         elif (direct := direct_backward(self.model, self._loss, x, target)) is not None:
             loss = direct
         else:
@@ -104,16 +104,19 @@ class Trainer:
             for module in training:
                 module.training = True
 
-    @functools.cached_property
     def _parallel_model(self) -> torch.nn.Module:
-        """Made at the first step, when the model is on its device."""
-        return DistributedDataParallel(
-            self.model,
-            process_group=self._process_group,
-            init_sync=False,
-            broadcast_buffers=False,
-            find_unused_parameters=True,
-        )
+        """Made anew once parameters are unfrozen, moved or replaced: it would leave those out."""
+        key = [(id(p), p.requires_grad, p.device, p.dtype) for p in self.model.parameters()]
+        if self._parallel is None or self._parallel[0] != key:
+            parallel = DistributedDataParallel(
+                self.model,
+                process_group=self._process_group,
+                init_sync=False,
+                broadcast_buffers=False,
+                find_unused_parameters=True,
+            )
+            self._parallel = key, parallel
+        return self._parallel[1]
 
     def _parts(self) -> dict[str, Any]:
         parts = {

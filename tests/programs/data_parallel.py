@@ -20,6 +20,17 @@ def train(model, x):
     return torch.cat(list(model.parameters()))
 
 
+def train_while_changing(model, x, group):
+    """A part is unfrozen after the first step, and all are converted after the second."""
+    config = {"loss": {"otype": "L2"}, "optimizer": {"otype": "SGD", "learning_rate": 0.1}}
+    model = torch.nn.Sequential(copy.deepcopy(model), tnn.Network(3, 1, mlp(16, 1), device="cpu"))
+    trainer = tnn.Trainer(model, config, process_group=group)
+    for change in (lambda: model[0].requires_grad_(False), model.requires_grad_, model.double):
+        change()
+        trainer.training_step(x, x)
+    return torch.cat(list(model.parameters()))
+
+
 def worker(rank, folder):
     torch.set_num_threads(1)
     store = distributed.FileStore(f"{folder}/store", 2)
@@ -34,6 +45,8 @@ def worker(rank, folder):
         )
         assert {module.backend for module in model} == {backend}
         x = torch.rand(64, 1)
+        got = train_while_changing(model, x[rank::2], distributed.group.WORLD)
+        assert_close(got, train_while_changing(model, x, None), 1e-5)
         expected = train(copy.deepcopy(model), x)
         got = train(torch.nn.parallel.DistributedDataParallel(model), x[rank::2])
         assert_close(got, expected, 1e-5)
