@@ -70,6 +70,7 @@ class Trainer:
             loss = self._backward(self._parallel_model(), x, target)
         elif (direct := direct_backward(self.model, self._loss, x, target)) is not None:
             loss = direct
+            self._clear_other_gradients()
         else:
             loss = self._backward(self.model, x, target)
         self.optimizer.step()
@@ -79,6 +80,14 @@ class Trainer:
         if self._average is not None and self.n_steps % self._average_period == 0:
             follow(self._average, self.model).update_parameters(self.model)
         return loss
+
+    def _clear_other_gradients(self) -> None:
+        """Of parameters that the optimizer has beside the model's. Cheaper than `zero_grad`."""
+        own = self.model.params
+        for group in self.optimizer.param_groups:
+            for params in group["params"]:
+                if params is not own:
+                    params.grad = None
 
     @torch.enable_grad()
     def _backward(self, model: torch.nn.Module, x: Tensor, target: Tensor) -> Tensor:

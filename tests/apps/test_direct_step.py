@@ -78,3 +78,16 @@ def test_a_step_does_not_wait_for_the_device(backend):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert losses[-1] < losses[0]
+
+
+def test_a_parameter_outside_the_model_does_not_step_on_an_old_gradient(backend):
+    model = make("both", backend)
+    x = draw_inputs(model, 8)
+    target, shift = torch.ones_like(model(x)), torch.zeros_like(x, requires_grad=True)
+    trainer = tnn.Trainer(model, {})
+    trainer.optimizer.add_param_group({"params": [shift]})
+    trainer.training_step(x + shift, target)
+    before = shift.detach().clone()
+    trainer.training_step(x, target)
+    assert before.any()
+    assert torch.equal(shift, before)
