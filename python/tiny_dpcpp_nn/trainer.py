@@ -16,7 +16,7 @@ from ._files.access import blaming
 from ._files.configs import read_config
 from ._model.config.reader import Reader
 from ._module.base import Device
-from ._training.averages import follow
+from ._training.averages import follow, match_levels
 from ._training.direct import direct_backward
 from ._training.losses import parse_loss
 from ._training.optimizers import Recipe
@@ -60,7 +60,7 @@ class Trainer:
         """The average under an EMA or Average optimizer, once there is one, else `model`."""
         if self._average is None or self.n_steps < self._average_period:
             return self.model
-        return follow(self._average, self.model).module
+        return match_levels(follow(self._average, self.model).module, self.model)
 
     def training_step(self, x: Tensor, target: Tensor) -> Tensor:
         """Returns the loss before the step, as a tensor, so that nothing waits for the device."""

@@ -226,3 +226,15 @@ def test_mistaken_settings_get_a_warning():
         tnn.Trainer(model, {"optimiser": {}})
     with pytest.warns(UserWarning, match="l2_reg"):
         tnn.Adam([{"params": model.parameters(), "weight_decay": 0.1}])
+
+
+@pytest.mark.parametrize("average", [{"decay": 0}, {"otype": "Average", "n_samples": 1}])
+def test_an_average_has_the_active_levels_of_its_model(average):
+    model = tnn.Encoding(2, grid(n_levels=3), dtype=torch.float32)
+    model.n_active_levels = 1
+    trainer = tnn.Trainer(torch.nn.Sequential(model), {"optimizer": {"otype": "EMA", **average}})
+    x = torch.rand(8, 2, device=model.device)
+    for n_levels in (2, None, 1):
+        model.n_active_levels = n_levels
+        trainer.training_step(x, torch.ones_like(model(x)))
+        torch.testing.assert_close(trainer.inference(x), model(x))

@@ -7,12 +7,22 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import AveragedModel
 
+from .._module.base import ModuleBase
+
 
 def follow(average: AveragedModel, model: torch.nn.Module) -> AveragedModel:
     """Moves the average if the model has changed its device or dtype."""
     ours, theirs = next(average.parameters()), next(model.parameters())
     if (ours.device, ours.dtype) != (theirs.device, theirs.dtype):
         average.module.to(theirs.device, theirs.dtype)
+    return average
+
+
+def match_levels(average: torch.nn.Module, model: torch.nn.Module) -> torch.nn.Module:
+    """Gives the average's grids the model's active levels."""
+    for ours, theirs in zip(average.modules(), model.modules(), strict=False):
+        if isinstance(ours, ModuleBase) and isinstance(theirs, ModuleBase):
+            ours.n_active_levels = theirs._n_active_levels
     return average
 
 
