@@ -95,6 +95,8 @@ class Adam(torch.optim.Optimizer):
             check_storage(name, state[name])
         steps, shared = self._shared_steps.get(params, (None, None))
         if steps is not state["steps"]:
+            for replaced in self._shared_steps.keys() - vars(self)["state"].keys():
+                del self._shared_steps[replaced]
             shared = state["steps"].new_zeros(-(-params.numel() // BLOCK))
             self._shared_steps[params] = state["steps"], shared
         self._has_shared_steps = True
@@ -127,7 +129,8 @@ def _flat(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def _n_dense(params: Tensor) -> int:
     """How many values come before the grid entries, if there are any."""
     spec = spec_of(params)
-    if spec is None or spec.n_network_params == spec.n_params:
+    # One number, such as weight normalisation's length, stands for no entry.
+    if spec is None or spec.n_network_params == spec.n_params or params.numel() == 1:
         return params.numel()
     if params.numel() == spec.n_params:
         return spec.n_network_params

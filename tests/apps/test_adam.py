@@ -1,6 +1,8 @@
 import copy
 import io
 import math
+import warnings
+import weakref
 
 import pytest
 import torch
@@ -185,3 +187,25 @@ def test_a_grid_of_another_size_is_reported():
     module(draw_inputs(module, 2)).sum().backward()
     with pytest.warns(UserWarning, match="updates all of them at every step"):
         tnn.Adam(module.parameters()).step()
+
+
+def test_a_parameter_that_was_replaced_is_freed():
+    optimizer, references = tnn.Adam([torch.ones(1, requires_grad=True)]), []
+    group = optimizer.param_groups[0]["params"]
+    for size in (2, 3, 4):
+        optimizer.state.pop(group[0], None)
+        group[0] = torch.ones(size, requires_grad=True)
+        group[0].grad = torch.ones(size)
+        references.append(weakref.ref(group[0]))
+        optimizer.step()
+    assert [reference() is None for reference in references] == [True, True, False]
+
+
+def test_weight_normalisation_of_a_grid_is_not_reported():
+    module = torch.nn.utils.parametrizations.weight_norm(small_model(), "params", dim=None)
+    module(draw_inputs(module, 2)).sum().backward()
+    optimizer = tnn.Adam(module.parameters())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        optimizer.step()
+    assert [state["n_dense"] for state in optimizer.state.values()] == [1, N_WEIGHTS]
