@@ -26,7 +26,10 @@ MODULES = [
     tnn.NetworkWithInputEncoding(3, 4, GRID, NETWORK, device="meta"),
     *(tnn.Encoding(3, x, device="meta") for x in (GRID, {"otype": "SphericalHarmonics"})),
     tnn.Encoding(3, {"otype": "Frequency"}, device="meta"),
+    tnn.NetworkWithInputEncoding(3, 4, {"otype": "Frequency"}, NETWORK, device="meta"),
 ]
+LARGE_GRID = {**GRID, "log2_hashmap_size": 19, "base_resolution": 128}
+LARGE = tnn.Encoding(3, LARGE_GRID, device="meta")._spec
 WIDE = tnn.Network(3, 4, {**NETWORK, "n_neurons": 256}, device="meta")._spec
 
 mock = ctypes.CDLL(None)
@@ -57,11 +60,12 @@ class InDeviceMemory(torch.overrides.TorchFunctionMode):
         return flat.as_strided(result.shape, result.stride())
 
 
-def launch_for_inputs(spec, n_rows):
-    """Other kernels serve an x that requires a gradient."""
+def launch_with_slopes(spec, n_rows):
+    """A large grid keeps them for an x that requires a gradient."""
     executor = NativeExecutor(spec, torch.float16, torch.float16, backend)
     x, params = torch.empty(n_rows, spec.n_inputs).requires_grad_(), torch.empty(spec.n_params)
     y, kept = executor.forward(x, params, True)
+    assert kept is not None, "this grid keeps no slopes"
     executor.backward(x, params, y, None, kept, (True, False, False))
 
 
@@ -70,12 +74,10 @@ def launch_all():
     for module, n_rows in itertools.product([] if is_short else MODULES, (301, 1 << 16)):
         with InDeviceMemory():
             list(passes(native, module._spec, torch.float16, n_rows, torchs.address))
-            launch_for_inputs(module._spec, n_rows)
-    if not is_short and WIDE.network.is_fusable("sycl"):
-        with InDeviceMemory():
-            list(passes(native, WIDE, torch.float16, 301, torchs.address))
     if not is_short:
         with InDeviceMemory():
+            launch_with_slopes(LARGE, 301)
+            list(passes(native, WIDE, torch.float16, 301, torchs.address))
             derivative_passes(native, MODULES[0]._spec.network, torch.float16, 301, torchs.address)
     for operation in list(OPERATIONS.values())[: 1 if is_short else None]:
         arguments = operation.example()
