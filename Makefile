@@ -94,9 +94,9 @@ SOURCES := CMakeLists.txt $(shell find $(wildcard cmake dpcpp_bindings extern in
 # Rewritten only when a setting changes, or a source comes or goes.
 $(BUILD)/inputs: FORCE
 	@mkdir -p $(BUILD)
-	@echo $(SYCL) $(CMAKE_ARGS) $(sort $(SOURCES)) \
-	  $(wildcard $(DPCPP)/ready) $(TDNN_DPCPP) "$$(command -v icpx)" > $@.new
-	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+	@inputs=$$(echo $(SYCL) $(CMAKE_ARGS) $(sort $(SOURCES)) \
+	  $(wildcard $(DPCPP)/ready) $(TDNN_DPCPP) "$$(command -v icpx)"); \
+	  echo "$$inputs" | cmp -s - $@ || echo "$$inputs" > $@
 
 $(VENV)/installed: $(VENV)/ready $(BUILD)/inputs $(SOURCES)
 	@echo "Building tiny_dpcpp_nn (SYCL=$(SYCL)). The first build takes a few minutes."
