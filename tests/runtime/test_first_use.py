@@ -155,6 +155,35 @@ def test_a_kernel_that_does_not_load_gives_way_too(kernels):
         assert_matches_reference(module, draw_inputs(module, 33))
 
 
+def large_grid():
+    config = grid(n_levels=4, log2_hashmap_size=20, base_resolution=128)
+    return randomize(tdnn.Encoding(3, config, dtype=torch.float16))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_large_grid_is_checked_with_slopes_in_a_smaller_table(monkeypatch):
+    seen, forward = [], NativeExecutor.forward
+
+    def watched(executor, x, params, keep_features):
+        y, kept = forward(executor, x, params, keep_features)
+        if len(x) == probe.N_ROWS:
+            seen.append((len(params), kept is not None))
+        return y, kept
+
+    monkeypatch.setattr(NativeExecutor, "forward", watched)
+    module = large_grid()
+    module(draw_inputs(module, 33).requires_grad_()).sum().backward()
+    assert set(seen) == {(len(module.params) // 2, True)}
+    assert module.backend == "sycl"
+
+
+def test_the_kernel_that_reads_slopes_is_checked(kernels):
+    (kernels / "GridFromSlopes_3_2_Dynamic_.spv").unlink()
+    module = large_grid()
+    with pytest.warns(RuntimeWarning, match="GridFromSlopes<3,2,Dynamic> is missing"):
+        assert_matches_reference(module, draw_inputs(module, 33))
+
+
 def test_the_kernels_of_a_long_batch_are_checked(kernels):
     (kernels / "GridLocalScatter_3_Dynamic_.spv").unlink()
     module = randomize(tdnn.Encoding(3, grid()))

@@ -27,7 +27,7 @@ class Executor(ABC):
 
     has_second_order = False
     is_rejected = False  # true once the reference runs in its place
-    _feature_stride = _n_slopes = 0
+    _feature_stride = n_slopes = 0
 
     def __init__(self, spec: ModelSpec, dtype: torch.dtype, output_dtype: torch.dtype) -> None:
         self.spec, self.dtype, self.output_dtype = spec, dtype, output_dtype
@@ -62,11 +62,14 @@ class Executor(ABC):
         With v, `dy_first_order` adds <dy_first_order, y> to what is differentiated.
         """
 
+    def keeps_slopes(self, x: Tensor, keep_features: bool) -> bool:
+        return bool(keep_features and self.n_slopes and x.requires_grad and x.shape[0])
+
     def new_outputs(self, x: Tensor, keep_features: bool) -> tuple[Tensor, Tensor | None]:
         n_rows = x.shape[0]
         y = x.new_empty((n_rows, self.n_outputs), dtype=self.output_dtype)
-        if keep_features and self._n_slopes and x.requires_grad and n_rows:
-            n_kept = n_rows * (self._feature_stride + self._n_slopes)
+        if self.keeps_slopes(x, keep_features):
+            n_kept = n_rows * (self._feature_stride + self.n_slopes)
             return y, x.new_empty(n_kept, dtype=self.dtype)
         if not (keep_features and self.n_features):
             return y, None
@@ -95,7 +98,7 @@ class NativeExecutor(Executor):
         self.backend = backend
         self.device, self._stream = backend.device, backend.stream
         self._model = native.Model(backend.native, spec.encoding, spec.network, DTYPE_CODES[dtype])
-        self._feature_stride, self._n_slopes = self._model.feature_stride(), self._model.n_slopes()
+        self._feature_stride, self.n_slopes = self._model.feature_stride(), self._model.n_slopes()
         if not self._model.keeps_features():
             self.n_features = 0
         self.n_features += self._model.n_kept()  # they are saved as further columns

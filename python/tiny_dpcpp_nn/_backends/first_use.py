@@ -124,7 +124,7 @@ class CheckedExecutor(NativeExecutor):
         self, x: Tensor, params: Tensor, keep_features: bool
     ) -> tuple[Tensor, Tensor | None]:
         x = self._readable_matrix("x", x)
-        if self._is_trusted([x]):
+        if self._is_trusted([x], has_slopes=self.keeps_slopes(x, keep_features)):
             return super().forward(x, params, keep_features)
         y, features = self.new_outputs(x, keep_features)
         return y.copy_(self.reference(x.detach(), params.detach())), features

@@ -21,7 +21,7 @@ from .choice import Backend
 from .executor import NativeExecutor
 
 N_ROWS = 301  # several tiles and a ragged end
-MAX_LEVEL_ENTRIES = 1024
+_SMALL_LEVEL = 1024  # entries
 _LONG_BATCH = 1024  # from here on a grid may go to local memory, and a work-group may loop
 _MAX_REPEATS = 1024
 _ALIGNMENT = 8  # elements
@@ -64,7 +64,7 @@ class Pass(NamedTuple):
     layouts: tuple[Layout, ...]  # of as many of x, dy, v and dy_first_order as it takes
     wanted: tuple[bool, ...] = ()  # the gradients to x, params and dy
     n_repeats: int = 1  # of the N_ROWS rows
-    has_slopes: bool = False  # whether forward kept them
+    has_slopes: bool = False  # whether forward keeps them
 
     @property
     def order(self) -> int:
@@ -89,8 +89,22 @@ def own_autograd() -> Iterator[None]:
         yield
 
 
-def with_small_tables(spec: ModelSpec) -> ModelSpec:
-    """A model that uses the same kernels, whose grids' levels wrap around sooner."""
+def with_small_tables(backend: Backend, spec: ModelSpec, dtype: torch.dtype) -> ModelSpec:
+    """A model that uses the same kernels, whose grids' levels wrap around sooner.
+
+    Only a large table keeps slopes, so levels are cut no further than keeps them all.
+    """
+
+    def n_slopes(model: ModelSpec) -> int:
+        return NativeExecutor(model, dtype, dtype, backend).n_slopes
+
+    wanted, max_entries = n_slopes(spec), _SMALL_LEVEL
+    while n_slopes(small := _cut_levels(spec, max_entries)) != wanted:
+        max_entries *= 2
+    return small
+
+
+def _cut_levels(spec: ModelSpec, max_entries: int) -> ModelSpec:
     if not spec.encoding:
         return spec
     parts = []
@@ -98,7 +112,7 @@ def with_small_tables(spec: ModelSpec) -> ModelSpec:
         assert isinstance(part, Part)
         levels, first = [], 0
         for level in part.levels:
-            n_entries = min(level.n_entries, MAX_LEVEL_ENTRIES)
+            n_entries = min(level.n_entries, max_entries)
             levels.append(dataclasses.replace(level, first_entry=first, n_entries=n_entries))
             first += n_entries
         parts.append(dataclasses.replace(part, levels=tuple(levels)))
@@ -144,7 +158,7 @@ class Probe:
         dtype: torch.dtype,
         output_dtype: torch.dtype,
     ) -> None:
-        self.spec = spec = with_small_tables(spec)
+        self.spec = spec = with_small_tables(backend, spec, dtype)
         self.executor = NativeExecutor(spec, dtype, output_dtype, backend)
         self.exact = reference_stage(spec, torch.float64)
         self.rounded = chain(
@@ -211,7 +225,7 @@ class Probe:
         dy_first_order: Any = None,
     ) -> dict[str, Tensor]:
         y, features = self.executor.forward(
-            x.detach().requires_grad_(call.has_slopes), params, call.order > 0
+            x.detach().requires_grad_(call.has_slopes), params, call.order > 0 or call.has_slopes
         )
         if call.order == 0:
             return {"y": y}
