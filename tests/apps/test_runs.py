@@ -215,9 +215,12 @@ def test_two_processes_stop_together_on_ctrl_c(commands, tmp_path):
     assert f"Saved step {saved(tmp_path)['step']} " in printed
 
 
-@pytest.mark.parametrize(("name", "psnr"), [("fit-image", 34.0), ("nerf", 20.1)])
-def test_checkpoints_of_format_1_resume(cli, tmp_path, name, psnr):
-    shutil.copy(STORED / f"{name}-1.pt", tmp_path / "checkpoint.pt")
+@pytest.mark.parametrize(
+    ("name", "version", "psnr"), [("fit-image", 1, 34.0), ("nerf", 1, 20.1), ("nerf", 2, 20.5)]
+)
+def test_stored_checkpoints_resume(cli, tmp_path, name, version, psnr):
+    shutil.copy(STORED / f"{name}-{version}.pt", tmp_path / "checkpoint.pt")
+    assert (saved(tmp_path)["format_version"], saved(tmp_path)["step"]) == (version, 200)
     data = [STORED / "picture.png"] if name == "fit-image" else ["--frames", 0]
     printed = cli(name, *data, "--resume", "--steps", 205, "--output", tmp_path)
     assert float(re.search(r"^PSNR (\S+) dB", printed, re.M)[1]) == pytest.approx(psnr, abs=1)
