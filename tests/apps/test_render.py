@@ -47,14 +47,16 @@ def true_distances(rays):
 
 def test_cameras_of_a_file_in_colour_and_depth(cli, learned, tmp_path):
     folder, scene = learned
-    poses = [{"transform_matrix": x["transform_matrix"]} for x in scene.transforms["frames"][8:10]]
+    # Positions are rounded relative to a file's first camera, so that is the first of training.
+    frames = [scene.transforms["frames"][i] for i in (1, 8, 9)]
+    poses = [{"transform_matrix": frame["transform_matrix"]} for frame in frames]
     cameras = scene.save("cameras.json", frames=poses) / "cameras.json"
     cli("render", folder / "checkpoint.pt", "--cameras", cameras, "--output", tmp_path)
-    colours = read_image(tmp_path / "colour_000.png")[..., :3]
+    colours = read_image(tmp_path / "colour_001.png")[..., :3]
     assert torch.equal(colours, read_image(folder / "test_001.png")[:, 40:, :3])
     assert psnr(colours, over(scene.views.images[8] / 255, 1)) > 22
 
-    got = torch.from_numpy(np.load(tmp_path / "depth_001.npy")).flatten() / SCALE
+    got = torch.from_numpy(np.load(tmp_path / "depth_002.npy")).flatten() / SCALE
     expected = true_distances(scene.views.cameras.view_rays(9))
     assert (got.isfinite() == expected.isfinite()).float().mean() > 0.93
     assert (got - expected)[expected.isfinite()].abs().median() < 0.07
