@@ -30,8 +30,8 @@ class Measurer {
   void run(const Callee& callee, const Call& call) {
     peak_ = std::max(peak_, held_ + callee.workspace_bytes(call, n_threads_));
   }
-  template <class Step>
-  void run(const Encoding& callee, const Forward& call, Step) {
+  template <class Callee, class Step>
+  void run(const Callee& callee, const Forward& call, Step) {
     run(callee, call);
   }
   std::size_t peak() const { return peak_; }
@@ -61,8 +61,8 @@ class Runner {
     }
   }
   // Calls step(context) in place of that call, whose workspace is enough for it.
-  template <class Step>
-  void run(const Encoding&, const Forward&, Step step) {
+  template <class Callee, class Step>
+  void run(const Callee&, const Forward&, Step step) {
     step(context_);
   }
 
@@ -136,7 +136,11 @@ template <class Steps>
 void Model::schedule(const EncodedForward& call, Steps& steps) const {
   if (fused_ && fused_->is_faster(call)) return steps.run(*fused_, call);
   const Matrix x = encoding_ ? encode(call, steps) : call.x;
-  if (network_) steps.run(*network_, Forward{call.n_rows, call.params, x, call.y, call.kept});
+  if (!network_) return;
+  const Forward network{call.n_rows, call.params, x, call.y};
+  steps.run(*network_, network, [&](const Context& context) {
+    network_->forward_keeping(network, call.kept, context);
+  });
 }
 
 template <class Steps>
@@ -145,7 +149,7 @@ void Model::schedule(const ModelBackward& call, Steps& steps) const {
   if (call.dy_first_order.data && !second_order) {
     throw std::invalid_argument("dy_first_order needs v");
   }
-  NetworkBackward network{call, {}, call.dy_first_order};
+  NetworkBackward network{call, {}, call.dy_first_order, call.kept};
   EncodingBackward encoding{call, call.dy_first_order, call.slopes};
   if (!network_) return steps.run(*encoding_, encoding);
   if (!encoding_) return steps.run(*network_, network);

@@ -33,8 +33,6 @@ struct Forward {
   const float* params = nullptr;
   Matrix x;
   Matrix y;
-  // If present, receives the n_kept() values a row that spare backward part of this pass.
-  Matrix kept{};
 };
 
 // First order, when `v` is absent: the gradients of <dy, f(x, params)>.
@@ -53,7 +51,6 @@ struct Backward {
 
   float loss_scale = 1;        // applied to a float16 dy inside the call, and divided out again
   bool deterministic = false;  // the same call must give the same bits
-  Matrix kept{};               // as forward wrote it; may be absent
 };
 
 struct NetworkBackward : Backward {
@@ -62,6 +59,7 @@ struct NetworkBackward : Backward {
   // share a scale, so results that only the smaller reaches lose precision beyond a ratio of about
   // 10^5.
   Matrix dy_first_order{};
+  Matrix kept{};  // as forward_keeping() wrote it; may be absent
 };
 
 // An encoding's x, v and dx are always float32.
@@ -76,11 +74,17 @@ template <class BackwardCall>
 class Function {
  public:
   virtual ~Function() = default;
-  virtual int n_kept() const { return 0; }
   virtual std::size_t workspace_bytes(const Forward& call, int n_threads) const = 0;
   virtual std::size_t workspace_bytes(const BackwardCall& call, int n_threads) const = 0;
   virtual void forward(const Forward& call, const Context& context) const = 0;
   virtual void backward(const BackwardCall& call, const Context& context) const = 0;
+
+  // Forward can keep this many values a row, which spare backward part of that pass.
+  virtual int n_kept() const { return 0; }
+  virtual void forward_keeping(const Forward& call, const Matrix& /*kept*/,
+                               const Context& context) const {
+    forward(call, context);
+  }
 };
 
 using Network = Function<NetworkBackward>;
@@ -103,6 +107,7 @@ struct EncodedForward : Forward {
   Matrix features;          // if present, receives the encoding's output, for backward
   bool only_grids = false;  // whether the columns of the other parts may be left unwritten
   Matrix slopes{};          // if present, receives the encoding's slopes
+  Matrix kept{};            // if present, receives what the network keeps
 };
 
 struct ModelBackward : Backward {
@@ -110,6 +115,7 @@ struct ModelBackward : Backward {
   Matrix dy_first_order{};  // as in NetworkBackward
   bool only_grids = false;  // as in forward. This call may then write the other columns.
   Matrix slopes{};          // as forward wrote them, if it did
+  Matrix kept{};            // likewise
 };
 
 // An encoding computed inside a network's kernels.

@@ -145,12 +145,13 @@ std::size_t CpuNetwork::workspace_bytes(const Forward& call, int n_threads) cons
   return bytes_of(job_floats() + n_workers * forward_scratch_floats());
 }
 
-void CpuNetwork::forward(const Forward& call, const Context& context) const {
-  check_call(call.n_rows, {call.x, call.y, call.kept});
+void CpuNetwork::forward_keeping(const Forward& call, const Matrix& kept,
+                                 const Context& context) const {
+  check_call(call.n_rows, {call.x, call.y, kept});
   if (call.n_rows == 0 || !call.y.data) return;
   require_present(call.x.data, "x");
   float* workspace = static_cast<float*>(context.workspace);
-  const NetworkJob job = make_job(call.params, call.n_rows, false, workspace, call.kept);
+  const NetworkJob job = make_job(call.params, call.n_rows, false, workspace, kept);
   prefer_huge_pages(job.kept, call.n_rows, n_kept());
   prefer_huge_pages(call.y, call.n_rows, spec_.n_outputs);
   const Index n_tiles = count_tiles(call.n_rows);

@@ -15,7 +15,11 @@ class CpuNetwork final : public Network {
   int n_kept() const override;
   std::size_t workspace_bytes(const Forward& call, int n_threads) const override;
   std::size_t workspace_bytes(const NetworkBackward& call, int n_threads) const override;
-  void forward(const Forward& call, const Context& context) const override;
+  void forward(const Forward& call, const Context& context) const override {
+    forward_keeping(call, {}, context);
+  }
+  void forward_keeping(const Forward& call, const Matrix& kept,
+                       const Context& context) const override;
   void backward(const NetworkBackward& call, const Context& context) const override;
 
   // The multiply-adds of one tile's forward pass.

@@ -73,8 +73,10 @@ TEST(kept_products_change_no_gradient) {
       const auto network = backend->network(spec, DType::float32);
       const Index n_rows = draw_from({5, 259});
       Buffer x(n_rows, 3, draw_floats(5 * 3, -1, 1)), y(n_rows, 2), kept(n_rows, network->n_kept());
-      run_forward(*network, Forward{n_rows, params.data(), x.matrix(), y.matrix(), kept.matrix()},
-                  2);
+      const Forward forward{n_rows, params.data(), x.matrix(), y.matrix()};
+      with_workspace(network->workspace_bytes(forward, 2), 2, [&](const Context& context) {
+        network->forward_keeping(forward, kept.matrix(), context);
+      });
       const auto gradient = [&](bool is_kept) {
         Floats dparams(params.size());
         NetworkBackward call{
