@@ -209,6 +209,17 @@ def test_bad_configs_are_explained(optimizer, message):
         tnn.Trainer(Sloped(torch.ones(4)), {"optimizer": optimizer})
 
 
+def test_a_wrapper_shows_the_nested_state():
+    trainer, _ = run({"otype": "Lookahead"}, torch.zeros(2), torch.ones(1, 2))
+    assert trainer.optimizer.state[trainer.model.values]["steps"].tolist() == [1, 1]
+    assert trainer.optimizer.defaults["lr"] == 1e-3
+
+
+def test_composite_refuses_parameters_that_are_not_contiguous():
+    with pytest.raises(ValueError, match="contiguous"):
+        run({"otype": "Composite", "nested": [{}]}, torch.zeros(2, 3).T, [])
+
+
 def test_parameters_that_a_composite_leaves_out_are_reported():
     optimizer = {"otype": "Composite", "nested": [{"n_params_to_optimize": 3}]}
     with pytest.warns(UserWarning, match="last 1 parameters untrained"):

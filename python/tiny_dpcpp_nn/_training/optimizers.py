@@ -191,6 +191,8 @@ def _ranges(pieces: list[Piece], start: int, end: int) -> list[tuple[Range, Piec
     for piece in pieces:
         size = piece.values.numel()
         if (low := max(start, 0)) < (high := min(end, size)):
+            if not piece.values.is_contiguous():
+                raise ValueError("a Composite optimizer needs contiguous parameters")
             alias = piece.values.detach().view(-1)[low:high].detach()
             found.append(
                 (Range(piece.values, low, alias), Piece(alias, piece.blocks_between(low, high)))

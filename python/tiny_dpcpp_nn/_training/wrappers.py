@@ -32,6 +32,14 @@ class _Wrapper(Optimizer):
     def param_groups(self) -> list[State]:  # type: ignore[override]
         return [group for optimizer in self.nested for group in optimizer.param_groups]
 
+    @property
+    def defaults(self) -> State:  # type: ignore[override]
+        return self.nested[0].defaults
+
+    @property
+    def state(self) -> Any:  # type: ignore[override]
+        return {key: value for each in self.nested for key, value in each.state.items()}
+
     def __getstate__(self) -> State:
         # A schedule puts a closure in the place of `step`.
         return {name: value for name, value in vars(self).items() if name != "step"}
