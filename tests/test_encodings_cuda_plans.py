@@ -71,7 +71,7 @@ def test_the_input_gradient_comes_from_slopes(kernels_of):
 def test_formulas_have_no_kernels_of_their_own_before_a_network(kernels_of):
     nested = [{"otype": "SphericalHarmonics", "n_dims_to_encode": 3}, {"otype": "Identity"}]
     config = {"otype": "Composite", "nested": nested}
-    module = tdnn.NetworkWithInputEncoding(19, 3, config, mlp(64, 2), device="cpu")
+    module = tdnn.NetworkWithInputEncoding(19, 3, config, mlp(32, 1), device="cpu")
     kernels = kernels_of(module, 1000, wants_dx=True).split()
     assert [name.split("<")[0] for name in kernels] == [
         "mlp::Forward",
