@@ -180,6 +180,89 @@ def test_each_follows_its_model_to_a_device(backend, name, monkeypatch):
     assert trainer.inference(x.to(device)).device == device
 
 
+def bare_optimizer(name):
+    """The parameters of a small model, and the trainer's optimizer for them."""
+    config = OPTIMIZERS[name]
+    if name == "Composite":
+        config = {**config, "nested": [{**SGD, "n_params_to_optimize": 2}, OPTIMIZERS["Batched"]]}
+    trainer = tnn.Trainer(Sloped(torch.arange(6).view(2, 3)), {"optimizer": config})
+    return trainer.model.values, trainer.optimizer
+
+
+def step_by_hand(optimizer, *tensors):
+    optimizer.zero_grad()
+    sum(tensor.sin().sum() for tensor in tensors).backward()
+    optimizer.step()
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_each_takes_a_closure_and_step_hooks(name):
+    (values, optimizer), (expected, plain), calls = bare_optimizer(name), bare_optimizer(name), []
+
+    def closure():
+        optimizer.zero_grad()
+        values.sin().sum().backward()
+        calls.append("closure")
+        return 7
+
+    optimizer.register_step_post_hook(lambda *_: calls.append("hook"))
+    for _ in range(3):
+        with torch.no_grad():
+            assert optimizer.step(closure) == 7
+        step_by_hand(plain, expected)
+    pickle.loads(pickle.dumps(optimizer)).step()
+    assert calls == ["closure", "hook"] * 3
+    assert torch.equal(values, expected)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_each_steps_under_a_gradient_scaler(name):
+    (values, optimizer), (expected, plain) = bare_optimizer(name), bare_optimizer(name)
+    scaler = tnn.GradScaler("cpu")
+    for size in (1, torch.inf, 1, 1):
+        optimizer.zero_grad()
+        scaler.scale(size * values.sin().sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    for _ in range(3):
+        step_by_hand(plain, expected)
+    assert torch.equal(values, expected)
+
+
+@pytest.mark.parametrize("name", ["Batched", "Lookahead", "Novograd", "Shampoo"])
+def test_an_added_group_is_trained_and_resumed(name):
+    def two_groups():
+        values, optimizer = bare_optimizer(name)
+        added = torch.nn.Parameter(values.detach().clone())
+        optimizer.add_param_group({"params": [added]})
+        return optimizer, values, added
+
+    first, second = two_groups(), two_groups()
+    for _ in range(4):
+        step_by_hand(*first)
+    second[0].load_state_dict(pickle.loads(pickle.dumps(first[0].state_dict())))
+    second[1].data, second[2].data = first[1].detach().clone(), first[2].detach().clone()
+    for each in [first, second] * 2:
+        step_by_hand(*each)
+    assert all(torch.equal(first[1], other) for other in (first[2], *second[1:]))
+
+
+def test_what_a_wrapper_cannot_do_is_refused():
+    _, optimizer = bare_optimizer("Composite")
+    with pytest.raises(NotImplementedError, match="no further parameters"):
+        optimizer.add_param_group({"params": [torch.zeros(1)]})
+    with pytest.raises(NotImplementedError, match="no state dict hook"):
+        optimizer.register_state_dict_post_hook(print)
+
+
+def test_lookahead_pulls_back_a_parameter_that_joins_late():
+    config = {"otype": "Lookahead", "n_steps": 2, "alpha": 0.25, "nested": SGD}
+    trainer = tnn.Trainer(Sloped(torch.zeros(1)), {"optimizer": config})
+    trainer.optimizer.step()
+    step_by_hand(trainer.optimizer, trainer.model.values)
+    assert trainer.model.values.item() == -0.25
+
+
 def test_the_state_of_another_optimizer_is_refused():
     first, second = (
         tnn.Trainer(Sloped(torch.ones(1)), {"optimizer": OPTIMIZERS[name]})

@@ -1,7 +1,7 @@
 """Novograd and Shampoo, in torch operations. Pickles name them by this file's path."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -22,8 +22,17 @@ class _Layerwise(torch.optim.Optimizer, ABC):
     """Computes in float32 at least. A parameter's state is a count, and a dict for each block."""
 
     def __init__(self, pieces: Sequence[Piece], **settings: Any) -> None:
+        self._blocks: list[list[Block]] = []  # of each parameter, through all groups
         super().__init__([p.values for p in pieces], {"kind": type(self).__name__, **settings})
-        self._blocks = [piece.blocks for piece in pieces]
+        self._blocks = [piece.blocks for piece in pieces]  # a range does not tell its own
+
+    def add_param_group(self, param_group: State) -> None:
+        super().add_param_group(param_group)
+        self._blocks += [Piece.of(params).blocks for params in self.param_groups[-1]["params"]]
+
+    def _params(self) -> list[tuple[Tensor, State]]:
+        """Each with its group."""
+        return [(params, group) for group in self.param_groups for params in group["params"]]
 
     def __getstate__(self) -> State:
         return {**super().__getstate__(), "_blocks": self._blocks}
@@ -31,7 +40,7 @@ class _Layerwise(torch.optim.Optimizer, ABC):
     def load_state_dict(self, state_dict: State) -> None:
         super().load_state_dict(state_dict)
         # torch has cast the state to its parameter's dtype, which may have too few digits.
-        for i, params in enumerate(self.param_groups[0]["params"]):
+        for i, (params, _) in enumerate(self._params()):
             if saved := state_dict["state"].get(i):
                 self.state[params]["blocks"] = [
                     {name: tensor.clone() for name, tensor in block.items()}
@@ -40,16 +49,17 @@ class _Layerwise(torch.optim.Optimizer, ABC):
 
     @abstractmethod
     def _direction(
-        self, block: Block, values: Tensor, gradient: Tensor, state: State, n_steps: int
+        self, group: State, block: Block, w: Tensor, gradient: Tensor, state: State, n_steps: int
     ) -> Tensor:
-        """What a learning rate of 1 would subtract from the block, in step `n_steps`."""
+        """What a learning rate of 1 would subtract from the block's values, `w`, in step `n_steps`."""
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        for params, blocks in zip(group["params"], self._blocks, strict=True):
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = torch.enable_grad()(closure)() if closure else None
+        for (params, group), blocks in zip(self._params(), self._blocks, strict=True):
             if params.grad is not None and params.numel():
                 self._update(params, blocks, group)
+        return loss
 
     def _update(self, params: Tensor, blocks: list[Block], group: State) -> None:
         state = self.state[params]
@@ -64,7 +74,7 @@ class _Layerwise(torch.optim.Optimizer, ABC):
         columns = zip(blocks, values.split(sizes), gradient.split(sizes), states, strict=True)
         for block, w, g, kept in columns:
             kept.update({name: tensor.to(g) for name, tensor in kept.items()})
-            directions.append(self._direction(block, w, g, kept, n_steps))
+            directions.append(self._direction(group, block, w, g, kept, n_steps))
         direction = torch.cat(directions)
         if group["relative_decay"] or group["absolute_decay"]:
             direction += group["relative_decay"] * values + group["absolute_decay"] * values.sign()
@@ -86,9 +96,8 @@ class Novograd(_Layerwise):
     """Ginsburg et al. 2019: momentum on gradients that are normalised layer by layer."""
 
     def _direction(
-        self, block: Block, values: Tensor, gradient: Tensor, state: State, n_steps: int
+        self, group: State, block: Block, w: Tensor, gradient: Tensor, state: State, n_steps: int
     ) -> Tensor:
-        group = self.param_groups[0]
         norm = _running(state, "square", gradient.square().sum(), group["beta2"]).sqrt()
         scale = (norm + group["epsilon"]).clamp_min(torch.finfo(norm.dtype).tiny)
         return _running(state, "momentum", gradient / scale, group["beta1"])
@@ -107,11 +116,11 @@ class Shampoo(_Layerwise):
     """Gupta et al. 2018, on top of Adam: each matrix's step is whitened from both sides."""
 
     def _direction(
-        self, block: Block, values: Tensor, gradient: Tensor, state: State, n_steps: int
+        self, group: State, block: Block, w: Tensor, gradient: Tensor, state: State, n_steps: int
     ) -> Tensor:
-        group, tiny = self.param_groups[0], torch.finfo(gradient.dtype).tiny
+        tiny = torch.finfo(gradient.dtype).tiny
         if not block.is_table:
-            gradient = gradient.add(values, alpha=group["l2_reg"])
+            gradient = gradient.add(w, alpha=group["l2_reg"])
         first = _unbiased(state, "first", gradient, group["beta1"], n_steps)
         second = _unbiased(state, "second", gradient.square(), group["beta2"], n_steps)
         adam = first / (second.sqrt() + group["epsilon"]).clamp_min(tiny)

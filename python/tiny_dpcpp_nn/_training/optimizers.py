@@ -174,7 +174,7 @@ def _counts(name: str, children: list[Reader], n_params: int) -> list[int]:
     if len(silent) > 1:
         raise ValueError(f"{name}: only one nested optimizer may omit {key}")
     n_left = n_params - sum(counts)
-    if n_left < 0 or not (silent or any(counts)):
+    if n_left < 0 or not (n_params if silent else any(counts)):
         raise ValueError(
             f"{name}: {key} adds up to {sum(counts)}, but there are {n_params} parameters"
         )

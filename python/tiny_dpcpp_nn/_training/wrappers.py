@@ -1,7 +1,8 @@
 """Optimizers that drive others. Pickles name them by this file's path."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -20,13 +21,14 @@ def kind_of(state_dict: State) -> str:
     return str(group.get("kind", "Adam" if "betas" in group else "SGD"))
 
 
-class _Wrapper(Optimizer):
+class _Wrapper(Optimizer, ABC):
     """Its parameter groups are those of the nested optimizers, so a schedule reaches them."""
 
     def __init__(self, params: Sequence[Tensor], nested: Sequence[Optimizer]) -> None:
         self.params, self.nested = list(params), list(nested)
         self.n_steps = 0
         self.kept: dict[int, Tensor] = {}  # by the parameter's index
+        self.__setstate__({})  # sets up the hooks. torch's __init__ would want groups of its own
 
     @property
     def param_groups(self) -> list[State]:  # type: ignore[override]
@@ -41,11 +43,21 @@ class _Wrapper(Optimizer):
         return {key: value for each in self.nested for key, value in each.state.items()}
 
     def __getstate__(self) -> State:
-        # A schedule puts a closure in the place of `step`.
-        return {name: value for name, value in vars(self).items() if name != "step"}
+        # A schedule puts a closure in the place of `step`. Hooks stay behind, as in torch.
+        return {k: v for k, v in vars(self).items() if k != "step" and not k.endswith("_hooks")}
 
-    def __setstate__(self, state: State) -> None:
-        vars(self).update(state)
+    def add_param_group(self, param_group: State) -> None:
+        self.nested[0].add_param_group(param_group)
+        self.params += self.param_groups[-1]["params"]
+
+    @abstractmethod
+    def _step(self) -> None: ...
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = torch.enable_grad()(closure)() if closure else None
+        self._step()
+        return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for params in self.params:
@@ -62,6 +74,13 @@ class _Wrapper(Optimizer):
         self.n_steps = state_dict["n_steps"]
         self.kept = {i: tensor.clone() for i, tensor in state_dict["kept"].items()}
 
+    def _refuse_hook(self, *_: Any, **__: Any) -> NoReturn:
+        name = type(self).__name__
+        raise NotImplementedError(f"{name} takes no state dict hook. Give it to one of `nested`")
+
+    register_state_dict_pre_hook = register_state_dict_post_hook = _refuse_hook
+    register_load_state_dict_pre_hook = register_load_state_dict_post_hook = _refuse_hook
+
 
 def _precise(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32), copy=True)
@@ -74,8 +93,7 @@ class Batched(_Wrapper):
         super().__init__(params, [nested])
         self.period = period
 
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
+    def _step(self) -> None:
         for i, params in enumerate(self.params):
             if params.grad is not None:
                 total = _precise(readable("a gradient", params.grad, params.device))
@@ -99,10 +117,10 @@ class Lookahead(_Wrapper):
         super().__init__(params, [nested])
         self.period, self.alpha = period, alpha
 
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        if self.n_steps % self.period == 0:
-            self.kept = {i: _precise(p) for i, p in enumerate(self.params) if p.grad is not None}
+    def _step(self) -> None:
+        for i, params in enumerate(self.params):
+            if params.grad is not None and i not in self.kept:
+                self.kept[i] = _precise(params)
         self.nested[0].step()
         self.n_steps += 1
         if self.n_steps % self.period == 0:
@@ -133,21 +151,29 @@ class Composite(_Wrapper):
         self.ranges = list(ranges)
 
     def _follow(self) -> None:
-        """A model that moves, or is unpickled, leaves the aliases behind."""
+        """Makes each alias and its gradient views of the present ones, wherever those now lie."""
         for each in self.ranges:
-            each.alias.grad, each.alias.data = None, each.of(each.params)
+            params, alias = each.params, each.alias
+            alias.grad, alias.data = None, each.of(params)
+            if params.grad is not None:
+                params.grad = readable("a gradient", params.grad, params.device).contiguous()
+                alias.grad = each.of(params.grad)
+
+    @property
+    def param_groups(self) -> list[State]:  # type: ignore[override]
+        """A gradient scaler, or clipping, changes the model's gradients through these."""
+        self._follow()
+        return super().param_groups
+
+    def add_param_group(self, param_group: State) -> NoReturn:
+        raise NotImplementedError("a Composite takes no further parameters: its ranges are fixed")
 
     def load_state_dict(self, state_dict: State) -> None:
         self._follow()
         super().load_state_dict(state_dict)
 
-    def step(self) -> None:  # type: ignore[override]
+    def _step(self) -> None:
         self._follow()
-        for each in self.ranges:
-            if (gradient := each.params.grad) is not None:
-                each.alias.grad = each.of(
-                    readable("a gradient", gradient, gradient.device).contiguous()
-                )
         for optimizer in self.nested:
             optimizer.step()
         torch.autograd.graph.increment_version(self.params)
