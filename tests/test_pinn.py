@@ -7,6 +7,7 @@ import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from torch.autograd import grad
+from torch.nn.utils import prune
 
 import tiny_dpcpp_nn as tnn
 from support import (
@@ -201,6 +202,38 @@ def test_shapes_and_modes(config, order):
         for got, wanted in zip(results, expected, strict=True):
             assert_close(got, wanted, TOLERANCE[torch.float32])
     assert module.derivatives(x[0, 0], order)[1].shape == (2, 3)
+
+
+def test_a_compiled_call_behind_an_encoding():
+    encoding = {"otype": "Frequency", "n_frequencies": 1}
+    module, x = tnn.Encoding(2, encoding, device="cpu"), torch.rand(5, 2)
+    compiled = torch.compile(lambda x: module.derivatives(x, 1), fullgraph=True, backend="eager")
+    assert_close(compiled(x)[1], module.derivatives(x, 1)[1], TOLERANCE[torch.float32])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "apply",
+    [
+        lambda m: prune.l1_unstructured(m, "params", 0.3),
+        lambda m: torch.nn.utils.weight_norm(m, "params", None),
+    ],
+    ids=["pruning", "weight_norm"],
+)
+def test_params_from_a_hook_are_up_to_date(apply):
+    network, x = tnn.Network(*NETWORKS["narrow"], device="cpu"), torch.rand(9, 3)
+    apply(network)
+    for _ in range(2):
+        network.derivatives(x)[2].sum().backward()
+        torch.optim.SGD(network.parameters(), 0.1).step()
+    assert_close(network.derivatives(x)[0], network(x), TOLERANCE[torch.float32])
+
+
+def test_a_hook_on_x_leaves_the_derivatives_alone():
+    module = tnn.NetworkWithInputEncoding(3, 1, ENCODINGS["grid"], mlp(), device="cpu")
+    x = torch.rand(9, 3, requires_grad=True)
+    x.register_hook(torch.zeros_like)
+    assert torch.equal(module.derivatives(x, 1)[1], module.derivatives(x.detach(), 1)[1])
 
 
 def test_derivatives_can_be_differentiated_twice():

@@ -7,7 +7,17 @@ import torch
 from torch import func
 
 import tiny_dpcpp_nn as tnn
-from support import TOLERANCE, assert_close, derivatives, draw_inputs, grid, make, mlp, randomize
+from support import (
+    MODULES,
+    TOLERANCE,
+    assert_close,
+    derivatives,
+    draw_inputs,
+    grid,
+    make,
+    mlp,
+    randomize,
+)
 from tiny_dpcpp_nn._module.underflow import N_WATCHED_CALLS
 
 MODELS = {
@@ -62,13 +72,13 @@ def test_a_compiled_backward_inside_autocast(any_backend):
     assert_close(got, expected, TOLERANCE[torch.float32])
 
 
-def underflow_warnings(module, sizes):
+def underflow_warnings(module, sizes, call=lambda module, x: module(x)):
     """One backward call for each size of gradient: a number, or one for each output."""
     x = draw_inputs(module, 64)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for size in sizes:
-            y = module(x).float()
+            y = call(module, x).float()
             (y * torch.randn_like(y) * torch.tensor(size, device=y.device)).sum().backward()
     return [str(each.message) for each in caught if "underflows" in str(each.message)]
 
@@ -90,6 +100,18 @@ def test_an_underflow_is_reported_once(any_backend, sizes, n_warnings):
     messages = underflow_warnings(make("network", any_backend, dtype=torch.float16), sizes)
     assert len(messages) == n_warnings
     assert all("output_dtype=torch.float32" in message for message in messages)
+
+
+@pytest.mark.parametrize(("kind", "order"), [("network", 2), ("both", 1)])
+@pytest.mark.parametrize(
+    ("result", "size", "n_warnings"), [(0, 1e-7, 1), (0, 1e-2, 0), (1, 1e-7, 0)]
+)
+def test_derivatives_report_an_underflow_of_y(kind, order, result, size, n_warnings):
+    def call(module, x):
+        return module.derivatives(x, order)[result]
+
+    module = MODULES[kind](device="cpu", dtype=torch.float16)
+    assert len(underflow_warnings(module, [size] * 5, call)) == n_warnings
 
 
 def test_a_float32_output_does_not_underflow(any_backend):

@@ -15,7 +15,7 @@ from ._model.spec import NetworkSpec
 from ._module import checkpoints, conversion
 from ._module.attributes import derived
 from ._module.base import Device, ModuleBase
-from ._module.derivatives import derivatives
+from ._module.derivatives import derivatives, refresh_params
 
 __all__ = [
     "Encoding",
@@ -72,15 +72,17 @@ class Module(ModuleBase):
         Both derivatives are [..., n_output_dims, n_input_dims], and at least float32. `second`
         holds the pure second derivative along each input, so its sum is the Laplacian.
         """
+        refresh_params(self)
         order, params = as_count("order", order, 1, 2), self.params
         plan = self._current_plan(params)
-        self._check_input(x)
-        if params.shape != (self._n_params,):
-            raise ValueError(checkpoints.size_mismatch(self._spec, "params", params))
-        rows = self._ready_for_torch(x, params)
-        if x.dim() == 2:
-            return derivatives(plan, rows, params, order)
-        results = derivatives(plan, rows.unsqueeze(0).flatten(0, -2), params, order)
+        self._check_call(x, params)
+        rows, is_matrix = self._ready_for_torch(x, params), x.dim() == 2
+        rows = rows if is_matrix else rows.unsqueeze(0).flatten(0, -2)
+        results = derivatives(plan, rows, params, order)
+        if results[0].dtype == torch.float16 and not torch.compiler.is_compiling():
+            self._underflow.attach(results[0])
+        if is_matrix:
+            return results
         return tuple([result.reshape(x.shape[:-1] + result.shape[1:]) for result in results])
 
     def to_torch(self) -> torch.nn.Sequential:

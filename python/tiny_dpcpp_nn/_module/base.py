@@ -227,7 +227,7 @@ class ModuleBase(torch.nn.Module):
         parts = self._spec.encoding.leaves() if self._spec.encoding else []
         return max([len(part.levels) for part in parts], default=0)
 
-    def _check_input(self, x: Any) -> None:
+    def _check_call(self, x: Any, params: Tensor) -> None:
         if not isinstance(x, Tensor):
             raise TypeError(f"x must be a torch.Tensor, but is a {type(x).__name__}")
         if not x.is_floating_point():
@@ -238,6 +238,8 @@ class ModuleBase(torch.nn.Module):
             raise ValueError(
                 f"x must have shape [..., {self._n_inputs}] (n_input_dims), but has {list(x.shape)}"
             )
+        if params.shape != (self._n_params,):
+            raise ValueError(size_mismatch(self._spec, "params", params))
 
     def _ready_for_torch(self, x: Tensor, params: Tensor) -> Tensor:
         """For a call in which torch reads these before a kernel does: it checks less."""
@@ -258,20 +260,14 @@ class ModuleBase(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         params = self.params
         plan = self._current_plan(params)
-        self._check_input(x)
-        if params.shape != (self._n_params,):
-            raise ValueError(size_mismatch(self._spec, "params", params))
+        self._check_call(x, params)
         is_matrix = x.dim() == 2
         if not (is_matrix and x.dtype in plan.direct_dtypes and x.device == plan.device):
             x = self._ready_for_torch(x, params)
         y = plan.stage(x if is_matrix else x.unsqueeze(0).flatten(0, -2), params)
         if y.dtype != plan.output_dtype:
             y = y.to(plan.output_dtype)
-        if (
-            y.dtype == torch.float16
-            and not torch.compiler.is_compiling()
-            and self._underflow.n_left
-        ):
+        if y.dtype == torch.float16 and not torch.compiler.is_compiling():
             self._underflow.attach(y)
         return y if is_matrix else y.reshape(*x.shape[:-1], self._n_outputs)
 

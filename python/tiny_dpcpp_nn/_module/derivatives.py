@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from .._autograd.expansion import expand, expander_of, is_plain
 from .._reference.expansions import Expansion
 from .plan import Plan
+
+
+def refresh_params(module: torch.nn.Module) -> None:
+    """Pruning and torch's older normalisations work `params` out in a hook before `forward`."""
+    for hook in module._forward_pre_hooks.values():
+        if isinstance(hook, (BasePruningMethod, SpectralNorm, WeightNorm)):
+            hook(module, ())
 
 
 def _by_backward_passes(plan: Plan, x: Tensor, params: Tensor) -> Expansion:
@@ -15,8 +25,8 @@ def _by_backward_passes(plan: Plan, x: Tensor, params: Tensor) -> Expansion:
     has_graph = torch.is_grad_enabled() and (x.requires_grad or params.requires_grad)
     with torch.inference_mode(False), torch.enable_grad():
         params = params.clone() if params.is_inference() else params
-        if not (has_graph and x.requires_grad):
-            x = x.detach().clone().requires_grad_()
+        # Not x itself, whose hooks would run, and on which `params` may depend.
+        x = x.view_as(x) if has_graph and x.requires_grad else x.detach().clone().requires_grad_()
         y = plan.stage(x, params)
         axes = torch.eye(y.shape[1], dtype=y.dtype, device=y.device)
         rows = [

@@ -26,7 +26,7 @@ class UnderflowWatch:
         self._has_seen_values = False
 
     def attach(self, y: Tensor) -> None:
-        if y.requires_grad and is_eager(y) and not y.is_meta:
+        if self.n_left and y.requires_grad and is_eager(y) and not y.is_meta:
             y.register_hook(self._look)
 
     def _look(self, dy: Tensor | None) -> None:

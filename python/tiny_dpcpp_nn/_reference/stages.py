@@ -78,7 +78,7 @@ def encoding_stage(
 ) -> Stage:
     """Joins parts in `dtype`. `native` makes the stage for each run of parts that has a kernel."""
     children: list[tuple[Stage, int]] = []
-    for is_native, parts in groupby(spec.parts, has_kernel):
+    for is_native, parts in groupby(spec.parts, key=has_kernel):  # torch.compile needs `key=`
         if native and is_native:
             run = EncodingSpec(spec.n_inputs, tuple(parts))
             children.append((native(run), run.n_params))
