@@ -128,6 +128,23 @@ def test_a_pickle_names_only_the_public_class():
     assert ours == {"tiny_dpcpp_nn.modules NetworkWithInputEncoding"}
 
 
+def test_a_pickle_of_format_1_goes_on_ignoring_the_keys_that_it_ignored():
+    def new_module(grid_keys, network_keys):
+        encoding = {"otype": "Composite", "nested": [grid(**grid_keys)]}
+        network = mlp(16, 2, "Sine", "Softplus", **network_keys)
+        return tnn.NetworkWithInputEncoding(3, 2, encoding, network, device="cpu")
+
+    grid_keys = {"bounds": [-1, 1], "dims_to_encode": [2, 0]}
+    later = new_module(grid_keys, {"skip_layers": [1], "softplus_beta": 2, "sine_omega": 3})
+    module, x = randomize(new_module({}, {})), torch.rand(9, 3)
+    for original in (module, module.to_torch()[0]):
+        loaded = type(original).__new__(type(original))
+        state = {**original.__getstate__(), "_arguments": later._arguments, "_format": 1}
+        loaded.__setstate__(state)
+        for same in (loaded, pickle.loads(pickle.dumps(loaded))):
+            assert torch.equal(same(x), original(x))
+
+
 def test_a_pickle_from_a_later_release_is_refused():
     module = MODULES["network"]()
     with pytest.raises(RuntimeError, match="Upgrade"):

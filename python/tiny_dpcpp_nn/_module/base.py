@@ -17,6 +17,7 @@ from .._model.config.reader import as_count, as_flag, as_number, plain_copy
 from .._model.initial_values import initial_params
 from .._model.spec import ModelSpec
 from .._torch_internals import is_eager
+from . import pickles
 from .attributes import derived
 from .checkpoints import convert_state_dict, size_mismatch
 from .native_view import NativeView
@@ -26,7 +27,6 @@ from .underflow import UnderflowWatch
 Device = torch.device | str | int | None
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-_PICKLE_FORMAT = 1
 
 _DERIVED = (
     "_spec",
@@ -140,16 +140,10 @@ class ModuleBase(torch.nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()  # type: ignore[no-untyped-call]
         kept = {key: value for key, value in state.items() if key not in _DERIVED}
-        return {**kept, "_format": _PICKLE_FORMAT}
+        return {**kept, "_format": pickles.FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["_format"] > _PICKLE_FORMAT:
-            raise RuntimeError(
-                f"this module was pickled in format {state['_format']}, but this release reads up "
-                f"to {_PICKLE_FORMAT}. Upgrade tiny_dpcpp_nn"
-            )
-        kept = {key: value for key, value in state.items() if key != "_format"}
-        super().__setstate__(kept)  # type: ignore[no-untyped-call]
+        super().__setstate__(pickles.upgraded(state))  # type: ignore[no-untyped-call]
         self._derive(parse_again(self._arguments))
         self._plan_ahead()
 

@@ -14,6 +14,7 @@ from .._model.layout import layers
 from .._model.spec import Activation, ModelSpec, NetworkSpec, Nonlinearity
 from .._reference.network import LEAKY_SLOPE, activate
 from .._reference.stages import encoding_stage
+from . import pickles
 
 _NAMES = {activation: name for name, activation in reversed(ACTIVATIONS.items())}
 _TORCH_ACTIVATIONS: dict[Activation, Callable[[Any], nn.Module]] = {
@@ -73,10 +74,10 @@ class TorchEncoding(nn.Module):
         self._stages = [encoding_stage(spec, dtype) for dtype in (torch.float32, torch.float64)]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_stages": None}
+        return {**self.__dict__, "_stages": None, "_format": pickles.FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(pickles.upgraded(state))
         self._make_stages()
 
     def forward(self, x: Tensor) -> Tensor:

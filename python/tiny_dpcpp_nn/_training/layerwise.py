@@ -51,7 +51,7 @@ class _Layerwise(torch.optim.Optimizer, ABC):
     def _direction(
         self, group: State, block: Block, w: Tensor, gradient: Tensor, state: State, n_steps: int
     ) -> Tensor:
-        """What a learning rate of 1 would subtract from the block's values, `w`, in step `n_steps`."""
+        """What a learning rate of 1 would subtract from the block `w`, in step `n_steps`."""
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
