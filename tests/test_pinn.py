@@ -211,6 +211,12 @@ def test_a_compiled_call_behind_an_encoding():
     assert_close(compiled(x)[1], module.derivatives(x, 1)[1], TOLERANCE[torch.float32])
 
 
+def test_a_grids_second_derivatives_leave_a_compiled_graph():
+    module, x = tnn.Encoding(3, ENCODINGS["grid"], device="cpu"), torch.rand(5, 3)
+    compiled = torch.compile(lambda x: module.derivatives(x)[2] * 2, backend="eager")
+    assert torch.equal(compiled(x), module.derivatives(x)[2] * 2)
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize(
     "apply",

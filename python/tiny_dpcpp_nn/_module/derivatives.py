@@ -39,6 +39,13 @@ def _by_backward_passes(plan: Plan, x: Tensor, params: Tensor) -> Expansion:
 def derivatives(plan: Plan, x: Tensor, params: Tensor, order: int) -> tuple[Tensor, ...]:
     """For a matrix x on the plan's device. The derivatives are [rows, outputs, inputs]."""
     spec, dtype = plan.spec, torch.promote_types(plan.dtype, torch.float32)
+    if (
+        torch.compiler.is_dynamo_compiling()
+        and order == 2
+        and spec.n_params > spec.n_network_params
+    ):
+        eager = torch.compiler.disable(derivatives, reason="cannot trace order=2 through a grid")
+        return eager(plan, x, params, order)  # type: ignore[no-any-return]
     x = x if x.dtype == dtype else x.float()
     executors = plan.executors if is_plain(x, params) else []
     if executors and spec.encoding and order == 1 and spec.n_outputs <= spec.n_inputs:
