@@ -49,6 +49,20 @@ def test_the_choice_is_made_and_said(redirect_of, capsys, flags, has, expected):
     assert said.count(f"redirected to {expected}") == said.count("\n") == bool(expected)
 
 
+@pytest.mark.parametrize("before", ["", "--", "--device cpu", "--device cpu --"])
+@pytest.mark.parametrize("command", ["program", "program -- x", "program -h --dev -- -x --"])
+def test_arguments_are_passed_on_as_they_are(monkeypatch, before, command):
+    started = []
+    monkeypatch.setattr(os, "execvpe", lambda _, argv, env: started.extend(argv))
+    assert main(["run", *before.split(), *command.split()]) == 0
+    assert started == command.split()
+
+
+def test_a_script_needs_its_interpreter(capsys):
+    assert main(["run", "no-such-script.py"]) == 1
+    assert "Put `python` before a script" in capsys.readouterr().err
+
+
 def test_a_missing_device_is_refused(redirect_of, capsys):
     assert redirect_of("--device", "xpu") == "refused"
     assert "there is no device xpu" in capsys.readouterr().err

@@ -22,8 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where CUDA calls go (default: xpu if torch finds one and no CUDA device; else they "
         "stay as they are)",
     )
-    parser.add_argument("program", help="such as python or ns-train")
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on as they are")
+    parser.add_argument(
+        "program",
+        nargs=argparse.PARSER,  # a second positional would lose a "--" after the program's name
+        help="such as python or ns-train, and its arguments, which are passed on as they are",
+    )
 
 
 def _choose_redirect(wanted: str | None) -> str | None:
@@ -46,8 +49,9 @@ def run(args: argparse.Namespace) -> None:
             file=sys.stderr,
             flush=True,
         )
-    command = [args.program, *args.arguments]
+    command = args.program[1:] if args.program[0] == "--" else args.program
     try:
         become(command, with_shim(os.environ, redirect))
     except OSError as error:
-        raise OSError(f"cannot run {args.program!r}: {error.strerror}") from error
+        remedy = ". Put `python` before a script" if command[0].endswith(".py") else ""
+        raise OSError(f"cannot run {command[0]!r}: {error.strerror}{remedy}") from error
