@@ -37,7 +37,7 @@ def stored(value):
 # ---- Devices
 
 
-@pytest.mark.parametrize("device", SPELLINGS, ids=repr)
+@pytest.mark.parametrize("device", [*SPELLINGS, np.int64(0)], ids=repr)
 def test_a_device_goes_anywhere(device):
     x = torch.ones(2)
     assert_moved(
@@ -57,6 +57,7 @@ def test_a_device_goes_anywhere(device):
         nn.Linear(1, 1, device=device).weight,
         nn.Linear(1, 1).to(device).weight,
         nn.Linear(1, 1).to(device=device, dtype=torch.half).weight,
+        nn.LazyLinear(1).to(device).cuda().double().float()(x.cuda()),
         nn.BatchNorm1d(1).cuda(device).running_mean,
         nn.Linear(1, 1, device="meta").to_empty(device=device).weight,
         tcnn.Network(2, 1, NETWORK, device=device).params,
@@ -82,6 +83,7 @@ def test_devices_compare_as_on_cuda():
     device, x = torch.device("cuda:0"), torch.ones(1).cuda()
     assert (device.type, x.device.type) == ("cuda", TARGET)
     assert x.device == device == torch.device(0)
+    assert torch.device(f"cuda:{x.get_device()}") == torch.device(torch.get_device(x)) == device
     assert torch.device("meta") != device != "cuda:0"
 
 
@@ -122,6 +124,7 @@ def test_typed_tensors():
     x = torch.cuda.FloatTensor([1, 2])
     assert_moved(x, torch.cuda.LongTensor(2, 3), torch.cuda.FloatTensor(x))
     assert (x.tolist(), torch.cuda.ByteTensor(2, 3).shape) == ([1, 2], (2, 3))
+    assert_moved(torch.cuda.IntTensor(size=(2, 3), device=None))
     assert isinstance(x, torch.cuda.FloatTensor)
     assert not isinstance(x, torch.cuda.HalfTensor)
     for kind in (torch.cuda.HalfTensor, "torch.cuda.HalfTensor"):
@@ -220,6 +223,7 @@ def test_seeds():
         assert (draw(), torch.cuda.initial_seed()) == (first, 5)
     torch.cuda.set_rng_state_all(torch.cuda.get_rng_state_all())
     assert torch.cuda.default_generators[0].initial_seed() == 5
+    assert len(torch.cuda.default_generators) == 1
 
 
 def test_memory():
@@ -231,6 +235,7 @@ def test_memory():
     assert now - before > x.nbytes / 2
     assert min(torch.cuda.max_memory_allocated(0), torch.cuda.memory_reserved()) >= now
     assert torch.cuda.memory_stats()["allocated_bytes.all.peak"] >= now
+    assert 0 <= torch.cuda.device_memory_used() < torch.cuda.mem_get_info()[1]
     assert "MiB in use" in torch.cuda.memory_summary()
 
 
@@ -257,6 +262,11 @@ def test_what_cannot_move_is_named(tmp_path):
 
     with pytest.raises(RuntimeError, match=r"torch\.cuda\.cudart needs CUDA itself"):
         torch.cuda.cudart()
+    with pytest.raises(RuntimeError, match=r"torch\.cuda\.profiler\.start needs CUDA itself"):
+        torch.cuda.profiler.start()
+    for name in ("utilization", "memory_snapshot"):
+        with pytest.raises(RuntimeError, match=f"{name} needs CUDA itself"):
+            getattr(torch.cuda, name)(0)
     with pytest.raises(RuntimeError, match=f"_marcher is a CUDA extension, .* move to {TARGET}"):
         cpp_extension.load("_marcher", [tmp_path / "bindings.cpp", tmp_path / "marcher.cu"])
     with pytest.raises(RuntimeError, match="inline is a CUDA extension"):
@@ -298,7 +308,22 @@ def test_autocast(make, dtype):
     assert ((x @ x).dtype, torch.is_autocast_enabled()) == (torch.float32, False)
 
 
-def test_a_custom_function():
+def test_autocast_to_float32():
+    x = torch.ones(2, 2, device="cuda")
+    with torch.autocast("cuda"), torch.autocast("cuda", torch.float32):
+        assert (x.half() @ x).dtype == (x.half() @ x.half()).dtype == torch.float32
+
+
+def test_autocast_is_left_by_the_devices_own_name():
+    x = torch.ones(2, 2, device="cuda")
+    with torch.autocast("cuda"), torch.autocast(x.device.type, enabled=False):
+        assert ((x @ x).dtype, torch.is_autocast_enabled()) == (torch.float32, False)
+    with torch.autocast(x.device.type, enabled=False), torch.autocast("cuda"):
+        assert (x @ x).dtype == torch.half
+
+
+@pytest.mark.parametrize("device_type", ["cuda", TARGET])
+def test_a_custom_function(device_type):
     class Square(torch.autograd.Function):
         @staticmethod
         @torch.cuda.amp.custom_fwd(cast_inputs=torch.float32)
@@ -311,7 +336,7 @@ def test_a_custom_function():
             return dy + torch.ones(1, device="cuda")
 
     x = torch.ones(2, 2, device="cuda", requires_grad=True)
-    with torch.autocast("cuda"):
+    with torch.autocast(device_type):
         y = Square.apply(x.half())
     y.sum().backward()
     assert (y.dtype, x.grad.mean()) == (torch.float32, 2)
@@ -356,7 +381,7 @@ def test_torchscript():
 def test_compile():
     def function(x):
         with torch.autocast("cuda"):
-            y = x.cuda() @ torch.ones(2, 2, device="cuda")
+            y = x.cuda(x.cuda().get_device()) @ torch.ones(2, 2, device="cuda")
         return y + torch.arange(2).to("cuda:0"), torch.tensor([1.0], device="cuda")
 
     y, other = torch.compile(function, backend="aot_eager", fullgraph=True)(torch.ones(1, 2))

@@ -35,16 +35,23 @@ def install(target: Target) -> None:
 
 
 def _redirect_autocast(target: Target) -> None:
-    """A region for CUDA also sets CUDA's own flags, so that questions about them are answered."""
+    """A region for the target also sets CUDA's flags, which programs and `custom_fwd` ask about.
+
+    It may be opened under the target's own name, from a tensor's `device.type`.
+    """
 
     @wrapping(torch.autocast, "__init__")
     def _(
         init: Function, self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any
     ) -> None:
-        self._cuda_states = [] if names_cuda(device_type) else None
         if names_cuda(device_type):
             device_type, dtype = target.kind, dtype or torch.get_autocast_dtype("cuda")
-        init(self, device_type, dtype, *args, **kwargs)
+        self._cuda_states = [] if device_type == target.kind else None
+        # Every device can cast to float32, but torch's constructor lets only CUDA ask for it.
+        is_float32 = device_type == target.kind and dtype == torch.float32
+        init(self, device_type, torch.float16 if is_float32 else dtype, *args, **kwargs)
+        if is_float32:
+            self.fast_dtype = dtype
 
     def exchange(is_enabled: bool, dtype: torch.dtype) -> tuple[bool, torch.dtype]:
         before = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
@@ -55,7 +62,8 @@ def _redirect_autocast(target: Target) -> None:
     @wrapping(torch.autocast, "__enter__")
     def _(enter: Function, self: Any) -> Any:
         if self._cuda_states is not None:
-            self._cuda_states.append(exchange(self._enabled, self.fast_dtype))
+            dtype = self.fast_dtype if self._enabled else torch.get_autocast_dtype("cuda")
+            self._cuda_states.append(exchange(self._enabled, dtype))
         return enter(self)
 
     @wrapping(torch.autocast, "__exit__")

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.jit._builtins import _find_builtin, _register_builtin
+from torch.nn.parameter import UninitializedTensorMixin
 from torch.utils._device import _device_constructors
 
 Function = Callable[..., Any]
@@ -27,13 +28,14 @@ FACTORIES: list[tuple[object, str]] = [
     *((torch.Tensor, name) for name in _METHOD_NAMES.split()),
     (torch.fft, "fftfreq"),
     (torch.fft, "rfftfreq"),
+    (torch.nested, "as_nested_tensor"),
     (torch.nested, "nested_tensor"),
 ]
 
 
 def wrap(owner: object, name: str, make: Callable[[Function], Function]) -> None:
     """Replaces a function with `make(function)`."""
-    # TorchScript and the default device each know their functions by identity.
+    # TorchScript, the default device and lazy modules each know their functions by identity.
     original = getattr(owner, name)
     builtin, constructors = _find_builtin(original), _device_constructors()
     wrapper = functools.wraps(original)(make(original))
@@ -44,6 +46,8 @@ def wrap(owner: object, name: str, make: Callable[[Function], Function]) -> None
         _register_builtin(wrapper, builtin)
     if original in constructors:
         constructors.add(wrapper)
+    if original in UninitializedTensorMixin._allowed_methods:
+        UninitializedTensorMixin._allowed_methods.append(wrapper)
 
 
 def wrapping(owner: object, name: str) -> Callable[[Function], None]:

@@ -1,5 +1,6 @@
 """The functions and classes of torch.cuda, answered by torch.xpu or by the host."""
 
+import functools
 import traceback
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +19,11 @@ _SAME_NAMES = """
     max_memory_allocated max_memory_reserved mem_get_info memory_allocated memory_reserved
     memory_stats reset_accumulated_memory_stats reset_peak_memory_stats seed seed_all set_device
     set_per_process_memory_fraction set_rng_state set_rng_state_all set_stream stream synchronize
+"""
+# These go to NVIDIA's monitor or CUDA's allocator, and never pass the refusal at CUDA's start.
+_REFUSED_NAMES = """
+    _record_memory_history clock_rate get_allocator_backend memory_snapshot memory_usage power_draw
+    temperature utilization
 """
 _OTHER_NAMES = {
     "default_stream": "current_stream",
@@ -81,6 +87,9 @@ def _forward(device_module: Any, target: Target) -> None:
             device_module.init()
             return device_module.default_generators[index]  # type: ignore[no-any-return]
 
+        def __len__(self) -> int:
+            return int(device_module.device_count())
+
     _set("default_generators", Generators())
 
 
@@ -99,27 +108,38 @@ def _describe(device_module: Any, target: Target) -> None:
         now, most = torch.cuda.memory_allocated(device), torch.cuda.max_memory_allocated(device)
         return f"{target.kind}: {now >> 20} MiB in use, and {most >> 20} MiB at most"
 
+    def memory_used(device: Any = None) -> int:
+        free, total = torch.cuda.mem_get_info(device)
+        return total - free
+
     _replace("is_available", lambda: is_program_asking())
     _replace("is_initialized", lambda: is_program_asking() and device_module.is_initialized())
     _replace("device_count", lambda: device_module.device_count() if is_program_asking() else 0)
     _replace("get_device_capability", lambda device=None: _CAPABILITY)
     _replace("get_device_properties", properties)
     _replace("memory_summary", summary)
+    _replace("device_memory_used", memory_used)
 
 
 def _refuse_the_rest(device_module: Any, target: Target) -> None:
+    def refuse(what: str, /, *args: Any, **kwargs: Any) -> None:
+        raise RuntimeError(target.refusal(f"{what} needs CUDA itself"))
+
     def start_cuda() -> None:
         """Whatever was not redirected comes here, from Python or from C++."""
         folder = Path(torch.cuda.__file__).parent
-        names = [f.name for f in traceback.extract_stack() if Path(f.filename).parent == folder]
-        what = f"torch.cuda.{names[0]}" if names else "this call"
-        raise RuntimeError(target.refusal(f"{what} needs CUDA itself"))
+        for frame in traceback.extract_stack():
+            if (file := Path(frame.filename)).parent == folder:
+                refuse(f"torch.cuda.{file.stem}.{frame.name}".replace(".__init__", ""))
+        refuse("this call")
 
     def capture(*args: Any, **kwargs: Any) -> None:
         what = f"the program uses CUDA graphs, which torch {torch.__version__} lacks elsewhere"
         raise RuntimeError(target.refusal(what, "Switch them off in its settings"))
 
     _set("_lazy_init", start_cuda)
+    for name in _REFUSED_NAMES.split():
+        _set(name, functools.partial(refuse, f"torch.cuda's {name}"))
     if not hasattr(device_module, "XPUGraph"):
         for name in ("CUDAGraph", "graph"):
             _set(name, look_alike(f"torch.cuda.{name}", capture))

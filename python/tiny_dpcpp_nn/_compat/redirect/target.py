@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 
@@ -29,7 +30,8 @@ class Target:
 
     def device(self, value: Any) -> Any:
         """The same, where a number also names a device. torch takes it for an xpu by itself."""
-        return torch.device("cpu") if self.is_host and type(value) is int else self.rename(value)
+        is_number = type(value) is int or isinstance(value, np.integer)
+        return torch.device("cpu") if self.is_host and is_number else self.rename(value)
 
     def holds(self, tensor: torch.Tensor) -> bool:
         return tensor.is_cpu if self.is_host else tensor.is_xpu

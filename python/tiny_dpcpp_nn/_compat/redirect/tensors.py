@@ -16,6 +16,7 @@ def install(target: Target) -> None:
     _redirect_cuda_methods(target)
     _redirect_loading(target)
     if target.is_host:
+        _number_the_host()
         _take_memory_for_pinned()
     else:
         wrapping(Tensor, "pin_memory")(lambda pin, tensor, device=None: pin(tensor))
@@ -78,6 +79,16 @@ def _redirect_loading(target: Target) -> None:
     @wrapping(torch.jit, "load")
     def _(load: Function, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
         return load(f, target.rename(map_location), *args, **kwargs)
+
+
+def _number_the_host() -> None:
+    """It is device 0 for the program, which writes such names as f"cuda:{x.get_device()}"."""
+
+    def numbering(get_device: Function) -> Function:
+        return lambda input: 0 if is_program_asking() and input.is_cpu else get_device(input)
+
+    for owner in (Tensor, torch):
+        wrap(owner, "get_device", numbering)
 
 
 def _take_memory_for_pinned() -> None:

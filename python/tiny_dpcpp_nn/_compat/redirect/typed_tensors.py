@@ -12,9 +12,10 @@ _NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", 
 
 
 def _typed_tensor(name: str, on_host: Any, target: Target) -> Any:
-    def make(*args: Any, device: Any = "cuda") -> Tensor:
-        values = args[0] if len(args) == 1 and isinstance(args[0], Tensor) else on_host(*args)
-        return values.to(device, on_host.dtype)
+    def make(*args: Any, device: Any = None, **kwargs: Any) -> Tensor:
+        is_tensor = len(args) == 1 and isinstance(args[0], Tensor)
+        values = args[0] if is_tensor else on_host(*args, **kwargs)
+        return values.to("cuda" if device is None else device, on_host.dtype)
 
     def is_instance(value: Any) -> bool:
         return isinstance(value, Tensor) and value.dtype == on_host.dtype and target.holds(value)
