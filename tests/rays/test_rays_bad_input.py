@@ -81,6 +81,20 @@ ONES, INDICES = torch.ones(4), torch.tensor([0, 0, 1, 1])
             r"ray_indices .* \[4\], but has \[3\]",
         ),
         (lambda: rays.render_weight_from_density(ONES, ONES[1:], ONES), "t_ends must have shape"),
+        (
+            lambda: rays.render_weight_from_alpha(ONES, prefix_trans=ONES[:, None]),
+            r"prefix_trans must have shape \[4\], .* but has \[4, 1\]",
+        ),
+        (
+            lambda: rays.composite(ONES, ONES, ONES, torch.ones(4, 3), background=ONES),
+            r"background must have shape \[3\]",
+        ),
+        (
+            lambda: rays.OccGridEstimator([0, 0, 0, 1, 1, 1], 4).sampling(
+                *torch.ones(2, 4, 3), t_min=ONES[:, None]
+            ),
+            r"t_min must have shape \[4\]",
+        ),
         (lambda: rays.accumulate_along_rays(ONES, ONES, INDICES, 2), "dimension of channels"),
         (lambda: rays.accumulate_along_rays_(ONES, None, INDICES, torch.ones(2, 3)), "outputs"),
         (lambda: rays.rendering(ONES, ONES, INDICES, 2), "needs rgb_sigma_fn or rgb_alpha_fn"),

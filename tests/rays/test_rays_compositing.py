@@ -207,6 +207,12 @@ def test_a_background_is_broadcast(background):
     assert found.colours.tolist() == [[1] * 3] * 2
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64])
+def test_masks_and_labels_are_accumulated(dtype):
+    values = torch.tensor([[1, 0], [1, 1]], dtype=dtype)
+    assert rays.accumulate_along_rays(torch.tensor([0.5, 0.25]), values).tolist() == [0.75, 0.25]
+
+
 def test_results_may_be_changed_in_place(device):
     starts, ends, sigmas, rgbs, _ = (x.to(device).requires_grad_() for x in draw([9]))
     indices = indices_of([9], device)

@@ -73,6 +73,29 @@ def test_a_seeded_update_repeats_and_visits_at_most_half(backend):
     assert torch.equal(*runs) and sizes == [16**3 // 2] * 2
 
 
+def test_a_grid_in_float16_keeps_its_mean():
+    grid = rays.OccGridEstimator(BOX, 8).half()
+    grid.update_every_n_steps(0, lambda x: (x[:, 0] > 0) * 1e9, occ_thre=math.inf)
+    assert grid.occs.isfinite().all()
+    assert grid.binaries[0, 5:].all() and not grid.binaries[0, :3].any()
+
+
+def test_assigned_binaries_may_be_numbers():
+    grid = rays.OccGridEstimator(BOX, 4)
+    grid.binaries = torch.ones(1, 4, 4, 4)
+    grid.update_every_n_steps(512, lambda x: torch.ones(len(x)))
+    assert torch.equal(grid.binaries.flatten(), grid.occs == 1)
+
+
+@pytest.mark.parametrize("make", [float, torch.tensor, lambda t: torch.tensor([t]).double()])
+def test_rays_may_share_their_limits(make):
+    grid = rays.OccGridEstimator(BOX, 2)
+    grid.binaries.fill_(True)
+    along_axes = -2 * torch.eye(3), torch.eye(3)
+    _, starts, _ = grid.sampling(*along_axes, t_min=make(2), t_max=make(3), render_step_size=0.5)
+    assert starts.tolist() == [2, 2.5] * 3
+
+
 def test_cells_that_no_camera_sees_are_taken_out():
     grid = rays.OccGridEstimator(BOX, 5)
     narrow = torch.tensor([[[100.0, 0, 5], [0, 100, 5], [0, 0, 1]]])
@@ -151,6 +174,12 @@ def test_proposals_learn_where_the_matter_is(device):
     assert estimator.update_every_n_steps(trans) == 0 and scheduler.last_epoch == 31
     with pytest.raises(RuntimeError, match="requires_grad=True"):
         estimator.update_every_n_steps(trans, requires_grad=True)
+
+
+def test_no_rays_have_no_proposal_loss():
+    estimator = rays.PropNetEstimator()
+    starts, _ = estimator.sampling([torch.add], [4], 3, 0, 1.0, 2.0, requires_grad=True)
+    assert estimator.compute_loss(starts) == 0
 
 
 def test_proposals_train_ever_more_rarely():

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._autograd.operations import Differentiable
 from .._operations.rays import compositing as operations
-from ._packing import Where, locate, require_shape, separate
+from ._packing import Where, broadcast, locate, require_shape, separate
 
 Field = Callable[[Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor]]
 
@@ -59,7 +59,12 @@ def _flat(name: str, values: Tensor, samples: Tensor) -> Tensor:
         return values
     if values.shape[-1:] != samples.shape[-1:]:
         require_shape(name, values, samples.shape)
-    return values.expand_as(samples).flatten()
+    return broadcast(name, values, samples.shape).flatten()
+
+
+def _floating(values: Tensor) -> Tensor:
+    """Weights may also multiply masks and labels."""
+    return values if values.is_floating_point() else values.float()
 
 
 def _flat_channels(name: str, values: Tensor, samples: Tensor) -> Tensor:
@@ -68,7 +73,7 @@ def _flat_channels(name: str, values: Tensor, samples: Tensor) -> Tensor:
             f"{name} must have the samples' shape, {list(samples.shape)}, and then a dimension of "
             f"channels, but has {list(values.shape)}"
         )
-    return values if values.dim() == 2 else values.flatten(0, -2)
+    return _floating(values if values.dim() == 2 else values.flatten(0, -2))
 
 
 def _by_ray(values: Tensor, samples: Tensor, where: Where) -> Tensor:
@@ -91,10 +96,10 @@ def render(
     if rgbs is not None:
         rgbs = _flat_channels("rgbs", rgbs, samples)
         if background is not None:
-            background = torch.as_tensor(background, device=rgbs.device)
-            background = background if background.is_floating_point() else background.float()
+            background = _floating(torch.as_tensor(background, device=rgbs.device))
             rays = samples.shape[:-1] if where[1] is None else (where[0],)
-            background = background.expand(*rays, rgbs.shape[1]).reshape(where[0], rgbs.shape[1])
+            background = broadcast("the background", background, (*rays, rgbs.shape[1]))
+            background = background.reshape(where[0], rgbs.shape[1])
     inputs, flags = (samples.flatten(), t_starts, t_ends), (is_density, bool(expected_depths))
     results: Sequence[Tensor]
     if rgbs is None or rgbs.shape[1] <= _MAX_FUSED_CHANNELS:

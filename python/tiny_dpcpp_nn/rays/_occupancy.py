@@ -8,10 +8,17 @@ from torch import Tensor
 
 from ._estimator import AbstractEstimator
 from ._marching import march
-from ._packing import require_shape
+from ._packing import broadcast, require_shape
 from ._weights import render_visibility_from_alpha, render_visibility_from_density
 
 SampleFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def _plane_by_ray(name: str, plane: Tensor | float | None, rays_o: Tensor) -> Tensor | None:
+    if plane is None:
+        return None
+    plane = torch.as_tensor(plane, dtype=torch.float32, device=rays_o.device)
+    return broadcast(name, plane, rays_o.shape[:1])
 
 
 class OccGridEstimator(AbstractEstimator):
@@ -86,8 +93,8 @@ class OccGridEstimator(AbstractEstimator):
         alpha_fn: SampleFunction | None = None,
         near_plane: float = 0.0,
         far_plane: float = 1e10,
-        t_min: Tensor | None = None,
-        t_max: Tensor | None = None,
+        t_min: Tensor | float | None = None,
+        t_max: Tensor | float | None = None,
         render_step_size: float = 1e-3,
         early_stop_eps: float = 1e-4,
         alpha_thre: float = 0.0,
@@ -108,8 +115,8 @@ class OccGridEstimator(AbstractEstimator):
             rays_d,
             self.binaries,
             self.aabbs,
-            t_min,
-            t_max,
+            _plane_by_ray("t_min", t_min, rays_o),
+            _plane_by_ray("t_max", t_max, rays_o),
             render_step_size,
             cone_angle,
             step_name="render_step_size",
@@ -161,6 +168,7 @@ class OccGridEstimator(AbstractEstimator):
         warmup_steps: int = 256,
     ) -> None:
         """nerfacc's clients call this by name, to update at any step."""
+        largest = min(1e20, torch.finfo(self.occs.dtype).max)
         for level, occs in enumerate(self.occs.view(self.levels, -1)):
             cells = self._cells_to_update(level, occs >= 0, step < warmup_steps)
             if not len(cells):
@@ -173,11 +181,11 @@ class OccGridEstimator(AbstractEstimator):
                     f"shape {list(values.shape)}"
                 )
             # A NaN or an infinity would stay for good, and spoil the mean.
-            values = values.flatten().to(occs.dtype).nan_to_num(0, 1e20)
+            values = values.flatten().to(occs.dtype).nan_to_num(0, largest)
             values = values.maximum(occs[cells] * ema_decay)
             # Of a cell that is drawn twice, the larger value wins on every device.
             occs.scatter_reduce_(0, cells, values, "amax", include_self=False)
-        mean = self.occs.clamp(min=0).sum() / (self.occs >= 0).sum()
+        mean = self.occs.clamp(min=0).sum(dtype=torch.float32) / (self.occs >= 0).sum()
         self.binaries = (self.occs > mean.clamp(max=occ_thre)).view(self.binaries.shape)
 
     def _cells_to_update(self, level: int, takes_part: Tensor, is_warming_up: bool) -> Tensor:
@@ -185,7 +193,7 @@ class OccGridEstimator(AbstractEstimator):
             return takes_part.nonzero()[:, 0]
         n, device = max(self.cells_per_lvl // 4, 1), takes_part.device
         uniform = torch.randint(self.cells_per_lvl, (n,), device=device)
-        occupied = (self.binaries[level].flatten() & takes_part).nonzero()[:, 0]
+        occupied = (self.binaries[level].flatten().bool() & takes_part).nonzero()[:, 0]
         if len(occupied) > n:
             occupied = occupied[torch.randint(len(occupied), (n,), device=device)]
         return torch.cat([uniform[takes_part[uniform]], occupied])

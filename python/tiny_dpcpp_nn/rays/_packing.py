@@ -53,6 +53,16 @@ def require_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
         raise ValueError(f"{name} must have shape {list(shape)}, but has {list(tensor.shape)}")
 
 
+def broadcast(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
+    if tensor.dim() > len(shape) or any(size != wanted and size != 1 for size, wanted in pairs):
+        raise ValueError(
+            f"{name} must have shape {list(shape)}, or one that broadcasts to it, but has "
+            f"{list(tensor.shape)}"
+        )
+    return tensor.expand(shape)
+
+
 def _is_free_to_read(tensor: Tensor) -> bool:
     """Elsewhere a look at the values would wait for the device, or end a trace."""
     return tensor.is_cpu and not torch.compiler.is_compiling() and is_eager(tensor)

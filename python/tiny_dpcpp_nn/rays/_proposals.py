@@ -95,7 +95,8 @@ class PropNetEstimator(AbstractEstimator):
             assert cdfs is not None
             left, right = searchsorted(intervals, final)
             bounds = cdfs.gather(-1, right[..., 1:]) - cdfs.gather(-1, left[..., :-1])
-            loss = loss + ((weights - bounds).clamp(min=0) ** 2 / (weights + 1e-7)).mean()
+            terms = (weights - bounds).clamp(min=0) ** 2 / (weights + 1e-7)
+            loss = loss + terms.sum() / max(terms.numel(), 1)
         return loss * loss_scaler
 
     @torch.enable_grad()

@@ -6,7 +6,7 @@
 from torch import Tensor
 
 from ._compositing import render
-from ._packing import Where, separate
+from ._packing import Where, broadcast, separate
 
 
 def _weigh(
@@ -19,6 +19,8 @@ def _weigh(
     weights, trans, alphas = render(t_starts, t_ends, samples, t_starts is not None, where)[3:]
     if prefix_trans is None:
         return weights, trans, alphas
+    if isinstance(prefix_trans, Tensor):
+        broadcast("prefix_trans", prefix_trans, samples.shape)
     return weights * prefix_trans, trans * prefix_trans, alphas
 
 
