@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch.jit._builtins import _find_builtin, _register_builtin
-from torch.nn.parameter import UninitializedTensorMixin
+from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-defined]
 from torch.utils._device import _device_constructors
 
 Function = Callable[..., Any]
