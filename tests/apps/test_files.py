@@ -55,6 +55,16 @@ def test_exif_rotation(tmp_path, name):
     assert torch.equal(read_image(tmp_path / name)[..., :3], torch.from_numpy(RGB) / 255)
 
 
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_stored_pixels_are_not_turned(tmp_path, name, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(RGB).save(tmp_path / name, exif=exif)
+    stored = read_image(tmp_path / name, upright=False)
+    assert torch.equal(stored[..., :3], torch.from_numpy(RGB) / 255)
+
+
 def test_bad_images_are_named(tmp_path):
     Image.fromarray(RGB).save(tmp_path / "cut.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:50])

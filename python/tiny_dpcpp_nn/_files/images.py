@@ -12,6 +12,7 @@ from .access import blaming, write_atomically
 from .exr import is_exr, read_exr
 
 _WHITE_IS_ZERO = 0
+_OPPOSITE_TURNS = {6: 8, 8: 6}  # Each other orientation undoes itself.
 
 
 def read_image(path: Path, *, upright: bool = True) -> torch.Tensor:
@@ -22,13 +23,24 @@ def read_image(path: Path, *, upright: bool = True) -> torch.Tensor:
         try:
             # Given a path, Pillow maps an uncompressed TIFF, and then scrambles it when rotating.
             with open(path, "rb") as file, Image.open(file) as image:
-                image.load()
-                rgba = _rgba(ImageOps.exif_transpose(image) if upright else image)
-                return torch.from_numpy(_as_tagged(rgba, image))
+                return torch.from_numpy(_as_tagged(_rgba(_load(image, upright)), image))
         except UnidentifiedImageError:
             raise ValueError("not an image in a format that Pillow reads, such as PNG") from None
         except (Image.DecompressionBombError, SyntaxError, EOFError) as error:
             raise ValueError(error) from None
+
+
+def _load(image: Image.Image, upright: bool) -> Image.Image:
+    if upright:
+        image.load()
+        return ImageOps.exif_transpose(image)
+    if image.format != "TIFF":
+        return image
+    # Pillow turns a TIFF as it loads it, so that is undone.
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    image.load()
+    image.getexif()[ExifTags.Base.Orientation] = _OPPOSITE_TURNS.get(orientation, orientation)
+    return ImageOps.exif_transpose(image)
 
 
 def _rgba(image: Image.Image) -> np.ndarray:
