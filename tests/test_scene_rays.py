@@ -1,5 +1,6 @@
 """Cameras, pixel pools, the cube sampler and joined features, against formulas written here."""
 
+import dataclasses
 import math
 
 import pytest
@@ -71,12 +72,35 @@ def test_pixels_are_drawn_evenly_from_outside_the_masks(any_backend):
     assert not torch.equal(pool.draw(9, seed=6).rays, batch.rays[:9])
 
 
+def test_pictures_and_masks_may_be_stacked():
+    images = torch.full((2, 6, 8, 4), 255, dtype=torch.uint8)
+    images[0, ..., :3] = 0
+    pool = PixelPool(camera((8, 6), 10.0)[[0, 0]], images, images[..., 0] > 0)
+    assert (pool.draw(50, seed=0).colours == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("field", "values", "cause"),
+    [
+        ("focals", torch.zeros(1, 2), "focals must not be 0"),
+        ("centres", torch.full((1, 2), math.nan), "centres must be finite"),
+        ("sizes", torch.tensor([[8.0, 6]]), "sizes must hold integers"),
+        ("lenses", [Lens.FISHEYE], "lenses must be a torch.Tensor"),
+    ],
+)
+def test_cameras_that_can_make_no_rays_are_refused(field, values, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        dataclasses.replace(camera((8, 6), 10.0), **{field: values}).view_rays(0)
+
+
 def test_mistakes_are_named():
     cameras, image = camera((8, 6), 10.0), torch.zeros(6, 8, 4, dtype=torch.uint8)
     with pytest.raises(ValueError, match=r"focals must have shape \[1, 2\]"):
         Cameras(cameras.poses, cameras.sizes, torch.ones(1), cameras.centres)
     with pytest.raises(ValueError, match=r"images\[0\] must be torch.uint8 of shape \[6, 8, 4\]"):
         PixelPool(cameras, [image.transpose(0, 1)])
+    with pytest.raises(TypeError, match="a list or a slice"):
+        cameras[0]
     with pytest.raises(ValueError, match="no pixel"):
         PixelPool(cameras, [image], [image[..., 0].bool()])
     with pytest.raises(ValueError, match="n_steps"):

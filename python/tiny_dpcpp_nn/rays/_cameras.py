@@ -31,10 +31,16 @@ class Cameras:
     def __post_init__(self) -> None:
         shapes = ((3, 4), (2,), (2,), (2,), (6,), ())
         for (name, values), shape in zip(self.fields().items(), shapes, strict=True):
-            if values is not None and values.shape != (len(self), *shape):
+            if values is None:
+                continue
+            if not isinstance(values, Tensor):
+                raise TypeError(f"{name} must be a torch.Tensor, but is a {type(values).__name__}")
+            if values.shape != (len(self), *shape):
                 raise ValueError(
                     f"{name} must have shape {[len(self), *shape]}, but has {list(values.shape)}"
                 )
+        if self.sizes.is_floating_point():
+            raise TypeError(f"sizes must hold integers, but holds {self.sizes.dtype}")
 
     def fields(self) -> dict[str, Tensor | None]:
         """The constructor's arguments."""
@@ -44,6 +50,8 @@ class Cameras:
         return len(self.poses)
 
     def __getitem__(self, rows: Tensor | list[int] | slice) -> "Cameras":
+        if isinstance(rows, int):
+            raise TypeError(f"cameras are indexed with a list or a slice, such as [[{rows}]]")
         chosen = {name: x[rows] for name, x in self.fields().items() if x is not None}
         return Cameras(**chosen)
 
@@ -74,6 +82,11 @@ class Cameras:
         counts = host.sizes.long().prod(1)
         if not ((host.sizes > 0).all() and (counts < 2**32).all()):
             raise ValueError("sizes must be positive, with under 2^32 pixels a camera")
+        for name, values in host.fields().items():
+            if values is not None and not values.isfinite().all():
+                raise ValueError(f"{name} must be finite")
+        if not host.focals.all():
+            raise ValueError("focals must not be 0")
         rows = zip(lenses.tolist(), distortions.tolist(), strict=True)
         reaches = torch.tensor([_reach(Lens(lens), *row) for lens, row in rows])
         columns = [host.poses, host.focals, host.centres, distortions, lenses, reaches]
@@ -111,7 +124,7 @@ class PixelPool:
         self._cameras, first_pixels = cameras._table
         self._first_pixels = first_pixels
         device = first_pixels.device
-        masks = masks or [None] * len(images)
+        masks = [None] * len(images) if masks is None else masks
         if not len(cameras) == len(images) == len(masks):
             raise ValueError(
                 f"there are {len(cameras)} cameras, {len(images)} images and {len(masks)} masks"
