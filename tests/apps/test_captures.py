@@ -12,6 +12,7 @@ from test_runs import saved
 from test_scenes import read_views
 
 from tiny_dpcpp_nn._cli.nerf import still_life
+from tiny_dpcpp_nn._cli.nerf.scene import set_stage
 from tiny_dpcpp_nn._files.access import FileError
 from tiny_dpcpp_nn._files.images import to_bytes
 
@@ -29,8 +30,10 @@ def radial_lens(keys, is_fisheye):
 
 
 def panorama(keys):
-    u, v = np.meshgrid(*((np.arange(keys[n]) + 0.5) / keys[n] for n in "wh"))
-    east, up = (u - 0.5) * 2 * math.pi, (0.5 - v) * math.pi
+    """Of square pixels, in which `fl_x` is half a turn."""
+    u, v = np.meshgrid(*(np.arange(keys[n]) + 0.5 for n in "wh"))
+    step = math.pi / keys.get("fl_x", keys["h"])
+    east, up = (u - keys["w"] / 2) * step, (keys.get("cy", keys["h"] / 2) - v) * step
     return np.stack([np.cos(up) * np.sin(east), np.sin(up), -np.cos(up) * np.cos(east)], -1)
 
 
@@ -42,6 +45,7 @@ LENSES = {
     "nerfstudio-fisheye": {**FISHEYE, "camera_model": "OPENCV_FISHEYE"},
     "ngp-panorama": {"w": 64, "h": 32, "latlong": True},
     "nerfstudio-panorama": {"w": 64, "h": 32, "fl_x": 32, "camera_model": "EQUIRECTANGULAR"},
+    "cropped-panorama": {"w": 40, "h": 20, "fl_x": 32, "cy": 16, "camera_model": "EQUIRECTANGULAR"},
 }
 
 
@@ -104,6 +108,15 @@ def test_pixels_with_no_inverse_are_left_out_with_a_warning(tmp_path):
     has_inverse = torch.from_numpy(np.isfinite(local[..., 0]))
     assert 0.3 < has_inverse.float().mean() < 0.9
     assert (train.masks[0] != has_inverse).sum() <= 8  # on the fold itself
+
+
+def test_a_fisheyes_black_corners_get_a_warning(tmp_path):
+    keys = {"w": 32, "h": 32, "fl_x": 6, "is_fisheye": True}
+    shoot(tmp_path / "scene", keys, radial_lens(keys, True), 3)
+    with pytest.warns(UserWarning, match="no inverse"):
+        train, _ = read_views(tmp_path / "scene")
+    with pytest.warns(UserWarning, match="black edges.*mask"):
+        set_stage(train)
 
 
 def cover(scene, convention, seed):

@@ -62,6 +62,18 @@ def test_cameras_of_a_file_in_colour_and_depth(cli, learned, tmp_path):
     assert (got - expected)[expected.isfinite()].abs().median() < 0.07
 
 
+def test_lengths_in_pixels_are_of_the_pictures_before_downscale(cli, scene, tmp_path):
+    path = scene.save(camera_angle_x=None, fl_x=22, frames=scene.transforms["frames"][:2])
+    flags = ["--steps", 0, "--frames", 0, "--downscale", 4, "--output", tmp_path]
+    cli("nerf", path, *flags)
+    shutil.rmtree(path / "images")
+    cli("render", tmp_path, "--cameras", path, "--downscale", 4, "--output", tmp_path)
+    colours = read_image(tmp_path / "colour_000.png")
+    assert torch.equal(colours, read_image(tmp_path / "test_000.png")[:, 4:])
+    scene.save(k1=-3, frames=scene.transforms["frames"][:1])
+    assert "no inverse" in cli("render", tmp_path, "--cameras", path, "--output", tmp_path)
+
+
 def test_turntable(cli, learned, tmp_path):
     cli("render", learned[0], "--frames", 3, "--downscale", 2, "--output", tmp_path)
     with Image.open(tmp_path / "turntable.gif") as turntable:

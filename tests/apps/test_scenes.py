@@ -192,11 +192,30 @@ def test_a_frames_lens_wins_however_it_is_given(scene):
         ({"rolling_shutter": [0, 1], "fl_xx": 3, "sharpness": 1}, "used: fl_xx, rolling_shutter$"),
         ({"is_fisheye": True, "p1": 0.1}, "not used: p1$"),
         ({"latlong": True, "w": 16, "fl_x": 20, "k1": 0.1}, "not used: fl_x, k1$"),
+        ({"camera_model": "EQUIRECTANGULAR", "fl_x": 5}, "not used: fl_x$"),
+        ({"equirectangular": True}, "even in latitude, though instant-ngp"),
+        ({"fl_x": 30}, "not used: camera_angle_x$"),
+        ({"x_fov": 400}, "not used: x_fov$"),
+        ({"k1": 0.1, "k2": 0.2, "distortion_params": [0.3, 0.2, 0, 0, 0, 0]}, "not used: k1$"),
+        ({"is_fisheye": True, "camera_model": "OPENCV"}, "not used: camera_model$"),
+        ({"is_fisheye": False, "camera_model": "OPENCV_FISHEYE"}, "not used: is_fisheye$"),
     ],
 )
 def test_what_is_not_followed_is_named(scene, recwarn, change, warning):
     read_views(scene.save(**change))
     assert any(re.search(warning, str(each.message)) for each in recwarn)
+
+
+def test_lists_that_lose_to_a_file_of_test_views_are_named(scene):
+    scene.save("transforms_test.json")
+    with pytest.warns(UserWarning, match="not used: train_filenames$"):
+        read_capture(scene.save("transforms_train.json", train_filenames=["images/r_1"]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_keys_that_agree_get_no_warning(scene):
+    focal = scene.views.cameras.focals[0, 0].item()
+    read_views(scene.save(fl_x=round(focal, 1), camera_model="OPENCV", is_fisheye=False, k4=0))
 
 
 def test_paths_in_another_case_list_each_folder_once(scene, monkeypatch):

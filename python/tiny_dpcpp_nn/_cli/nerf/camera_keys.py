@@ -1,5 +1,6 @@
 """What the keys of a `transforms.json` frame say about its camera."""
 
+import contextlib
 import math
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from ...rays import Cameras, Lens
 
 Keys = dict[str, Any]
 Size = tuple[int, int]  # width, height
+Pair = tuple[float, float]
 
 MODELS = {
     **dict.fromkeys(
@@ -26,6 +28,7 @@ FLAGS = {  # instant-ngp's, with the model that each stands for
     "orthographic": "orthographic",
 }
 FOCAL_KEYS = {axis: (f"fl_{axis}", f"camera_angle_{axis}", f"{axis}_fov") for axis in "xy"}
+FOCAL_TOLERANCE = 0.01  # within which two keys give the same focal length
 DISTORTION_KEYS = ("k1", "k2", "k3", "p1", "p2", "k4")
 DISTORTION_PARAMS = ("k1", "k2", "k3", "k4", "p1", "p2")  # nerfstudio's list of them
 KEYS = {
@@ -60,7 +63,7 @@ def combine(shared: Keys, own: Keys) -> Keys:
     if _axes(own) & _axes(shared):
         overruled += [*FOCAL_KEYS["x"], *FOCAL_KEYS["y"]]
     if "camera_model" in own or any(flag(own, name) for name in FLAGS):
-        overruled += FLAGS
+        overruled += [*FLAGS, "camera_model"]
     return {key: value for key, value in shared.items() if key not in overruled} | own
 
 
@@ -77,9 +80,20 @@ def _tidy(keys: Keys) -> Keys:
     return keys | dict(zip(DISTORTION_PARAMS, values, strict=False))
 
 
+def overruled_by_list(keys: Keys) -> list[str]:
+    """The coefficients that "distortion_params", beside them, gives otherwise."""
+    given, kept = _tidy({**keys, "distortion_params": None}), _tidy(keys)
+    return [
+        key for key in DISTORTION_KEYS if number(given, key, 0) not in (0, number(kept, key, 0))
+    ]
+
+
+def _model(keys: Keys) -> str:
+    return str(keys.get("camera_model", "OPENCV")).strip().upper()
+
+
 def lens_of(keys: Keys) -> Lens:
-    model = str(keys.get("camera_model", "OPENCV")).strip().upper()
-    model = next((meaning for name, meaning in FLAGS.items() if flag(keys, name)), model)
+    model = next((meaning for name, meaning in FLAGS.items() if flag(keys, name)), _model(keys))
     if "ftheta_p0" in keys:
         model = "f-theta"
     if MODELS.get(model) == Lens.PERSPECTIVE and number(keys, "k4", 0):
@@ -92,39 +106,40 @@ def lens_of(keys: Keys) -> Lens:
     return MODELS[model]
 
 
-def unused_by_lens(keys: Keys) -> list[str]:
-    """The keys that say something which this frame's lens cannot follow."""
-    lens = lens_of(keys)
-    if lens == Lens.PERSPECTIVE:
-        return []
-    if lens == Lens.FISHEYE:
-        return [key for key in ("p1", "p2") if number(keys, key, 0)]
-    w, h = number(keys, "w", 0), number(keys, "h", 0)
-    whole_sphere = {"fl_x": w / 2, "fl_y": h, "cx": w / 2, "cy": h / 2}
-    odd = [
-        key
-        for key, usual in whole_sphere.items()
-        if usual and abs(number(keys, key, usual) - usual) > 1
-    ]
-    return odd + [key for key in DISTORTION_KEYS if number(keys, key, 0)]
+def unused(keys: Keys, size: Size) -> list[str]:
+    """The keys that say something else than the camera which is made of them."""
+    lens, (w, h) = lens_of(keys), stated_size(keys, size)
+    (fx, fy), (cx, cy) = _intrinsics(keys, w, h)
+    agrees = {name: flag(keys, name) == (MODELS.get(FLAGS[name]) == lens) for name in FLAGS}
+    agrees["camera_model"] = MODELS.get(_model(keys)) == lens
+    agrees |= {key: not number(keys, key, 0) for key in _without_effect(lens)}
+    if lens == Lens.EQUIRECTANGULAR:
+        used = {"fl_x": fx * math.pi, "fl_y": fy * math.pi, "cx": cx, "cy": cy}
+        agrees |= {key: abs(number(keys, key, value) - value) <= 1 for key, value in used.items()}
+    else:
+        for axis, pixels, focal in (("x", w, fx), ("y", h, fy)):
+            for key in keys.keys() & FOCAL_KEYS[axis]:
+                agrees[key] = False
+                with contextlib.suppress(ValueError):  # A key that lost need not be valid.
+                    alone = _focal({key: keys[key]}, axis, pixels)
+                    agrees[key] = math.isclose(alone, focal, rel_tol=FOCAL_TOLERANCE)
+    return [key for key in keys if not agrees.get(key, True)]
 
 
-def stated_size(keys: Keys, default: Size) -> tuple[float, float]:
+def _without_effect(lens: Lens) -> tuple[str, ...]:
+    return {Lens.FISHEYE: ("p1", "p2"), Lens.EQUIRECTANGULAR: DISTORTION_KEYS}.get(lens, ())
+
+
+def stated_size(keys: Keys, default: Size) -> Pair:
     return positive(keys, "w", default[0]), positive(keys, "h", default[1])
 
 
 def read_camera(keys: Keys, size: Size, downscale: int, origin: torch.Tensor) -> Camera:
     """For a picture of `size`, which may have been resized since it was calibrated."""
     lens, (w, h) = lens_of(keys), stated_size(keys, size)
-    if lens == Lens.EQUIRECTANGULAR:
-        focal, centre = (w / (2 * math.pi), h / math.pi), (w / 2, h / 2)
-    else:
-        fx, fy = _focal(keys, "x", w), _focal(keys, "y", h)
-        if not fx and not fy:
-            raise ValueError('there is no focal length: give "fl_x" or "camera_angle_x"')
-        focal, centre = (fx or fy, fy or fx), (number(keys, "cx", w / 2), number(keys, "cy", h / 2))
-    unused = unused_by_lens(keys)
-    distortion = [0.0 if key in unused else number(keys, key, 0) for key in DISTORTION_KEYS]
+    focal, centre = _intrinsics(keys, w, h)
+    ignored = _without_effect(lens)
+    distortion = [0.0 if key in ignored else number(keys, key, 0) for key in DISTORTION_KEYS]
     pose = read_pose(keys)
     pose[:, 3] -= origin
     whole, small = torch.tensor(size), torch.tensor(shrunk(size, downscale))
@@ -136,6 +151,27 @@ def read_camera(keys: Keys, size: Size, downscale: int, origin: torch.Tensor) ->
 
 def shrunk(size: Size, factor: int) -> Size:
     return max(1, size[0] // factor), max(1, size[1] // factor)
+
+
+def _intrinsics(keys: Keys, w: float, h: float) -> tuple[Pair, Pair]:
+    """The focal lengths and the centre, in a picture of the stated size."""
+    centre = number(keys, "cx", w / 2), number(keys, "cy", h / 2)
+    if lens_of(keys) == Lens.EQUIRECTANGULAR:
+        return _panorama(keys, w, h, centre)
+    fx, fy = _focal(keys, "x", w), _focal(keys, "y", h)
+    if not fx and not fy:
+        raise ValueError('there is no focal length: give "fl_x" or "camera_angle_x"')
+    return (fx or fy, fy or fx), centre
+
+
+def _panorama(keys: Keys, w: float, h: float, centre: Pair) -> tuple[Pair, Pair]:
+    """nerfstudio's focal lengths are the pixels in half a turn, so a picture may show a part."""
+    fx, (cx, cy) = number(keys, "fl_x", w / 2), centre
+    fy = number(keys, "fl_y", number(keys, "fl_x", h))
+    is_on_sphere = max(cx, w - cx) < fx + 0.5 and 2 * max(cy, h - cy) < fy + 1
+    if not is_on_sphere or any(flag(keys, name) for name in FLAGS):
+        fx, fy, centre = w / 2, h, (w / 2, h / 2)
+    return (fx / math.pi, fy / math.pi), centre
 
 
 def _focal(keys: Keys, axis: str, pixels: float) -> float:

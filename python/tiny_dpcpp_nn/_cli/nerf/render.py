@@ -19,11 +19,12 @@ from ...rays import Cameras
 from ..arguments import add_device_argument, at_least, choose_device
 from ..checkpoint import Checkpoint
 from . import camera_keys, format_1, mesh, rig, views
+from .camera_keys import Size
 from .command import BUILT_IN, TURNTABLE_SECONDS, Nerf
 from .model import SceneModel
 from .scene import Stage, set_stage
 from .still_life import render_views
-from .transforms import find_transforms, read_capture, read_frames, warn_of_unused_keys
+from .transforms import find_transforms, read_capture, read_frames, warn_of_keys
 
 N_FRAMES = 40
 ANIMATION_SIDE = 480  # at most
@@ -76,7 +77,9 @@ def run(args: argparse.Namespace) -> None:
 
     n_frames = (0 if args.mesh else N_FRAMES) if args.frames is None else args.frames
     if args.cameras:
-        _write_frames(model, stage, _read_cameras(args.cameras, stage, args.downscale), args.output)
+        width, height = (stage.cameras.sizes[0] * saved.settings["downscale"]).tolist()
+        cameras = _read_cameras(args.cameras, stage, (width, height), args.downscale)
+        _write_frames(model, stage, cameras, args.output)
     elif n_frames:
         side = max(1, int(stage.cameras.sizes[0].max()) // args.downscale)
         frames = _write_frames(
@@ -113,21 +116,21 @@ def _model(saved: Checkpoint, stage: Stage, device: torch.device) -> SceneModel:
     return model
 
 
-def _read_cameras(path: Path, stage: Stage, downscale: int) -> Cameras:
-    """A frame's size is the one stated, else that of its picture, else that of training."""
+def _read_cameras(path: Path, stage: Stage, usual_size: Size, downscale: int) -> Cameras:
+    """A frame's size is the one stated, else that of its picture, else the usual one."""
     path = find_transforms(path)
     frames = read_frames(path, PictureFinder(path.parent), need_paths=False)
-    warn_of_unused_keys(path, frames)
-    origin, rows = views.local_origin(frames[0]), []
+    origin, rows, sizes = views.local_origin(frames[0]), [], []
     for frame in frames:
         with blaming(frame.source):
-            size = int(stage.cameras.sizes[0, 0]), int(stage.cameras.sizes[0, 1])
+            size = usual_size
             if frame.image and not frame.keys.keys() >= {"w", "h"}:
                 size = views.size_of(views.read_as_calibrated(frame.image, frame.keys))
             w, h = camera_keys.stated_size(frame.keys, size)
-            rows.append(
-                camera_keys.read_camera(frame.keys, (round(w), round(h)), downscale, origin)
-            )
+            sizes.append((round(w), round(h)))
+            rows.append(camera_keys.read_camera(frame.keys, sizes[-1], downscale, origin))
+    warn_of_keys(path, frames, sizes)
+    views.seen_pixels(path, frames, rows)
     return stage.place(camera_keys.stack(rows), tuple(origin.tolist()))
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import warnings
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from . import rig
 
 BOX_MARGIN = 1.1
 PLAIN_BORDER_FRACTION = 0.8
+BLACK = 0.05
 
 Vector = tuple[float, ...]
 
@@ -71,6 +73,13 @@ def set_stage(train: Views, bounded: bool | None = None) -> Stage:
     if bounded is None:
         bounded = background is not None
     cameras, places = train.cameras, rig.positions(train.cameras)
+    is_black = background is not None and background.max() < BLACK
+    if is_black and rig.have_lens(cameras, Lens.FISHEYE).any():
+        warnings.warn(
+            "the fisheye pictures have black edges, which are taken for the scene's background. "
+            "If they lie outside the lens's circle, hide them with a mask",
+            stacklevel=1,
+        )
     sees_all_round = bool(rig.have_lens(cameras, Lens.EQUIRECTANGULAR).all())
     focus = places.mean(0) if sees_all_round else rig.focus(cameras)
     distances = (places - focus).norm(dim=1)

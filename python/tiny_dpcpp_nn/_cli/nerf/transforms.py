@@ -9,7 +9,7 @@ from ..._files.access import FileError, blaming
 from ..._files.json_files import read_json_object
 from ..._files.paths import PictureFinder
 from . import camera_keys
-from .camera_keys import Keys
+from .camera_keys import Keys, Size
 
 HOLD_OUT_EVERY = 8
 LISTS = ("train_filenames", "test_filenames", "val_filenames")
@@ -91,9 +91,10 @@ def read_capture(path: Path) -> Capture:
             f"{len(missing)} of {len(frames)} frames have no picture, and are left out",
             missing,
         )
-    warn_of_unused_keys(path, frames)
     if not test:
         train, test = _split(path, frames, finder)
+    elif lists := [key for key in LISTS if frames[0].keys.get(key)]:
+        warn(path, "another file holds the test views, so these lists are not used", lists)
     return Capture(path, train, test, finder)
 
 
@@ -103,14 +104,25 @@ def warn(path: Path, message: str, names: Iterable[object], n_shown: int = 3) ->
     warnings.warn(f"{path}: {message}: {shown}", stacklevel=1)
 
 
-def warn_of_unused_keys(path: Path, frames: list[Frame]) -> None:
+def warn_of_keys(path: Path, frames: list[Frame], sizes: list[Size]) -> None:
+    """Of those that are not followed, or that instant-ngp follows otherwise."""
     unused = set()
-    for frame in frames:
+    for frame, size in zip(frames, sizes, strict=True):
         unused |= {key for key in frame.keys.keys() - USED_KEYS - NOTE_KEYS if frame.keys[key]}
         with blaming(frame.source):
-            unused |= set(camera_keys.unused_by_lens(frame.keys))
+            unused.update(
+                camera_keys.unused(frame.keys, size),
+                *map(camera_keys.overruled_by_list, (frame.shared_keys, frame.own_keys)),
+            )
     if unused:
         warn(path, "these keys are not used", sorted(unused), n_shown=30)
+    if any(camera_keys.flag(frame.keys, "equirectangular") for frame in frames):
+        warnings.warn(
+            f'{path}: "equirectangular" is read as a usual panorama, with rows even in latitude, '
+            "though instant-ngp has them even in its sine. If the pictures are usual ones, write "
+            '"latlong" instead',
+            stacklevel=1,
+        )
 
 
 def _with_pictures(frames: list[Frame]) -> list[Frame]:

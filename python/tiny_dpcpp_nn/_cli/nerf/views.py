@@ -15,7 +15,7 @@ from ...rays import Cameras
 from . import camera_keys
 from .camera_keys import Camera, Size
 from .scene import Views
-from .transforms import Capture, Frame, warn
+from .transforms import Capture, Frame, warn, warn_of_keys
 
 ORIGIN_STEP = 64
 MAX_THREADS = 8
@@ -28,22 +28,19 @@ def load_views(capture: Capture, downscale: int, max_test_views: int) -> tuple[V
     frames, origin = [*capture.train, *test], local_origin(capture.train[0])
     load = functools.partial(_load, finder=capture.finder, downscale=downscale, origin=origin)
     with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_THREADS)) as pool:
-        rows, images, masks, is_clipped = map(list, zip(*pool.map(load, frames), strict=True))
+        loaded = zip(*pool.map(load, frames), strict=True)
+    rows, sizes, images, masks, is_clipped = map(list, loaded)
+    warn_of_keys(capture.path, frames, sizes)
     if bright := [
         frame.image for frame, clipped in zip(frames, is_clipped, strict=True) if clipped
     ]:
         warn(capture.path, f"{len(bright)} pictures have values above 1, which are clipped", bright)
 
-    blind = []
-    for i, row in enumerate(rows):
-        if (is_seen := _seen_pixels(camera_keys.stack([row]))) is not None:
-            blind.append(f"{frames[i].keys['file_path']} ({(~is_seen).float().mean():.1%})")
+    for i, is_seen in enumerate(seen_pixels(capture.path, frames, rows)):
+        if is_seen is not None:
             masks[i] = is_seen if masks[i] is None else is_seen & masks[i]
         if masks[i] is not None:
             images[i] *= masks[i][..., None]
-    if blind:
-        cause = f"in {len(blind)} frames the lens has no inverse at some pixels, which are left out"
-        warn(capture.path, cause, blind)
 
     def views(indices: range, kind: str) -> Views:
         if all(masks[i] is not None and not masks[i].any() for i in indices):
@@ -68,7 +65,7 @@ def size_of(image: Tensor) -> Size:
 
 def _load(
     frame: Frame, finder: PictureFinder, downscale: int, origin: Tensor
-) -> tuple[Camera, Tensor, Tensor | None, bool]:
+) -> tuple[Camera, Size, Tensor, Tensor | None, bool]:
     assert frame.image
     with blaming(frame.source):
         image = read_as_calibrated(frame.image, frame.keys)
@@ -78,7 +75,8 @@ def _load(
             for path, hides_zeros in _mask_files(frame, finder)
         ]
     mask = torch.stack(masks).all(0) if masks else None
-    return camera, to_bytes(shrink(image, downscale)), mask, bool(image.amax() > 1.002)
+    is_clipped = bool(image.amax() > 1.002)
+    return camera, size_of(image), to_bytes(shrink(image, downscale)), mask, is_clipped
 
 
 def read_as_calibrated(
@@ -130,7 +128,21 @@ def _read_mask(path: Path, size: Size, downscale: int, hides_zeros: bool) -> Ten
     return is_hidden[0] == 0
 
 
-def _seen_pixels(camera: Cameras) -> Tensor | None:
+def seen_pixels(path: Path, frames: list[Frame], rows: list[Camera]) -> list[Tensor | None]:
+    """Each frame's mask of the pixels that have a ray, with a warning if some have none."""
+    masks = [_has_inverse(camera_keys.stack([row])) for row in rows]
+    blind = [
+        f"{frame.keys.get('file_path', f'frames[{i}]')} ({(~mask).float().mean():.1%})"
+        for i, (frame, mask) in enumerate(zip(frames, masks, strict=True))
+        if mask is not None
+    ]
+    if blind:
+        cause = f"in {len(blind)} frames the lens has no inverse at some pixels, which are left out"
+        warn(path, cause, blind)
+    return masks
+
+
+def _has_inverse(camera: Cameras) -> Tensor | None:
     """Where the lens has an inverse, or None if it has one everywhere."""
     width, height = camera.sizes[0].tolist()
     # It fails outwards from the centre, so the picture's edges tell.
