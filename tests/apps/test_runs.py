@@ -262,8 +262,24 @@ def test_format_1_resumes_on_a_scene_that_is_now_read_otherwise(cli, commands, s
     turned.save(scene.path / "images" / "r_1.png", exif=exif)
     Image.new("L", (16, 16), 1).save(scene.path / "images" / "dynamic_mask_r_2.png")
     cli("render", tmp_path, "--scene", scene.path, "--frames", 1, "--output", tmp_path)
-    cli(*command, "--steps", 2, "--resume")
+    assert "now reads otherwise" in cli(*command, "--steps", 2, "--resume")
     assert (saved(tmp_path)["step"], saved(tmp_path)["format_version"]) == (2, 2)
+
+
+def test_format_1_stays_in_the_space_that_it_learned(cli, commands, scene, tmp_path):
+    """The file's focal length won over a frame's angle, and set the size of the scene's box."""
+    angle = scene.transforms.pop("camera_angle_x")
+    command = [*commands["nerf"], "--output", tmp_path, "--downscale", 1, scene.save(fl_x=30)]
+    cli(*command, "--steps", 0)
+    stored = saved(tmp_path)
+    radius = stored.pop("extras")["radius"]
+    torch.save({**stored, "format_version": 1}, tmp_path / "checkpoint.pt")
+    for frame in scene.transforms["frames"]:
+        frame["camera_angle_x"] = angle
+    scene.save(fl_x=30)
+    for _ in range(2):
+        cli(*command, "--steps", 0, "--resume")
+        assert saved(tmp_path)["extras"]["radius"] == radius
 
 
 def test_a_stored_trainer_goes_on():

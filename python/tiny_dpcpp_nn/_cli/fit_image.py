@@ -15,6 +15,7 @@ from .._files.exr import is_exr, write_exr
 from .._files.images import over, psnr, read_image, write_side_by_side
 from ..modules import NetworkWithInputEncoding
 from ..trainer import Trainer
+from .checkpoint import Checkpoint
 from .processes import Team
 from .training import Task, adam_with_decay, add_training_arguments, train
 
@@ -43,8 +44,10 @@ def run(args: argparse.Namespace) -> None:
 class FitImage(Task):
     command = "fit-image"
 
-    def __init__(self, args: argparse.Namespace, device: torch.device, team: Team) -> None:
-        super().__init__(args, device, team)
+    def __init__(
+        self, args: argparse.Namespace, device: torch.device, team: Team, saved: Checkpoint | None
+    ) -> None:
+        super().__init__(args, device, team, saved)
         image = over(read_image(args.image), 1.0)
         self.height, self.width, _ = image.shape
         self.colours = image.flatten(0, 1).to(device)

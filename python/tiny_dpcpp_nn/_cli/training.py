@@ -28,7 +28,11 @@ WARM_UP_STEPS = 32  # in which kernels are compiled, and which are not timed
 
 
 class Task(abc.ABC):
-    """Something to learn. The constructor reads the data, and fills in the flags left at None."""
+    """Something to learn.
+
+    The constructor reads the data, fills in the flags left at None, and brings a checkpoint of an
+    earlier format up to date.
+    """
 
     command: ClassVar[str]
     trainer_type: ClassVar[type[Trainer]] = Trainer
@@ -39,14 +43,10 @@ class Task(abc.ABC):
     description: str
     finest_resolution: float  # of a grid whose config leaves that open
 
-    def __init__(self, args: argparse.Namespace, device: torch.device, team: Team) -> None:
+    def __init__(
+        self, args: argparse.Namespace, device: torch.device, team: Team, saved: Checkpoint | None
+    ) -> None:
         self.args, self.device, self.team = args, device, team
-
-    def has_data(self, saved: Checkpoint) -> bool:
-        return saved.data == self.data_id
-
-    def upgrade(self, saved: Checkpoint) -> None:  # noqa: B027
-        """Brings the state in a checkpoint of an earlier format up to date."""
 
     def extras(self) -> dict[str, Any]:
         """What a checkpoint should hold besides the trainer."""
@@ -119,8 +119,8 @@ def _train(task_type: type[Task], args: argparse.Namespace, path: Path) -> None:
     device = choose_device(args.device, local_rank())
 
     with join_team(device) as team, determinism(args.deterministic):
-        task = task_type(args, device, team)
-        if saved and not task.has_data(saved):
+        task = task_type(args, device, team, saved)
+        if saved and saved.data != task.data_id:
             raise FileError(path, f"it was trained on other data than {task.description}")
         config = _choose_config(task, saved, given, path)
         with blaming(args.config):
@@ -133,7 +133,6 @@ def _train(task_type: type[Task], args: argparse.Namespace, path: Path) -> None:
         progress = Checkpoint(task.command, task.data_id, settings, 0, {}, task.extras())
         if saved:
             progress.step = saved.step
-            task.upgrade(saved)
             trainer.load_state_dict(saved.trainer)
         if team.leads:
             print(f"Learning {task.description} {_describe(trainer.model, device, team)}")

@@ -23,7 +23,7 @@ from . import camera_keys, format_1, rig
 from .defaults import default_config
 from .learning import SceneTrainer
 from .model import SceneModel
-from .scene import set_stage
+from .scene import Stage, set_stage
 from .still_life import render_views
 from .transforms import read_capture
 from .views import load_views
@@ -66,23 +66,33 @@ class Nerf(Task):
     trainer_type = SceneTrainer
     kept_flags = ("downscale", "bounded")
 
-    def __init__(self, args: argparse.Namespace, device: torch.device, team: Team) -> None:
-        super().__init__(args, device, team)
+    def __init__(
+        self, args: argparse.Namespace, device: torch.device, team: Team, saved: Checkpoint | None
+    ) -> None:
+        super().__init__(args, device, team, saved)
         self.on_cpu = device.type == "cpu"
         args.batch_size = args.batch_size or (2**14 if self.on_cpu else 2**18)
         args.downscale = args.downscale or 1
-        self.capture = read_capture(args.scene) if args.scene else None
+        capture = read_capture(args.scene) if args.scene else None
         self.finest_resolution = 2048
-        if self.capture:
-            views, self.test = load_views(self.capture, args.downscale, args.test_views)
+        if capture:
+            views, self.test = load_views(capture, args.downscale, args.test_views)
             self.data_id = views.digest()
-            with blaming(self.capture.path):
-                keys = self.capture.train[0].keys
-                self.finest_resolution *= camera_keys.positive(keys, "aabb_scale", 1)
+            with blaming(capture.path):
+                self.finest_resolution *= camera_keys.positive(
+                    capture.train[0].keys, "aabb_scale", 1
+                )
         else:
             views, self.test = render_views(args.downscale, args.test_views, device)
             self.data_id = BUILT_IN
-        self.stage = set_stage(views, args.bounded)
+        if saved:
+            format_1.upgrade_state(saved.trainer)
+            if capture and saved.data != self.data_id:
+                format_1.upgrade_data(saved, capture, self.data_id)
+        if saved and saved.extras:  # The model stays in the space in which it was learned.
+            self.stage = Stage.from_dict(saved.extras).with_views(views)
+        else:
+            self.stage = set_stage(views, args.bounded)
         args.bounded = self.stage.bounded
         if args.steps is None:
             args.steps = 1000 * (1 if not args.scene else 4 if self.on_cpu else 8)
@@ -94,14 +104,6 @@ class Nerf(Task):
             f"{args.scene or 'the built-in scene'} ({len(views.images)} views of {width} x "
             f"{height}, {'bounded' if args.bounded else 'unbounded'})"
         )
-
-    def has_data(self, saved: Checkpoint) -> bool:
-        return super().has_data(saved) or (
-            self.capture is not None and format_1.has_data(saved, self.capture)
-        )
-
-    def upgrade(self, saved: Checkpoint) -> None:
-        format_1.upgrade_state(saved.trainer)
 
     def extras(self) -> dict[str, Any]:
         return self.stage.to_dict()

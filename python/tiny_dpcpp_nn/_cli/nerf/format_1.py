@@ -1,7 +1,8 @@
 """What a checkpoint of format 1 needs, to be used as one of today's."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from ..._files.access import blaming
 from ..._files.images import to_bytes
 from ..checkpoint import Checkpoint
 from . import camera_keys, views
+from .scene import Views, set_stage
 from .transforms import Capture
 
 
@@ -32,30 +34,40 @@ def upgrade_state(trainer: dict[str, Any]) -> None:
         state.update({prefix + name: values for name, values in new.items()})
 
 
-def has_data(saved: Checkpoint, capture: Capture) -> bool:
-    return saved.data in _digests(capture, saved.settings["downscale"])
+def upgrade_data(saved: Checkpoint, capture: Capture, data_id: str) -> None:
+    """Gives it today's fingerprint and its stage, if it was trained on this capture."""
+    if not (train := training_views(saved, capture)):
+        return
+    if train.digest() != data_id:
+        warnings.warn(
+            f"{capture.path}: the checkpoint was trained with no masks, with EXIF's rotation, and "
+            "with the file's keys over some of a frame's. This scene now reads otherwise, and "
+            "training goes on with that reading",
+            stacklevel=1,
+        )
+    saved.data, saved.extras = data_id, set_stage(train, saved.settings["bounded"]).to_dict()
 
 
-def _digests(capture: Capture, downscale: int) -> Iterator[str]:
-    """The two fingerprints that it may hold of these training views.
-
-    They were taken with no masks, with EXIF's rotation applied, and with the file's focal length
-    over a frame's angle.
-    """
-    origin, rows, images = views.local_origin(capture.train[0]), [], []
+def training_views(saved: Checkpoint, capture: Capture) -> Views | None:
+    """The capture as it was read for this checkpoint, or None if that learned another."""
+    origin, downscale = views.local_origin(capture.train[0]), saved.settings["downscale"]
+    rows, images = [], []
     for frame in capture.train:
         assert frame.image
-        focal_keys = {key: frame.shared_keys.get(key) for key in ("fl_x", "fl_y")}
-        keys = {key: value for key, value in focal_keys.items() if value} | frame.keys
+        own = {key: value for key, value in frame.own_keys.items() if value is not None}
         with blaming(frame.source):
+            keys = camera_keys.combine({}, frame.shared_keys | own)
             image = views.read_as_calibrated(frame.image, keys, turns=(True, False))
             rows.append(camera_keys.read_camera(keys, views.size_of(image), downscale, origin))
         images.append(to_bytes(views.shrink(image, downscale)))
     cameras = camera_keys.stack(rows)
     lenses = [] if cameras.distortions is None else [cameras.distortions[:, :5]]
-    yield _digest([cameras.poses, cameras.sizes, cameras.focals, cameras.centres, *lenses, *images])
+    # Its fingerprint is of one of these.
+    whole = [cameras.poses, cameras.sizes, cameras.focals, cameras.centres, *lenses]
     poses = [camera_keys.read_pose(frame.keys, torch.float32) for frame in capture.train]
-    yield _digest([*poses, *images])
+    if all(saved.data != _digest([*arrays, *images]) for arrays in (whole, poses)):
+        return None
+    return Views(cameras, images, [None] * len(images), tuple(origin.tolist()))
 
 
 def _digest(arrays: Iterable[torch.Tensor]) -> str:

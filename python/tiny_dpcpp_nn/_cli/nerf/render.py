@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
     with blaming(path):
         if saved.command != Nerf.command:
             raise ValueError(f"it is a checkpoint of {saved.command}, not of {Nerf.command}")
-        stage = _stage(saved, args.scene or args.cameras)
+        stage = _stage(saved, args.scene)
         model = _model(saved, stage, device)
 
     n_frames = (0 if args.mesh else N_FRAMES) if args.frames is None else args.frames
@@ -98,8 +98,10 @@ def _stage(saved: Checkpoint, scene: Path | None) -> Stage:
     downscale, bounded = saved.settings["downscale"], saved.settings["bounded"]
     if saved.data == BUILT_IN:
         return set_stage(render_views(downscale, 1, torch.device("cpu"))[0], bounded)
-    if scene and format_1.has_data(saved, capture := read_capture(scene)):
-        return set_stage(views.load_views(capture, downscale, 1)[0], bounded)
+    if scene:
+        if not (train := format_1.training_views(saved, read_capture(scene))):
+            raise ValueError(f"it was trained on other data than {scene}")
+        return set_stage(train, bounded)
     raise ValueError(
         "its format, version 1, does not say where the scene lies. Name the scene that it was "
         "trained on with --scene, or upgrade it with: nerf SCENE --resume"

@@ -59,6 +59,9 @@ class Stage:
         poses[:, :, 3] = (poses[:, :, 3] - centre) / self.radius
         return dataclasses.replace(cameras, poses=poses)
 
+    def with_views(self, train: Views) -> "Stage":
+        return dataclasses.replace(self, cameras=self.place(train.cameras, train.origin))
+
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "cameras": self.cameras.fields()}
 
@@ -95,8 +98,7 @@ def set_stage(train: Views, bounded: bool | None = None) -> Stage:
 
     centre = tuple(a + b for a, b in zip(train.origin, focus.tolist(), strict=True))
     background = torch.ones(3) if background is None else background
-    stage = Stage(centre, float(radius) or 1.0, bounded, background, cameras)
-    return dataclasses.replace(stage, cameras=stage.place(cameras, train.origin))
+    return Stage(centre, float(radius) or 1.0, bounded, background, cameras).with_views(train)
 
 
 def _edges(values: torch.Tensor) -> torch.Tensor:
