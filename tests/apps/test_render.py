@@ -108,6 +108,7 @@ def test_format_1_needs_its_scene(cli, learned, tmp_path):
     assert read_image(tmp_path / "colour_000.png")[..., :3].std() > 0.1
     torch.save({**saved(tmp_path), "data": "another"}, tmp_path / "checkpoint.pt")
     assert "--scene" in cli("render", tmp_path, status=1)
+    assert "--scene" in cli("render", tmp_path, "--cameras", learned[1].path, status=1)
 
 
 def test_mistakes_are_named(cli, learned, tmp_path):

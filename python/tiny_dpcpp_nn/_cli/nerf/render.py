@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
     with blaming(path):
         if saved.command != Nerf.command:
             raise ValueError(f"it is a checkpoint of {saved.command}, not of {Nerf.command}")
-        stage = _stage(saved, args.scene)
+        stage = _stage(saved, args.scene or args.cameras)
         model = _model(saved, stage, device)
 
     n_frames = (0 if args.mesh else N_FRAMES) if args.frames is None else args.frames
@@ -98,14 +98,18 @@ def _stage(saved: Checkpoint, scene: Path | None) -> Stage:
     downscale, bounded = saved.settings["downscale"], saved.settings["bounded"]
     if saved.data == BUILT_IN:
         return set_stage(render_views(downscale, 1, torch.device("cpu"))[0], bounded)
-    if scene:
-        if not (train := format_1.training_views(saved, read_capture(scene))):
-            raise ValueError(f"it was trained on other data than {scene}")
-        return set_stage(train, bounded)
-    raise ValueError(
+    advice = (
         "its format, version 1, does not say where the scene lies. Name the scene that it was "
         "trained on with --scene, or upgrade it with: nerf SCENE --resume"
     )
+    if not scene:
+        raise ValueError(advice)
+    try:
+        if train := format_1.training_views(saved, read_capture(scene)):
+            return set_stage(train, bounded)
+    except FileError as error:
+        raise ValueError(f"{advice}. {error}") from None
+    raise ValueError(f"{advice}. It was trained on other data than {scene}")
 
 
 def _model(saved: Checkpoint, stage: Stage, device: torch.device) -> SceneModel:
