@@ -34,6 +34,14 @@ DECAYED_AVERAGE = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _usual_hang_up():
+    """Under nohup, the commands would go on through the SIGHUP that a test sends."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
 @pytest.fixture
 def commands(tmp_path):
     config = tmp_path / "config.json"
@@ -153,13 +161,10 @@ def test_closed_terminal_saves(commands, tmp_path, connect):
 
 
 def test_hang_up_stays_ignored_under_nohup():
-    usual = signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    try:
-        with deferred_interrupts() as interrupted:
-            signal.raise_signal(signal.SIGHUP)
-            assert not interrupted()
-    finally:
-        signal.signal(signal.SIGHUP, usual)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with deferred_interrupts() as interrupted:
+        signal.raise_signal(signal.SIGHUP)
+        assert not interrupted()
 
 
 def test_damaged_checkpoint_is_refused_and_kept(cli, commands, tmp_path):
