@@ -37,11 +37,13 @@ class Model:
     encoding: dict | None = None
     keys: dict | None = None  # of the network's config, which otherwise has ReLUs
     has_derivatives: bool = False  # whether it calls `Module.derivatives`, and not forward
+    label: str = ""  # what sets it apart, if not its activation
 
     def __str__(self) -> str:
         source = self.encoding["otype"] if self.encoding else self.n_inputs
         name = f"{source}-{self.width}x{self.depth}-{self.n_outputs}" if self.width else f"{source}"
-        return f"{name}-{self.keys['activation']}" if self.keys else name
+        label = self.label or (self.keys or {}).get("activation")
+        return f"{name}-{label}" if label else name
 
     def spec(self) -> ModelSpec:
         network = {"otype": "FullyFusedMLP", "n_neurons": self.width, "n_hidden_layers": self.depth}
@@ -60,11 +62,21 @@ class Model:
 # Each of these has its own rows in the report, with counts. The last two are NeRF's.
 FEATURED = [Model(64, 64, 4, 64), Model(32, 64, 1, 16), Model(32, 64, 2, 3)]
 
-# These have rows too: an activation is a constant of a kernel, so each compiles to other code.
+PLANE = {"otype": "DenseGrid", "n_levels": 2, "bounds": [-1, 1], "initial_range": [0.1, 0.5]}
+TRIPLANE = {
+    "otype": "Composite",
+    "nested": [{**PLANE, "dims_to_encode": axes} for axes in ([0, 1], [0, 2], [1, 2])],
+}
+
+# These have rows too, since their keys choose other kernels, or other constants of a kernel.
 VARIANTS = [
     Model(32, 64, 3, 3, keys={"activation": "GELU", "output_activation": "ELU"}),
     Model(2, 128, 3, 3, keys={"activation": "Sine", "sine_omega": 30, "bias": True}),
     Model(39, 64, 3, 1, keys={"activation": "Softplus", "softplus_beta": 100}),
+    Model(32, 64, 4, 3, keys={"skip_layers": [2]}, label="skip"),
+    Model(63, 256, 8, 4, keys={"skip_layers": [5], "bias": True}, label="skip"),
+    Model(3, 64, 2, 16, encoding={"otype": "HashGrid", "bounds": [-1, 1]}, label="bounds"),
+    Model(3, 64, 2, 4, encoding=TRIPLANE, label="planes"),
     *(
         Model(2, 64, 4, 1, dtype, keys={"activation": "Tanh", "bias": True}, has_derivatives=True)
         for dtype in (torch.float16, torch.bfloat16)

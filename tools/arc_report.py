@@ -65,7 +65,8 @@ def list_jobs(variant: str) -> Iterator[Job]:
                 yield from (Job(modules[kernel], device, launch, model) for device in devices)
     for model in arc_plans.VARIANTS:
         for kernel, launch in arc_plans.launches(variant, model).items():
-            if unused.pop(kernel, None) or (NETWORK.search(kernel) and kernel in modules):
+            is_varied = model.encoding or NETWORK.search(kernel)
+            if unused.pop(kernel, None) or (is_varied and kernel in modules):
                 yield from (Job(modules[kernel], device, launch, model) for device in devices)
     for kernel, module in unused.items():
         unit = re.search(r"(Xmx\d+|Plain)<", kernel)
