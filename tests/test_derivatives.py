@@ -17,6 +17,7 @@ from support import (
     make,
     mlp,
     randomize,
+    reference_of,
 )
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
 from tiny_dpcpp_nn._model.config.network import ACTIVATIONS
@@ -138,6 +139,19 @@ def test_eikonal_loss_is_fused_and_computes_only_what_it_needs(backend, kind, ba
     (normal.norm(dim=1) - 1).square().mean().backward(inputs=[module.params])
     assert backward_calls == [(False, True, False, False), (True, False, True, False)]
     assert module.params.grad.any()
+
+
+@pytest.mark.parametrize("output", [0, 7, 19])
+@pytest.mark.sampled()
+def test_eikonal_loss_on_one_of_many_outputs(backend, output):
+    """The other outputs' gradients are 0, but for one in the last row."""
+    module = randomize(tnn.Network(3, 20, mlp(32, 2, "Softplus", bias=True)))
+    x, dy = draw_inputs(module, 70), torch.zeros(70, 20)
+    dy[:, output] = dy[-1, 12] = 1
+    v = (torch.randn(x.shape) / 16).to(module.dtype).to(x.dtype)
+    expected = derivatives(reference_of(module), x.cpu(), dy, v)
+    for name, got in derivatives(module, x, dy, v).items():
+        assert_close(got, expected[name], 2 * TOLERANCE[module.dtype], name)
 
 
 def test_frozen_parameters_get_no_gradient(backend, backward_calls):

@@ -15,15 +15,17 @@ class LineGradients : public TileOfCall {
     bool is_set = false;
   };
 
-  // out = W^T gradient, for some columns W of layer i.
-  Product transposed_product(int i, const Operand& operand, const float* gradient,
-                             float* out) const {
+  static constexpr int kAllLines = __INT_MAX__;
+
+  // out = W^T gradient, for some columns W of layer i. Lines from `n_lines` on must be 0.
+  Product transposed_product(int i, const Operand& operand, const float* gradient, float* out,
+                             int n_lines = kAllLines) const {
     const Layer& layer = job_.layers[i];
     Factor weights{job_.params + operand.weights, 1, layer.weights_stride};
     if (const float* square = square_of(i, operand)) weights = {square, job_.hidden_stride};
     Product p = product_of(weights, gradient, kTileRows, out, kTileRows, lookahead_);
     p.n_rows = operand.n_inputs;
-    p.n_terms = layer.n_outputs;
+    p.n_terms = min(layer.n_outputs, n_lines);
     p.n_columns = whole_vectors(n_rows_);
     return p;
   }
@@ -42,10 +44,13 @@ class LineGradients : public TileOfCall {
   }
 
   // The sum runs over the samples, so here the lanes hold the layer's inputs.
-  void add_weight_gradient(int i, const float* gradient, const LayerInputs& in) const {
+  void add_weight_gradient(int i, const float* gradient, const LayerInputs& in,
+                           int n_lines = kAllLines) const {
     const auto add = [&](const Operand& operand, const float* lines) {
       transpose(lines, kTileRows, s_.rows, s_.rows_stride, operand.n_inputs, n_rows_);
-      multiply(weight_gradient(i, operand, {gradient, kTileRows}, s_.rows, s_.rows_stride));
+      Product p = weight_gradient(i, operand, {gradient, kTileRows}, s_.rows, s_.rows_stride);
+      p.n_rows = min(p.n_rows, n_lines);
+      multiply(p);
     };
     add(job_.layers[i].main, in.main);
     if (job_.layers[i].skip.n_inputs) add(job_.layers[i].skip, in.skip);

@@ -76,12 +76,16 @@ class BackwardTile : public LineGradients {
     }
     InputGradient dx{s_.dx}, dv{s_.dv};
     for (int i = last_; i >= 0; --i) {
-      if (h && has_slopes(i)) scale(h, lines(s_.slopes, i), i);
-      if (has_curvatures(i)) h = add_curvature(i, g, h);
-      if (has_slopes(i)) scale(g, lines(s_.slopes, i), i);
+      if (has_curvatures(i)) {
+        h = pass_curved_activation(i, g, h);
+      } else if (has_slopes(i)) {
+        if (h) scale(h, lines(s_.slopes, i), i);
+        scale(g, lines(s_.slopes, i), i);
+      }
 
+      const int n_lines = i == last_ ? count_lines_in_use(g, n_outputs(i)) : kAllLines;
       const float* of_value = second_order() ? h : g;
-      if (call_.dparams && second_order()) add_weight_gradient(i, g, input_tangent(i));
+      if (call_.dparams && second_order()) add_weight_gradient(i, g, input_tangent(i), n_lines);
       if (call_.dparams && of_value) {
         add_weight_gradient(i, of_value, input(i));
         add_bias_gradient(i, of_value);
@@ -89,24 +93,38 @@ class BackwardTile : public LineGradients {
       if (call_.dx.data && of_value) add_input_gradient(i, of_value, dx);
       if (call_.dv.data) add_input_gradient(i, g, dv);
       if (i == 0) break;
-      g = pull_back(i, g, s_.gradients[(i + 1) % 2]);
+      g = pull_back(i, g, s_.gradients[(i + 1) % 2], n_lines);
       if (h) h = pull_back(i, h, s_.curvature_gradients[(i + 1) % 2]);
     }
     write(dx, call_.dx);
     write(dv, call_.dv);
   }
 
-  float* add_curvature(int i, const float* g, const float* h) const {
+  // Up to the last line that is not all 0, and at least one. A field's normal is the gradient of
+  // its first output, and hundreds of features may follow that.
+  int count_lines_in_use(const float* tile, int n_lines) const {
+    for (Ints is_set{}; n_lines > 1; --n_lines) {
+      for_each_vector(1, n_rows_,
+                      [&](Index at) { is_set |= load(line(tile, n_lines - 1) + at) != 0.f; });
+      if (any(is_set)) break;
+    }
+    return n_lines;
+  }
+
+  // Takes g and h from the outputs of layer i to its sums, and returns the new h.
+  float* pass_curved_activation(int i, float* g, const float* h) const {
     float* sum = s_.curvature_gradients[i % 2];
-    const float* curvatures = lines(s_.curvatures, i);
+    const float *slopes = lines(s_.slopes, i), *curvatures = lines(s_.curvatures, i);
     for_each_vector(n_outputs(i), n_rows_, [&](Index at) {
-      store(sum + at, load(g + at) * load(curvatures + at) + (h ? load(h + at) : Vec{}));
+      const Vec slope = load(slopes + at), before = load(g + at);
+      store(sum + at, before * load(curvatures + at) + (h ? load(h + at) * slope : Vec{}));
+      store(g + at, before * slope);
     });
     return sum;
   }
 
-  float* pull_back(int i, const float* gradient, float* out) const {
-    multiply_gated(transposed_product(i, job_.layers[i].main, gradient, out), i - 1);
+  float* pull_back(int i, const float* gradient, float* out, int n_lines = kAllLines) const {
+    multiply_gated(transposed_product(i, job_.layers[i].main, gradient, out, n_lines), i - 1);
     return out;
   }
 };
