@@ -108,7 +108,6 @@ PYBIND11_MODULE(_native, module) {
       .def("keeps_features", &Model::keeps_features)
       .def("n_slopes", &Model::n_slopes)
       .def("n_kept", &Model::n_kept)
-      .def("has_second_order", [](const Model& model) { return model.spec().has_second_order(); })
       .def("forward", &bindings::forward, "params"_a, "x"_a, "y"_a, "features"_a, "stream"_a,
            "n_threads"_a, "allocate"_a)
       .def("backward", &bindings::backward, "params"_a, "x"_a, "features"_a, "dy"_a, "v"_a,

@@ -205,8 +205,7 @@ def test_nothing_is_checked_during_a_capture(probes, monkeypatch):
     module = network()
     x = draw_inputs(module, 1)
     with monkeypatch.context() as patch:
-        patch.setattr(torch.xpu, "is_initialized", lambda: True)
-        patch.setattr(torch.xpu, "is_current_stream_capturing", lambda: True, raising=False)
+        patch.setattr(first_use, "is_capturing", lambda device: True)
         module(x)
     assert probes == []
     with torch.inference_mode():

@@ -11,9 +11,10 @@ from torch import Tensor
 from .._model.spec import NetworkSpec
 from .._reference.derivatives import Tensors
 from .._reference.expansions import Expansion, expand_network
+from .._torch_internals import is_capturing
 from .choice import Backend
 from .expander import Expander, reference_gradients
-from .first_use import is_capturing, passes_check
+from .first_use import passes_check
 from .probe import N_ROWS, compare, own_autograd, scale_weights
 
 _MAX_DIRECTIONS = 3
@@ -29,7 +30,7 @@ class CheckedExpander(Expander):
 
     def _is_trusted(self, order: int, given: Tensors, wanted: Sequence[bool] = ()) -> bool:
         call = (order, tuple([tensor is not None for tensor in given]), tuple(wanted))
-        if not (call in self._checked or self._is_rejected or is_capturing()):
+        if not (call in self._checked or self._is_rejected or is_capturing(self.backend.device)):
             self._is_rejected = not passes_check(
                 self.backend,
                 "this model's kernel for derivatives",

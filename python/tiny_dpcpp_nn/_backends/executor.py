@@ -87,6 +87,8 @@ class Executor(ABC):
 
 
 class NativeExecutor(Executor):
+    has_second_order = True
+
     def __init__(
         self,
         spec: ModelSpec,
@@ -103,7 +105,6 @@ class NativeExecutor(Executor):
             self.n_features = 0
         self.n_features += self._model.n_kept()  # they are saved as further columns
         self._feature_stride += self._model.n_kept()
-        self.has_second_order = self._model.has_second_order()
 
     def new_workspace(self, n_bytes: int) -> Tensor:
         return torch.empty(n_bytes, dtype=torch.uint8, device=self.device)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .._model.spec import ModelSpec
 from .._reference.derivatives import composed_backward
+from .._torch_internals import is_capturing
 from . import launchers
 from .choice import Backend
 from .executor import Gradients, NativeExecutor
@@ -22,12 +23,6 @@ from .extension import native
 from .probe import Layout, Pass, Probe, own_autograd, repeats_for
 
 _HAS_FAILURES = "a check failed"  # a key of the cache
-
-
-def is_capturing() -> bool:
-    """Builds of torch that have no xpu graphs have no such function."""
-    ask = getattr(torch.xpu, "is_current_stream_capturing", None)
-    return bool(ask and torch.xpu.is_initialized() and ask())
 
 
 @functools.cache
@@ -111,7 +106,7 @@ class CheckedExecutor(NativeExecutor):
     def _check_once(self, call: Pass) -> None:
         signature = (call, bool(call.wanted) and torch.are_deterministic_algorithms_enabled())
         # A capture cannot wait. The check is left to the next call outside one.
-        if not (signature in self._checked or self.is_rejected or is_capturing()):
+        if not (signature in self._checked or self.is_rejected or is_capturing(self.device)):
             self.is_rejected |= not passes_check(
                 self.backend,
                 f"this model's {call.name} kernel",

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._torch_internals import is_capturing
 from .choice import Backend, requested, select
 from .extension import native
-from .first_use import is_capturing, passes_check
+from .first_use import passes_check
 from .probe import own_autograd
 from .tensors import array_view, new_array
 
@@ -89,7 +90,7 @@ class Operation:
 
     def is_trusted(self, backend: Backend) -> bool:
         # A capture cannot wait. The check is left to the next call outside one.
-        if backend not in self._verdicts and not is_capturing():
+        if backend not in self._verdicts and not is_capturing(backend.device):
             self._verdicts[backend] = passes_check(
                 backend, f"the {self.name} kernel", self.name, lambda: self.find_fault(backend)
             )
