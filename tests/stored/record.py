@@ -1,6 +1,6 @@
 """Stores this release's pickles and state dicts, which every later release must load.
 
-Run it once for each release: PYTHONPATH=tests python tests/stored/record.py
+Run it for each new version or format: PYTHONPATH=tests python tests/stored/record.py
 """
 
 from pathlib import Path
@@ -9,10 +9,14 @@ import torch
 
 import tiny_dpcpp_nn as tnn
 from support import grid, mlp, randomize, reference_of
+from tiny_dpcpp_nn._module.pickles import FORMAT
 
 COMPOSITE = {
     "otype": "Composite",
-    "nested": [grid(n_dims_to_encode=2), {"otype": "SphericalHarmonics", "degree": 2}],
+    "nested": [
+        grid(dims_to_encode=[0, 4], bounds=[-1, 1]),
+        {"otype": "SphericalHarmonics", "degree": 2, "dims_to_encode": [1, 2, 3]},
+    ],
 }
 ARGUMENTS = {
     "Network": {"n_output_dims": 3, "network_config": mlp(32, 1, "SiLU", "Sigmoid", bias=True)},
@@ -20,13 +24,13 @@ ARGUMENTS = {
     "NetworkWithInputEncoding": {
         "n_output_dims": 2,
         "encoding_config": COMPOSITE,
-        "network_config": mlp(32, 1, "Squareplus"),
+        "network_config": mlp(32, 2, "Softplus", softplus_beta=3, skip_layers=[1]),
     },
 }
 
 
 def main():
-    folder = Path(__file__).with_name(tnn.__version__)
+    folder = Path(__file__).with_name(f"{tnn.__version__}-format-{FORMAT}")
     folder.mkdir()
     torch.manual_seed(0)
     modules, cases = {}, {}
