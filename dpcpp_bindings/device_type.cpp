@@ -18,10 +18,9 @@ PyObject* rename_device;
 py::object owned(PyObject* object) { return py::reinterpret_steal<py::object>(object); }
 
 PyObject* construct_as_cuda(PyTypeObject* type, PyObject* args, PyObject* keywords) {
-  if (PyTuple_Size(args) != 1 || !PyLong_CheckExact(PyTuple_GetItem(args, 0))) {
-    return construct(type, args, keywords);
-  }
-  const py::object named = owned(Py_BuildValue("(sO)", "cuda", PyTuple_GetItem(args, 0)));
+  PyObject* only = PyTuple_Size(args) == 1 ? PyTuple_GetItem(args, 0) : nullptr;
+  if (!only || !PyIndex_Check(only) || PyBool_Check(only)) return construct(type, args, keywords);
+  const py::object named = owned(Py_BuildValue("(sO)", "cuda", only));
   return named ? construct(type, named.ptr(), keywords) : nullptr;
 }
 

@@ -82,7 +82,7 @@ def test_every_operator_with_a_device_is_covered():
 def test_devices_compare_as_on_cuda():
     device, x = torch.device("cuda:0"), torch.ones(1).cuda()
     assert (device.type, x.device.type) == ("cuda", TARGET)
-    assert x.device == device == torch.device(0)
+    assert x.device == device == torch.device(0) == torch.device(np.int64(0))
     assert torch.device(f"cuda:{x.get_device()}") == torch.device(torch.get_device(x)) == device
     assert torch.device("meta") != device != "cuda:0"
 
