@@ -28,9 +28,9 @@ jobs:
         with:
           environment-name: build
           create-args: python=${{ matrix.python }}
+      # Not in a login shell: Debian's /etc/profile resets PATH, and make must find micromamba.
       - name: Build the wheel, and use it under two versions of torch
-        shell: bash -leo pipefail {0}
-        run: make test-wheel
+        run: micromamba run --name build make test-wheel
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-python-${{ matrix.python }}
@@ -87,8 +87,7 @@ jobs:
           merge-multiple: true
           path: build/launchers
       - name: Build the wheel, and use it under wine
-        shell: bash -leo pipefail {0}
-        run: make test-windows LAUNCHERS=build/launchers
+        run: micromamba run --name build make test-windows LAUNCHERS=build/launchers
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-windows-python-${{ matrix.python }}
