@@ -2,7 +2,7 @@
 
 The private names answer in nanoseconds, or have no public equal. If a torch lacks one, results stay
 the same, calls take longer, and a warning says so. Apart stand `amp`, a subclass of torch's scaler,
-and the redirect of `run`, which replaces parts of torch.
+the redirect of `run`, which replaces parts of torch, and the dry runs of the tests and tools.
 """
 
 import functools
