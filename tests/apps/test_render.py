@@ -12,6 +12,7 @@ from test_runs import STORED, saved
 
 from tiny_dpcpp_nn._cli import main
 from tiny_dpcpp_nn._cli.nerf import still_life
+from tiny_dpcpp_nn._files.access import sole_writer
 from tiny_dpcpp_nn._files.images import over, psnr, read_image
 
 SCALE, SHIFT = 10, np.array([300.0, -20, 5])
@@ -109,6 +110,13 @@ def test_format_1_needs_its_scene(cli, learned, tmp_path):
     torch.save({**saved(tmp_path), "data": "another"}, tmp_path / "checkpoint.pt")
     assert "--scene" in cli("render", tmp_path, status=1)
     assert "--scene" in cli("render", tmp_path, "--cameras", learned[1].path, status=1)
+
+
+def test_a_folder_in_use_is_refused(cli, tmp_path):
+    command = ["render", STORED / "nerf-2.pt", "--frames", 1, "--output", tmp_path]
+    with sole_writer(tmp_path / "turntable.gif"):
+        assert "another run is using this folder" in cli(*command, status=1)
+    assert not list(tmp_path.glob("*.png"))
 
 
 def test_mistakes_are_named(cli, learned, tmp_path):

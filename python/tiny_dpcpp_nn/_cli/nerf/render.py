@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from tqdm import trange
 
-from ..._files.access import FileError, blaming, write_atomically
+from ..._files.access import FileError, blaming, sole_writer, write_atomically
 from ..._files.images import write_animation, write_side_by_side
 from ..._files.paths import PictureFinder
 from ...rays import Cameras
@@ -76,17 +76,19 @@ def run(args: argparse.Namespace) -> None:
         model = _model(saved, stage, device)
 
     n_frames = (0 if args.mesh else N_FRAMES) if args.frames is None else args.frames
+    animation = args.output / "turntable.gif"
     if args.cameras:
         width, height = (stage.cameras.sizes[0] * saved.settings["downscale"]).tolist()
         cameras = _read_cameras(args.cameras, stage, (width, height), args.downscale)
-        _write_frames(model, stage, cameras, args.output)
+        with sole_writer(animation):
+            _write_frames(model, stage, cameras, args.output)
     elif n_frames:
         side = max(1, int(stage.cameras.sizes[0].max()) // args.downscale)
-        frames = _write_frames(
-            model, stage, rig.turntable(stage.cameras, n_frames, side), args.output
-        )
-        write_animation(args.output / "turntable.gif", frames, TURNTABLE_SECONDS)
-        print(f"The turntable is {args.output / 'turntable.gif'}")
+        cameras = rig.turntable(stage.cameras, n_frames, side)
+        with sole_writer(animation):
+            frames = _write_frames(model, stage, cameras, args.output)
+            write_animation(animation, frames, TURNTABLE_SECONDS)
+        print(f"The turntable is {animation}")
     if args.mesh:
         n_faces = mesh.write_mesh(args.mesh, model, stage, args.mesh_resolution)
         print(f"The mesh, of {n_faces:,} triangles, is {args.mesh}")
