@@ -11,7 +11,7 @@ from torch.optim.optimizer import ParamsT
 
 from ._backends.tensors import check_storage, readable
 from ._model.config.reader import as_number
-from ._module.base import spec_of
+from ._module.base import spec_of, warn_of_hidden_grid
 from ._operations.adam import adam_step
 from ._reference.adam import BLOCK, step_counts
 from ._torch_internals import is_capturing
@@ -128,18 +128,9 @@ def _flat(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def _n_dense(params: Tensor) -> int:
     """How many values come before the grid entries, if there are any."""
+    warn_of_hidden_grid(params)
     spec = spec_of(params)
-    # One number, such as weight normalisation's length, stands for no entry.
-    if spec is None or spec.n_network_params == spec.n_params or params.numel() == 1:
-        return params.numel()
-    if params.numel() == spec.n_params:
-        return spec.n_network_params
-    warnings.warn(
-        f"a parametrization keeps a grid's {spec.n_params} parameters as {params.numel()} values, "
-        "so Adam cannot tell its entries apart, and updates all of them at every step",
-        stacklevel=2,
-    )
-    return params.numel()
+    return spec.n_network_params if spec and spec.n_params == params.numel() else params.numel()
 
 
 def _new_state(params: Tensor) -> dict[str, Any]:

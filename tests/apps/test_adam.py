@@ -187,6 +187,8 @@ def test_a_grid_of_another_size_is_reported():
     module(draw_inputs(module, 2)).sum().backward()
     with pytest.warns(UserWarning, match="updates all of them at every step"):
         tnn.Adam(module.parameters()).step()
+    with pytest.warns(UserWarning, match="updates all of them at every step"):
+        tnn.Trainer(module, {"optimizer": {"otype": "Composite", "nested": [{}]}})
 
 
 def test_a_parameter_that_was_replaced_is_freed():

@@ -53,6 +53,17 @@ def spec_of(params: Tensor) -> ModelSpec | None:
     return None
 
 
+def warn_of_hidden_grid(params: Tensor) -> None:
+    spec, size = spec_of(params), params.numel()
+    # One number, such as weight normalisation's length, stands for no entry.
+    if spec and spec.n_network_params < spec.n_params and size not in (1, spec.n_params):
+        warnings.warn(
+            f"a parametrization keeps a grid's {spec.n_params} parameters as {size} values, so "
+            "the optimizer cannot tell its entries apart, and updates all of them at every step",
+            stacklevel=2,
+        )
+
+
 def _checked_dtype(name: str, dtype: Any) -> torch.dtype | None:
     if dtype is not None and dtype not in _DTYPES:
         allowed = ", ".join(map(str, _DTYPES))
