@@ -156,3 +156,15 @@ def test_adam_refuses_a_storage_that_has_shrunk(any_backend, name):
     tensors[name].untyped_storage().resize_(8)
     with pytest.raises(ValueError, match="but a storage of 8 bytes"):
         optimizer.step()
+
+
+@pytest.mark.parametrize("name", ["x", "target", "params"])
+@pytest.mark.parametrize("params_dtype", [torch.float32, torch.float64], ids=["direct", "autograd"])
+def test_a_trainer_refuses_a_storage_that_has_shrunk(name, params_dtype):
+    module = MODULES["both"](device="cpu").to(params_dtype)
+    trainer = tnn.Trainer(module, {"optimizer": {"otype": "Lookahead"}})
+    batch = {"x": torch.rand(4, 5, 3).transpose(0, 1), "target": torch.rand(5, 4, 2).half()}
+    module.params.grad = torch.ones_like(module.params)
+    {**batch, "params": module.params}[name].untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="but a storage of 0 bytes"):
+        trainer.optimizer.step() if name == "params" else trainer.training_step(**batch)

@@ -12,10 +12,12 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from ._backends.tensors import check_storage
 from ._files.access import blaming
 from ._files.configs import read_config
 from ._model.config.reader import Reader
 from ._module.base import Device
+from ._torch_internals import is_eager
 from ._training.averages import follow, match_levels
 from ._training.direct import direct_backward
 from ._training.losses import parse_loss
@@ -98,6 +100,8 @@ class Trainer:
                 f"target must have the output's shape {list(prediction.shape)} and not be empty, "
                 f"but has {list(target.shape)}"
             )
+        if not torch.compiler.is_compiling() and is_eager(target):
+            check_storage("target", target)
         prediction = prediction.to(torch.promote_types(prediction.dtype, torch.float32))
         loss = self._loss(prediction, target.detach().to(prediction))
         loss.backward()

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._backends.tensors import check_storage
 from .._operations.loss import loss_and_gradient
 from .._reference.losses import LOSSES, Loss
 from .._torch_internals import has_hooks, is_eager, is_forward_mode
@@ -35,9 +36,10 @@ def direct_backward(model: torch.nn.Module, loss: Loss, x: Tensor, target: Tenso
     ):
         return None
 
-    if x.dim() != 2:
+    if x.dim() != 2 or target.dtype != torch.float32 or target.device != plan.device:
+        check_storage("x", x)  # since torch reads these before a kernel does
+        check_storage("target", target)
         x, target = x.reshape(-1, model._n_inputs), target.reshape(-1, model._n_outputs)
-    if target.dtype != torch.float32 or target.device != plan.device:
         target = target.to(plan.device, torch.float32)
     (executor,) = plan.executors
     params.grad = None

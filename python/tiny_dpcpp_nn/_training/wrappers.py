@@ -82,8 +82,9 @@ class _Wrapper(Optimizer, ABC):
     register_load_state_dict_pre_hook = register_load_state_dict_post_hook = _refuse_hook
 
 
-def _precise(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32), copy=True)
+def _precise(name: str, tensor: Tensor) -> Tensor:
+    dtype = torch.promote_types(tensor.dtype, torch.float32)
+    return readable(name, tensor, tensor.device).to(dtype, copy=True)
 
 
 class Batched(_Wrapper):
@@ -96,7 +97,7 @@ class Batched(_Wrapper):
     def _step(self) -> None:
         for i, params in enumerate(self.params):
             if params.grad is not None:
-                total = _precise(readable("a gradient", params.grad, params.device))
+                total = _precise("a gradient", params.grad)
                 self.kept[i] = total.add_(self.kept[i].to(total)) if i in self.kept else total
         self.n_steps += 1
         if self.n_steps % self.period == 0:
@@ -120,12 +121,12 @@ class Lookahead(_Wrapper):
     def _step(self) -> None:
         for i, params in enumerate(self.params):
             if params.grad is not None and i not in self.kept:
-                self.kept[i] = _precise(params)
+                self.kept[i] = _precise("a parameter", params)
         self.nested[0].step()
         self.n_steps += 1
         if self.n_steps % self.period == 0:
             for i, start in self.kept.items():
-                end = _precise(self.params[i])
+                end = _precise("a parameter", self.params[i])
                 self.params[i].copy_(start.to(end).lerp(end, self.alpha))
             self.kept = {}
 
