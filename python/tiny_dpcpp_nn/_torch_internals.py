@@ -75,6 +75,11 @@ def is_eager(*tensors: Tensor | None) -> bool:
     return not (is_transforming() or _n_dispatch_modes() or _is_tracing())
 
 
+def is_batched(tensor: Tensor) -> bool:
+    """Whether it is one of `is_grads_batched`, which are no part of torch.func."""
+    return type(tensor) is Tensor and tensor.layout == torch.strided and not _has_storage(tensor)
+
+
 def will_run(node: object) -> bool | None:
     """Whether this run of the autograd engine reaches `node`, or None if torch does not say."""
     try:

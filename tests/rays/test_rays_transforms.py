@@ -72,6 +72,13 @@ def test_function_transforms(device):
     assert_close(slope, expected @ expected, 1e-4)
 
 
+def test_batched_gradients(device):
+    sigmas, *rest = inputs(5, device)
+    total, scales = loss(sigmas, *rest), torch.tensor([1.0, -3], device=device)
+    (got,) = torch.autograd.grad(total, sigmas, scales, retain_graph=True, is_grads_batched=True)
+    assert_close(got, scales[:, None] * torch.autograd.grad(total, sigmas)[0], 1e-5)
+
+
 def test_float64_passes_gradcheck():
     sigmas, rgbs, starts, *rest = inputs(2, "cpu")
     doubles = [x.detach().double().requires_grad_() for x in (sigmas, rgbs, starts)]

@@ -12,7 +12,7 @@ from torch.autograd import Function
 
 from .._backends.choice import Backend
 from .._operations.backward import Backward
-from .._torch_internals import is_eager, is_forward_mode, is_plain_call, is_transforming
+from .._torch_internals import is_batched, is_eager, is_forward_mode, is_plain_call, is_transforming
 from .operators import library
 
 Shapes = Callable[..., Sequence[Sequence[int]]]
@@ -121,8 +121,11 @@ class Differentiable:
         elif torch.is_grad_enabled() or is_transforming() or is_forward_mode():
             found = self._backward.composed(arguments, gradients, wanted)
         elif not is_eager(arguments[0], *given):
-            results = iter(self._backward_operator(*arguments, rest, bits))
-            found = [next(results) if want else None for want in wanted]
+            if any(map(is_batched, given)):  # torch batches no operator that takes a list
+                found = self._backward.composed(arguments, gradients, wanted)
+            else:
+                results = iter(self._backward_operator(*arguments, rest, bits))
+                found = [next(results) if want else None for want in wanted]
         elif backend and not backend.is_checked:
             found = _listed(self._backward.launch(backend, (*arguments, *rest, bits)))
         else:
