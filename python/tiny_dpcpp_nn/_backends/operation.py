@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch_internals import is_capturing
+from .._reference.products import without_autocast
+from .._torch_internals import is_capturing, is_transforming
 from .choice import Backend, requested, select
 from .extension import native
 from .first_use import passes_check
@@ -48,9 +49,9 @@ class Operation:
     It takes its arguments by position, as the struct's `describe` lists them, and the first tensor
     among them decides the device. It returns its one result, a tuple of several, or None.
 
-    `reference` is the same function in plain torch. It runs where there is no kernel, and on
-    float64 tensors. `example` draws arguments on the CPU, on which the two are compared: in the
-    tests, and before the first use on an Intel GPU.
+    `reference` is the same function in plain torch. It runs where there is no kernel, on float64
+    tensors and under torch.func. `example` draws arguments on the CPU, on which the two are
+    compared: in the tests, and before the first use on an Intel GPU.
     """
 
     def __init__(
@@ -61,9 +62,14 @@ class Operation:
         OPERATIONS[name] = self
 
     def __call__(self, *arguments: Any) -> Any:
-        if backend := self.backend([each for each in arguments if isinstance(each, Tensor)]):
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self.__call__, reason="a native kernel")(*arguments)
+        tensors = [each for each in arguments if isinstance(each, Tensor)]
+        if is_transforming():  # whose tensors have no memory, and whose tangents pass no_grad
+            arguments = tuple(x.detach() if isinstance(x, Tensor) else x for x in arguments)
+        elif backend := self.backend(tensors):
             return self.launch(backend, arguments)
-        with torch.no_grad():
+        with torch.no_grad(), without_autocast(tensors[0]):
             results = self.reference(*arguments)
         return results[0] if isinstance(results, tuple) and len(results) == 1 else results
 

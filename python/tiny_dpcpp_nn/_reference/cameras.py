@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from .rays.packing import widened
+
 TOLERANCE = 0.05  # pixels
 _WORD = 2**32 - 1
 
@@ -99,7 +101,7 @@ def draw_pixels(
     usable = (bits[:, 0] >> 1 << 32 | bits[:, 1]) % n_usable
     run = _last_start(run_starts, usable)
     pixels = run_pixels[run] + usable - run_starts[run]
-    behind = uniform[:, 3:] if background is None else background.expand(n, 3)
+    behind = uniform[:, 3:] if background is None else widened(background).expand(n, 3)
     colour, alpha = (rgba[pixels] / 255).split(3, 1)
     rays = camera_rays(cameras, first_pixels, pixels)
     return rays, uniform[:, 2], behind, colour * alpha + behind * (1 - alpha)

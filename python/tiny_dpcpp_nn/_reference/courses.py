@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .rays.packing import widened
+
 NEAR, FAR = 0.05, 1000.0
 OPAQUE = 1e12  # a length
 
@@ -21,9 +23,10 @@ def contract(points: Tensor) -> Tensor:
 
 def course(rays: Tensor, offsets: Tensor | None, n_steps: int, contracted: bool) -> Arrays:
     """Positions [rays, steps + 1, 3], their distances, and which rays have any."""
+    rays = widened(rays)
     origins, directions = rays.split(3, 1)
     steps = torch.arange(n_steps + 1, device=rays.device).expand(len(rays), -1)
-    parts = (steps + (0.5 if offsets is None else offsets[:, None])) / n_steps
+    parts = (steps + (0.5 if offsets is None else widened(offsets)[:, None])) / n_steps
     is_real = (rays.abs().sum(1) < 1e20) & directions.any(1)
     if contracted:
         t = NEAR + torch.where(3 * parts < 2, 3 * parts, 2 / (3 - 3 * parts).clamp(min=2 / FAR))
@@ -52,7 +55,7 @@ def mark_samples(
     rays: Tensor, offsets: Tensor | None, n_steps: int, contracted: bool, binaries: Tensor
 ) -> Arrays:
     positions, _, is_real = course(rays, offsets, n_steps, contracted)
-    sizes = rays.new_tensor(binaries.shape)
+    sizes = positions.new_tensor(binaries.shape)
     cells = (positions[:, :-1] * sizes).nan_to_num().clamp(min=0).minimum(sizes - 1).long()
     is_marked = binaries[cells.unbind(2)]
     is_marked[:, -1] |= contracted
@@ -90,8 +93,10 @@ def pack_marked(
     ray_indices = pad(ray, (0, capacity - len(ray)), value=max(len(rays) - 1, 0))
     slots = torch.arange(len(ray), device=ray.device)
     courses = (rays, offsets, n_steps, contracted)
-    fractions = (step + (0.5 if offsets is None else offsets[ray])) / n_steps
-    fractions = pad(fractions.to(rays.dtype), (0, capacity - len(ray)))
+    fractions = (step + (0.5 if offsets is None else widened(offsets)[ray])) / n_steps
+    fractions = pad(
+        fractions.to(torch.promote_types(rays.dtype, torch.float32)), (0, capacity - len(ray))
+    )
     return *_samples(courses, ray, step, slots, ray_indices), packed_info, fractions
 
 

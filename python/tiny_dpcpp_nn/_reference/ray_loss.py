@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .losses import LOSSES
+from .rays.packing import widened
 
 
 def ray_loss(
@@ -26,7 +27,7 @@ def ray_loss(
         return pad(values, (1, -1)).cumsum(1)
 
     with torch.enable_grad():
-        leaves = [x.detach().to(densities.dtype).requires_grad_() for x in (densities, colours)]
+        leaves = [widened(x.detach()).requires_grad_() for x in (densities, colours)]
         depths, places = (pad(x, (0, 1))[rows] for x in (leaves[0] * lengths, fractions))
         weights = (-before(depths)).exp() * (1 - (-depths).exp())
         contrasts = pad(leaves[1], (0, 0, 0, 1))[rows] - backgrounds[:, None]

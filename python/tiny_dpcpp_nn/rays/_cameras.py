@@ -11,8 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .._backends.tensors import check_storage
 from .._operations.cameras import camera_rays, draw_pixels
 from .._reference.cameras import Lens
+from .._torch_internals import is_eager
+from ._packing import check_indices
 
 _WIDEST_PERSPECTIVE = 1000.0  # the tangent of 89.94 degrees
 
@@ -39,6 +42,8 @@ class Cameras:
                 raise ValueError(
                     f"{name} must have shape {[len(self), *shape]}, but has {list(values.shape)}"
                 )
+            if is_eager(values):
+                check_storage(name, values)
         if self.sizes.is_floating_point():
             raise TypeError(f"sizes must hold integers, but holds {self.sizes.dtype}")
 
@@ -65,6 +70,8 @@ class Cameras:
         Where a lens shows nothing, because its distortion has no inverse, the direction is zero.
         """
         table, first_pixels = self._table
+        if table.is_cpu:
+            check_indices("pixels", pixels, self.sizes[camera].prod(-1), "their camera's pixels")
         return camera_rays(table, first_pixels, first_pixels[camera] + pixels)
 
     def view_rays(self, camera: int) -> Tensor:

@@ -91,7 +91,7 @@ class CubeSampler:
         _check_thresholds(early_stop_eps, alpha_thre)
         courses = (rays, None, self.n_steps, self.contracted)
         marks, _ = mark_samples(*courses, binaries)
-        sums = rays.new_zeros(5, len(rays))
+        sums = rays.new_zeros(5, len(rays), dtype=torch.promote_types(rays.dtype, torch.float32))
         alive, n_taken = marks.any(0).nonzero()[:, 0], 0
         while len(alive):
             # Short rounds waste few samples behind a surface, but each costs a wait.

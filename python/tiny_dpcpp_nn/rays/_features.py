@@ -4,9 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from .._operations import features as operations
+from .._reference import features as reference
+from .._reference.rays.packing import widened
+from .._torch_internals import is_plain_call
+from ._packing import check_indices
 
 
 def join_features(
@@ -18,6 +21,9 @@ def join_features(
     `distances`, the gradient of `features` is scaled by min(distance^2, 1). Rays crowd together
     near a camera, which grows floaters otherwise (Philip and Deschaintre, 2023).
     """
+    check_indices("ray_indices", ray_indices, ray_features.shape[0], "the rows of ray_features")
+    if torch.compiler.is_compiling() or not is_plain_call(features, ray_features, ray_indices):
+        return reference.join_features(features, ray_features, ray_indices, distances)
     if torch.is_grad_enabled() and (features.requires_grad or ray_features.requires_grad):
         return _Join.apply(features, ray_features, ray_indices, distances)
     return operations.join_features(features, ray_features, ray_indices)
@@ -34,12 +40,13 @@ class _Join(torch.autograd.Function):
         return densities, joined
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_densities: Tensor, d_joined: Tensor) -> tuple[Tensor | None, ...]:
         densities, ray_indices, distances = ctx.saved_tensors
         d_own, d_shared = d_joined[:, : ctx.n_own], None
         if ctx.needs_input_grad[1]:
-            d_shared = d_joined.new_zeros(ctx.shared_shape)
-            d_shared.index_add_(0, ray_indices, d_joined[:, ctx.n_own :])
-        d_features = operations.join_features_backward(densities, d_densities, d_own, distances)
+            terms = widened(d_joined[:, ctx.n_own :])
+            d_shared = terms.new_zeros(ctx.shared_shape).index_add(0, ray_indices, terms)
+        is_last = not torch.is_grad_enabled() and is_plain_call(d_densities, d_joined)
+        source = operations if is_last else reference
+        d_features = source.join_features_backward(densities, d_densities, d_own, distances)
         return d_features, d_shared, None, None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from .._reference.products import without_autocast
 from ._estimator import AbstractEstimator
 from ._marching import march
 from ._packing import broadcast, require_shape
@@ -218,13 +219,15 @@ class OccGridEstimator(AbstractEstimator):
                 f"have {list(K.shape)} and {list(c2w.shape)}"
             )
         K, c2w = K.to(self.aabbs), c2w.to(self.aabbs)
-        projections, origins = K @ c2w[:, :3, :3].mT, c2w[:, :3, 3:]
+        with without_autocast(K):
+            projections, origins = K @ c2w[:, :3, :3].mT, c2w[:, :3, 3:]
         # A cell stands for a point of a lattice that reaches the box's walls.
         extent = (self.resolution - 1).clamp(min=1)
         for level, occs in enumerate(self.occs.view(self.levels, -1)):
             for cells in self.grid_indices.split(chunk):
-                points = self._points(level, self._coordinates(cells), extent)
-                u, v, depth = (projections @ (points.T - origins)).unbind(1)
+                points = self._points(level, self._coordinates(cells).to(K), extent)
+                with without_autocast(K):
+                    u, v, depth = (projections @ (points.T - origins)).unbind(1)
                 u, v = u / depth, v / depth
                 is_framed = (depth >= 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
                 is_too_near = is_framed & (depth < near_plane)

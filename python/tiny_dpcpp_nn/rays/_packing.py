@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._autograd.operators import library
+from .._backends.tensors import check_storage
 from .._operations.rays import compositing as operations
 from .._torch_internals import is_eager
 
@@ -66,6 +67,17 @@ def broadcast(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 def _is_free_to_read(tensor: Tensor) -> bool:
     """Elsewhere a look at the values would wait for the device, or end a trace."""
     return tensor.is_cpu and not torch.compiler.is_compiling() and is_eager(tensor)
+
+
+def check_indices(name: str, indices: Tensor, limit: int | Tensor, meaning: str) -> None:
+    """Where that is free. A kernel would read some other row for an index out of range."""
+    if isinstance(indices, Tensor) and _is_free_to_read(indices):
+        check_storage(name, indices)
+        if ((indices < 0) | (indices >= limit)).any():
+            raise ValueError(
+                f"{name} must count {meaning} from 0, but they run from {int(indices.min())} to "
+                f"{int(indices.max())}, which is out of range"
+            )
 
 
 def _pack(ray_indices: Tensor, n_rays: int) -> Tensor:
