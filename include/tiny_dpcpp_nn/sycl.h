@@ -17,7 +17,8 @@ struct SyclOptions {
   void* queue = nullptr;
   // Without a queue: use the CPU device, which emulates the matrix step, even if there is a GPU.
   bool cpu = false;
-  // The path of a launcher, with the kernels beside it; empty for the one in the build folder.
+  // The path of a launcher, with the kernels beside it. The default is the installed package's,
+  // or else the build folder's.
   std::string launcher = TDNN_SYCL_LAUNCHER;
   // The multiply-adds after which a launch is split; 0 for a limit that suits the device.
   double max_launch_work = 0;
