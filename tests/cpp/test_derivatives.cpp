@@ -67,14 +67,19 @@ struct Buffers {
   Expansion expansion() { return {parts[0].matrix(), parts[1].matrix(), parts[2].matrix()}; }
 };
 
-void compare_derivatives(const NetworkSpec& spec, int n_rows, int n_directions) {
+void compare_derivatives(const NetworkSpec& spec, int n_rows, int n_directions, bool is_laplacian) {
   const auto draw = [&](int n) {
     const Index n_values = n_rows * n;
     return Drawn{{draw_floats(n_values, -1, 1), draw_floats(n_values * n_directions, -1, 1),
                   draw_floats(n_values * n_directions, -1, 1)}};
   };
   const Floats params = draw_params(spec);
-  const Drawn x_values = draw(spec.n_inputs), dy_values = draw(spec.n_outputs);
+  Drawn x_values = draw(spec.n_inputs), dy_values = draw(spec.n_outputs);
+  // The last row stays as drawn, so that its tile has gradients that differ by direction.
+  for (int i = 0; is_laplacian && i < (n_rows - 1) * n_directions * spec.n_outputs; ++i) {
+    if (i / spec.n_outputs % n_directions)
+      dy_values.parts[2][i] = dy_values.parts[2][i - spec.n_outputs];
+  }
   const Exact exact = follow_curves(spec, params, n_rows, n_directions, x_values, dy_values);
   for (const auto& backend : backends()) {
     current_case =
@@ -107,7 +112,15 @@ TEST(derivatives_of_smooth_activations) {
                      Activation(i),  Activation(i),  i % 2 == 0};
     spec.sine_omega = spec.softplus_beta = 2;
     if (i % 3 == 0) spec.skip_layers = {1};
-    compare_derivatives(spec, draw_from({1, 17, 35}), 1 + i % 6);
+    compare_derivatives(spec, draw_from({1, 17, 35}), 1 + i % 6, false);
+  }
+}
+
+TEST(gradients_of_a_laplacian) {
+  for (int n_directions : {2, 3, 5}) {
+    NetworkSpec spec{3, 2, 6, 2, Activation::tanh, Activation::sigmoid, true};
+    spec.skip_layers = {1};
+    compare_derivatives(spec, 35, n_directions, true);
   }
 }
 

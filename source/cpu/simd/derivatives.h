@@ -6,6 +6,8 @@
 //   f(z)               f' g0 + the sum over directions of f'' u g1 + (f''' u^2 + f'' w) g2
 //   f' u               f' g1 + 2 f'' u g2
 //   f'' u^2 + f' w     f' g2
+// All are linear in w. So where g2 is the same along each direction, as under a Laplacian, backward
+// carries one part with the sum of the second derivatives in place of them all.
 #pragma once
 
 #include "cpu/simd/network_forward.h"
@@ -28,6 +30,7 @@ class DerivativesTile {
         last_(job.n_layers - 1) {}
 
   void forward(const Expansion& y) {
+    load_inputs();
     go_forward();
     for_each_part(y, n_outputs(last_), [&](const Matrix& matrix, int offset) {
       store_tile(results(last_) + offset, n_rows_, n_outputs(last_), matrix, row_, pitch_);
@@ -35,9 +38,11 @@ class DerivativesTile {
   }
 
   void backward(const DerivativesBackward& call) {
-    go_forward();
     float* g = s_.passing[last_ % 2];
     load_parts(once(call.dy), n_outputs(last_), g);
+    load_inputs();
+    if (call_.order == 2 && are_seconds_alike(g)) merge_seconds();
+    go_forward();
     const bool wants_dx = call.dx.values.data || call.dx.first.data || call.dx.second.data;
     bool is_dx_set = false;
     for (int i = last_; i >= 0; --i) {
@@ -60,7 +65,9 @@ class DerivativesTile {
 
   int n_outputs(int i) const { return job_.layers[i].n_outputs; }
   int first_offset(int direction) const { return (1 + direction) * kSamples; }
-  int second_offset(int direction) const { return first_offset(n_directions_ + direction); }
+  int second_offset(int direction) const {
+    return first_offset(n_directions_ + direction / n_merged_);
+  }
   // Backward keeps every layer's products, results and slopes. Forward works in place.
   float* results(int i) const {
     return s_.products ? s_.results + Index(job_.layers[i].first_line) * pitch_ : s_.passing[i % 2];
@@ -111,8 +118,29 @@ class DerivativesTile {
     }
   }
 
+  bool are_seconds_alike(const float* g) const {
+    Ints differ{};
+    for (int k = 1; k < n_directions_; ++k) {
+      const float *a = g + second_offset(0), *b = g + second_offset(k);
+      for_each_vector(
+          n_outputs(last_), kSamples, [&](Index at) { differ |= load(a + at) != load(b + at); },
+          pitch_);
+    }
+    return !any(differ);
+  }
+
+  void merge_seconds() {
+    for (int k = 1; k < n_directions_; ++k) {
+      float *sum = s_.x + second_offset(0), *term = s_.x + second_offset(k);
+      for_each_vector(
+          n_inputs_of(job_), kSamples,
+          [&](Index at) { store(sum + at, load(sum + at) + load(term + at)); }, pitch_);
+    }
+    n_merged_ = n_directions_;
+    n_columns_ = second_offset(0) + kSamples;
+  }
+
   void go_forward() {
-    load_inputs();
     for (int i = 0; i <= last_; ++i) {
       const Layer& layer = job_.layers[i];
       const auto add = [&](const Operand& operand, const float* in, bool resumes) {
@@ -143,8 +171,8 @@ class DerivativesTile {
   template <class F>
   __attribute__((noinline)) void activate(F activation, int i) const {
     const float* biases = biases_of(job_, job_.layers[i]);
-    const int n_directions = n_directions_,
-              to_second = call_.order == 2 ? n_directions * kSamples : 0;
+    const int seconds = second_offset(0), run = n_merged_ * kSamples;
+    const bool has_seconds = call_.order == 2;
     const float* in = products(i);
     float* out = results(i);
     for (int output = 0; output < n_outputs(i); ++output, in += pitch_, out += pitch_) {
@@ -158,19 +186,22 @@ class DerivativesTile {
           store(kept + kSamples + lane, f.curvature);
           store(kept + 2 * kSamples + lane, f.third);
         }
-        for (int k = 0, at = kSamples + lane; k < n_directions; ++k, at += kSamples) {
-          const Vec u = load(in + at);
-          store(out + at, f.slope * u);
-          if (!to_second) continue;
-          store(out + at + to_second, f.curvature * u * u + f.slope * load(in + at + to_second));
+        for (int at = kSamples + lane, second = seconds + lane; at < seconds; second += kSamples) {
+          Vec bent{};
+          for (const int end = at + run; at < end; at += kSamples) {
+            const Vec u = load(in + at);
+            store(out + at, f.slope * u);
+            bent += f.curvature * u * u;
+          }
+          if (has_seconds) store(out + second, bent + f.slope * load(in + second));
         }
       }
     }
   }
 
   void through_activation(int i, float* g) const {
-    const int n_directions = n_directions_,
-              to_second = call_.order == 2 ? n_directions * kSamples : 0;
+    const int seconds = second_offset(0), run = n_merged_ * kSamples;
+    const bool has_seconds = call_.order == 2;
     const float* in = products(i);
     for (int output = 0; output < n_outputs(i); ++output, in += pitch_, g += pitch_) {
       const float* kept = slopes(i, output);
@@ -179,17 +210,18 @@ class DerivativesTile {
         const Vec slope = load(kept + lane), curvature = load(kept + kSamples + lane);
         const Vec third = load(kept + 2 * kSamples + lane);
         Vec of_value = slope * load(g + lane);
-        for (int k = 0, at = kSamples + lane; k < n_directions; ++k, at += kSamples) {
-          const Vec u = load(in + at), g1 = load(g + at), bend = curvature * u;
-          Vec of_first = slope * g1;
-          of_value += bend * g1;
-          if (to_second) {
-            const Vec g2 = load(g + at + to_second);
-            of_value += (third * u * u + curvature * load(in + at + to_second)) * g2;
-            of_first += 2.f * bend * g2;
-            store(g + at + to_second, slope * g2);
+        for (int at = kSamples + lane, second = seconds + lane; at < seconds; second += kSamples) {
+          Vec g2{};
+          if (has_seconds) {
+            g2 = load(g + second);
+            of_value += curvature * load(in + second) * g2;
+            store(g + second, slope * g2);
           }
-          store(g + at, of_first);
+          for (const int end = at + run; at < end; at += kSamples) {
+            const Vec u = load(in + at), g1 = load(g + at), bend = curvature * u;
+            of_value += bend * g1 + third * u * (u * g2);
+            store(g + at, slope * g1 + 2.f * bend * g2);
+          }
         }
         store(g + lane, of_value);
       }
@@ -234,7 +266,9 @@ class DerivativesTile {
   const DerivativesCall& call_;
   const DerivativesScratch& s_;
   const Index row_;
-  const int n_rows_, first_direction_, n_directions_, n_columns_;
+  const int n_rows_, first_direction_, n_directions_;
+  int n_merged_ = 1;  // the directions that share a part for their second derivatives
+  int n_columns_;
   const Index pitch_;
   const int last_;
   Lookahead lookahead_;  // empty: a row's arithmetic far outlasts its loads
