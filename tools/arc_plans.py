@@ -70,6 +70,11 @@ TRIPLANE = {
 
 # These have rows too, since their keys choose other kernels, or other constants of a kernel.
 VARIANTS = [
+    *(
+        Model(32, width, 2, 3, keys={"output_activation": "Sigmoid"}, label="colour")
+        for width in (64, 128)
+    ),
+    Model(32, 64, 2, 3, keys={"bias": True}, label="bias"),
     Model(32, 64, 3, 3, keys={"activation": "GELU", "output_activation": "ELU"}),
     Model(2, 128, 3, 3, keys={"activation": "Sine", "sine_omega": 30, "bias": True}),
     Model(39, 64, 3, 1, keys={"activation": "Softplus", "softplus_beta": 100}),

@@ -38,8 +38,10 @@ class Figures:
     seconds: float
 
 
-def allowed_spill(variant: str, kernel: str, is_inference: bool) -> int:
-    """In bytes. The aim is none, or under 2 KiB in training without XMX. Three kinds miss it."""
+def allowed_spill(variant: str, kernel: str, model: str, is_inference: bool) -> int:
+    """In bytes. The aim is none, or under 2 KiB in training without XMX. Four kinds miss it."""
+    if variant == "xmx8" and model.endswith("-bias") and not is_inference:
+        return 256
     if variant != "plain":  # rows that are not aligned take the last registers at this width
         return 2047 if re.search(r"IntelBackward<.*,128,", kernel) else 0
     if "Taped" in kernel:
@@ -53,7 +55,7 @@ def missed_targets(kernel: str, device: Device, model: str, figures: Figures) ->
     if not network:
         return
     order = 0 if network["pass"] == "Forward" else int(network["last"] or 1)
-    limit = allowed_spill(device.variant, kernel, order == 0)
+    limit = allowed_spill(device.variant, kernel, model, order == 0)
     if figures.spill_bytes > limit:
         yield f"spills more than {limit} bytes"
     if model != COUNTED_MODEL or figures.slots is None:

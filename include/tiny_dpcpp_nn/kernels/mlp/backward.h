@@ -164,6 +164,15 @@ class Backward {
   }
 
   TDNN_DEVICE void output_deltas(Tiles& deltas, int tile, bool writes_ddy) const {
+    constexpr bool kStreamed = C::kTiling.streamed_outputs;
+    const bool needs_outputs = kOrder == 2 || shape_.needs_outputs();
+    const int layer = shape_.layers.n_hidden;
+    Column z;
+    if constexpr (kStreamed) {  // before dy takes registers too
+      const auto activations = [&](int m, int t)
+                                   TDNN_INLINE { return trace_.activations(layer, m, t); };
+      if (needs_outputs) weights_.streamed_tile(z, layer, tile, activations);
+    }
     Column g{};
     TDNN_UNROLL
     for (int m = 0; m < kSampleTiles; m++) {
@@ -174,10 +183,9 @@ class Backward {
       const Rows<C> first_order = outputs(args_.dy_first_order, shape_.dy_first_order);
       g[0] = scaled(first_order.load_scaled(row_, tile, scales_.dy), scales_.v);
     }
-    if (kOrder == 2 || shape_.needs_outputs()) {
-      const int layer = shape_.layers.n_hidden;
-      Column z, derivatives;
-      weights_.later_tile(z, layer, tile, fetch(layer));
+    if (needs_outputs) {
+      Column derivatives;
+      if constexpr (!kStreamed) weights_.later_tile(z, layer, tile, fetch(layer));
       with_activation(shape_.output_activation,
                       [&](auto f) TDNN_INLINE { Rule::forward(f, z, derivatives); });
       Rule::backward(g, derivatives);

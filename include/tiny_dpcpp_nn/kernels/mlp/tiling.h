@@ -27,6 +27,7 @@ struct Tiling {
   int carried = 0;        // unless kept, the activations of this many last layers wait in registers
   int staggered = 0;      // half of the sub-groups write a layer's gradient after the others
   int output_passes = 1;  // the last hidden layer's deltas are summed in this many parts
+  int streamed_outputs = 0;  // the outputs are recomputed from one tile of activations at a time
 
   int ring = 0;  // strips of a tape in local memory. If not 0, the kernel is one of mlp/taped.
 

@@ -111,6 +111,19 @@ class Weights {
     later_tile(sums, grid_of(layer), layer, out, a);
   }
 
+  // The same in few registers: input(m, tile) is called for one tile at a time.
+  template <class Input>
+  TDNN_DEVICE void streamed_tile(Column& sums, int layer, int out, Input input) const {
+    start(sums, layer, out);
+    TDNN_NO_UNROLL
+    for (int in = 0; in < kHidden; in++) {
+      Tiles a;
+      TDNN_UNROLL
+      for (int m = 0; m < kTiles; m++) a[m] = input(m, in);
+      add(sums, a, load<false>(layer, out, in));
+    }
+  }
+
   // Adds one tile of a later layer's deltas, times its weights, to the gradient of its input from
   // the tile `in` on. Call finish() before reading that.
   template <int kCount>
