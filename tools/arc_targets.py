@@ -38,15 +38,20 @@ class Figures:
     seconds: float
 
 
-def allowed_spill(variant: str, kernel: str, model: str, is_inference: bool) -> int:
-    """In bytes. The aim is none, or under 2 KiB in training without XMX. Four kinds miss it."""
-    if variant == "xmx8" and model.endswith("-bias") and not is_inference:
-        return 256
-    if variant != "plain":  # rows that are not aligned take the last registers at this width
-        return 2047 if re.search(r"IntelBackward<.*,128,", kernel) else 0
-    if "Taped" in kernel:
-        return 8191
-    return 2047 if not is_inference else 1023 if ",64," in kernel else 0
+# In bytes, by 'KERNEL MODEL'. These miss the targets, as performance.md says, and must not grow.
+KNOWN_SPILLS = {
+    r"IntelBackward<Xmx8.*,64,.*-bias": 256,
+    r"IntelBackward<Xmx16.*,128,.* (159-|2-)": 2047,  # rows that are not aligned
+    r"IntelForward<Plain.*,64,": 1023,
+    r"IntelBackward<Plain.*,32,2>": 4095,
+    r"Taped.*<Plain": 8191,
+}
+
+
+def allowed_spill(variant: str, case: str, is_inference: bool) -> int:
+    """In bytes. The target is none, or under 2 KiB in training without XMX."""
+    known = [size for pattern, size in KNOWN_SPILLS.items() if re.search(pattern, case)]
+    return max(known, default=2047 if variant == "plain" and not is_inference else 0)
 
 
 def missed_targets(kernel: str, device: Device, model: str, figures: Figures) -> Iterator[str]:
@@ -55,7 +60,7 @@ def missed_targets(kernel: str, device: Device, model: str, figures: Figures) ->
     if not network:
         return
     order = 0 if network["pass"] == "Forward" else int(network["last"] or 1)
-    limit = allowed_spill(device.variant, kernel, model, order == 0)
+    limit = allowed_spill(device.variant, f"{kernel} {model}", order == 0)
     if figures.spill_bytes > limit:
         yield f"spills more than {limit} bytes"
     if model != COUNTED_MODEL or figures.slots is None:

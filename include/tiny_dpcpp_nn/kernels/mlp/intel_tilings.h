@@ -35,7 +35,7 @@ struct IntelTilings {
     tiling.sub_groups = 16;
     if (width == 128) tiling.patch_in = tiling.patch_out = 2;
     if (width >= 64 && (order == 2 || is_plain)) tiling.output_passes = 2;
-    tiling.streamed_outputs = width >= (is_plain || n_lanes == 8 ? 64 : 128);
+    tiling.streamed_outputs = is_plain || width >= (n_lanes == 8 ? 64 : 128);
     tiling.prefetch = n_lanes == 32;
     if (n_lanes >= 16 && width <= 64 && order == 1) tiling.held_panels = 5;
     return tiling;
