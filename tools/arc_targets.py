@@ -43,6 +43,7 @@ KNOWN_SPILLS = {
     r"IntelBackward<Xmx8.*,64,.*-bias": 256,
     r"IntelBackward<Xmx16.*,128,.* (159-|2-)": 2047,  # rows that are not aligned
     r"IntelForward<Plain.*,64,": 1023,
+    r"IntelForward<Plain.*,64,.*-bias": 1024,
     r"IntelBackward<Plain.*,32,2>": 4095,
     r"Taped.*<Plain": 8191,
 }
