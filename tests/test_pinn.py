@@ -93,7 +93,7 @@ NETWORKS = {
 
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("case", NETWORKS)
-@pytest.mark.sampled("ragged-2")
+@pytest.mark.sampled("ragged-2", "narrow-1")
 def test_networks(backend, kernels, case, order):
     network = randomize(tnn.Network(*NETWORKS[case]))
     assert network.backend == expected_backend(backend, network)

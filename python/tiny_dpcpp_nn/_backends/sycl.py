@@ -62,6 +62,8 @@ def cpu_launcher() -> launchers.Launcher:
     # PyPI's intel-opencl-rt does not register its driver.
     if (folder / NAMES.opencl_cpu).exists():
         os.environ.setdefault("OCL_ICD_FILENAMES", str(folder / NAMES.opencl_cpu))
+    # Otherwise the device's compiler gives some loops a second entry, and cannot vectorise them.
+    os.environ.setdefault("CL_CONFIG_LLVM_OPTIONS", "-jump-thread-loop-header=false")
     return launcher
 
 
