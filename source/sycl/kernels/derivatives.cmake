@@ -1,5 +1,5 @@
-# Otherwise the compiler gives some loops a second entry. The CPU device cannot vectorise those, and
-# then runs the kernel with sub-groups of 1, whatever it requires.
+# Otherwise the compiler gives some loops a second entry. The CPU device cannot vectorise those, so
+# the launcher would refuse the kernel there.
 set(single_entry FLAGS -mllvm -jump-thread-loop-header=false)
 
 foreach(format Half Bfloat)

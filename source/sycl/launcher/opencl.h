@@ -1,6 +1,7 @@
 // Programs through OpenCL, which serves the CPU device, and GPUs where Level Zero is missing.
 #pragma once
 
+#include <string_view>
 #include <sycl/backend/opencl.hpp>
 
 #include "driver.h"
@@ -24,6 +25,13 @@ inline std::string build_log(cl_program program, cl_device_id device) {
   return log;
 }
 
+// SPIR-V spells out the built-in variables and the extensions that it needs.
+inline bool uses_sub_groups(const Code& code) {
+  const std::string_view spirv(code.bytes, code.size);
+  return spirv.find("BuiltInSubgroup") != spirv.npos ||
+         spirv.find("SPV_INTEL_subgroups") != spirv.npos;
+}
+
 inline Program load(const sycl::context& context, const sycl::device& device, const Code& code) {
   // get_native adds a reference to each handle.
   const std::shared_ptr<_cl_context> cl_context(sycl::get_native<kBackend>(context),
@@ -44,7 +52,14 @@ inline Program load(const sycl::context& context, const sycl::device& device, co
   std::string options = device.is_gpu() ? "-cl-intel-greater-than-4GB-buffer-required" : "";
   if (code.large_registers) options += " -cl-intel-256-GRF-per-thread";
   status = TDNN_OPENCL(clBuildProgram)(program, 1, &id, options.c_str(), nullptr, nullptr);
-  check(status, "clBuildProgram", build_log(program, id));
+  const std::string log = build_log(program, id);
+  check(status, "clBuildProgram", log);
+  // The CPU device would run it with sub-groups of 1, whatever it requires, and out of bounds.
+  if (log.find("was not vectorized") != log.npos && uses_sub_groups(code)) {
+    throw std::runtime_error(
+        "the CPU device could not vectorise the kernel. It may, with "
+        "CL_CONFIG_LLVM_OPTIONS=-jump-thread-loop-header=false");
+  }
 
   const cl_kernel kernel = TDNN_OPENCL(clCreateKernel)(program, code.entry_point, &status);
   check(status, "clCreateKernel");
