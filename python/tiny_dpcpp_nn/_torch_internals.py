@@ -7,14 +7,17 @@ the redirect of `run`, which replaces parts of torch, and the dry runs of the te
 
 import functools
 import operator
+import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.optim import Optimizer
 
+_Step = TypeVar("_Step", bound=Callable[..., Any])
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
@@ -115,6 +118,34 @@ def has_hooks(module: torch.nn.Module, params: Tensor) -> bool:
         or getattr(params, "_backward_hooks", True)
         or getattr(params, "_post_accumulate_grad_hooks", True)
     )
+
+
+_STEP_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
+_GLOBAL_STEP_HOOKS = ("_global_optimizer_pre_hooks", "_global_optimizer_post_hooks")
+_is_profiled: Callable[[], bool] = _private("autograd._profiler_enabled", lambda: True)
+
+
+def _is_watched(optimizer: Optimizer) -> bool:
+    own, shared = vars(optimizer), vars(sys.modules[Optimizer.__module__])
+    hooks = [own.get(name, True) for name in _STEP_HOOKS]
+    hooks += [shared.get(name, True) for name in _GLOBAL_STEP_HOOKS]
+    return any(hooks) or _is_profiled()
+
+
+def wrapped_on_demand(step: _Step) -> _Step:
+    """Gives an optimizer's `step` torch's wrapper only for hooks, profilers and the compiler.
+
+    The wrapper takes the host longer than a launch does.
+    """
+    wrapped = Optimizer.profile_hook_step(step)
+
+    @functools.wraps(step)
+    def either(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        is_needed = torch.compiler.is_compiling() or _is_watched(self)
+        return (wrapped if is_needed else step)(self, *args, **kwargs)
+
+    vars(either)["hooked"] = True
+    return cast(_Step, either)
 
 
 def _has_dual_level() -> bool:

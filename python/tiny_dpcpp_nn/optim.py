@@ -14,7 +14,7 @@ from ._model.config.reader import as_number
 from ._module.base import spec_of, warn_of_hidden_grid
 from ._operations.adam import adam_step
 from ._reference.adam import BLOCK, step_counts
-from ._torch_internals import is_capturing
+from ._torch_internals import is_capturing, wrapped_on_demand
 
 __all__ = ["Adam"]
 
@@ -75,6 +75,7 @@ class Adam(torch.optim.Optimizer):
                 if set(saved := state_dict["state"].get(index, ())) - {"n_dense"}:
                     self.state[params] = _restored_state(params, saved)
 
+    @wrapped_on_demand
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = torch.enable_grad()(closure)() if closure else None

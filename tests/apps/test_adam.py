@@ -7,6 +7,10 @@ import weakref
 import pytest
 import torch
 from torch.nn.utils import parametrize, prune
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 import tiny_dpcpp_nn as tnn
 from support import MODULES, draw_inputs, grid, make, mlp
@@ -211,3 +215,29 @@ def test_weight_normalisation_of_a_grid_is_not_reported():
         warnings.simplefilter("error")
         optimizer.step()
     assert [state["n_dense"] for state in optimizer.state.values()] == [1, N_WEIGHTS]
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        tnn.Adam.register_step_pre_hook,
+        tnn.Adam.register_step_post_hook,
+        lambda _, hook: register_optimizer_step_pre_hook(hook),
+        lambda _, hook: register_optimizer_step_post_hook(hook),
+    ],
+    ids=["before", "after", "before-all", "after-all"],
+)
+def test_a_step_hook_runs_once_a_step(register):
+    adam, calls = tnn.Adam(small_model().parameters()), []
+    adam.step()
+    with register(adam, lambda optimizer, *_: calls.append(optimizer)):
+        adam.step()
+    adam.step()
+    assert calls == [adam]
+
+
+def test_a_profile_shows_the_step():
+    adam = tnn.Adam(small_model().parameters())
+    with torch.profiler.profile(acc_events=True) as profile:
+        adam.step()
+    assert [event.name for event in profile.events()].count("Optimizer.step#Adam.step") == 1
