@@ -33,7 +33,9 @@ GridSource::GridSource(const NetworkLayout& layout, const EncodingSpec& encoding
       all_(plan_.pass(0, plan_.n_levels())),
       first_input_(grid.first_input),
       kernels_(layout.device),
-      network_bytes_(aligned_bytes(ForwardPass(layout).workspace_bytes())) {}
+      network_bytes_(aligned_bytes(ForwardPass(layout).workspace_bytes())) {
+  for (int i = 0; i < all_.n_levels; i++) hashed_levels_ |= grid.levels[i].hashed << i;
+}
 
 std::size_t GridSource::workspace_bytes(const EncodedForward& call) const {
   const Route chosen = route(call);
@@ -100,7 +102,7 @@ const ForwardPass& GridSource::network(Route route, const kernels::GridShape& sh
           grids = "FromTable<" + std::to_string(plan_.n_dims()) + "," +
                   std::to_string(plan_.n_features()) +
                   (route == Route::cast_table ? ",true," : ",false,") +
-                  shape_type(shape, layout_.info()) + ">";
+                  shape_type(shape, layout_.info()) + "," + std::to_string(hashed_levels_) + ">";
         }
         return std::make_unique<ForwardPass>(layout_, parts_.source(fused, grids), tiling(route));
       });

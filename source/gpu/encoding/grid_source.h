@@ -38,6 +38,7 @@ class GridSource {
   const GridPlan& plan_;
   Pass all_;
   int first_input_;
+  int hashed_levels_ = 0;  // a bit for each
   KernelMemo kernels_;
   std::size_t network_bytes_;  // its share of the workspace, which comes first
   Memo<std::tuple<Route, int, int, bool>, ForwardPass> networks_;

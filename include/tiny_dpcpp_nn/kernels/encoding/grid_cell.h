@@ -5,6 +5,7 @@
 // share a cache line, hashed or not, so the two lanes' accesses become one memory request.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/arch/indices.h"
 #include "tiny_dpcpp_nn/kernels/encoding/dual.h"
 #include "tiny_dpcpp_nn/kernels/encoding/runs.h"
 
@@ -63,8 +64,7 @@ class Face {
     for (int d = 0; d < kDims; d++) {
       const float position = arch::fma(sample.x[d], level.scale, 0.5f);
       const float lower = arch::floor(position);
-      // The clamp makes the conversion defined for huge and NaN positions.
-      const unsigned cell = int(arch::min(arch::max(lower, -2147483648.f), 2147483520.f));
+      const unsigned cell = arch::to_int(lower);
       const bool flip = (d == 0 ? side : 0) ^ (numbering == Numbering::by_parity ? cell & step : 0);
       const unsigned factor = d == 0 ? 1 : level.factors[d == 0 ? 0 : d - 1];
       const unsigned low = cell * factor, high = low + (step ? factor : 0);
@@ -135,15 +135,15 @@ class Face {
       }
       return;
     }
+    const unsigned back = 0u - level.n_entries;
     TDNN_UNROLL
     for (int corner = 0; corner < kCorners; corner++) {
       unsigned index = 0;
       TDNN_UNROLL
       for (int d = 0; d < kDims; d++) index += terms[d][vertex(corner, d)];
       // This quotient is exact or one too small.
-      index -= unsigned(static_cast<unsigned long long>(index) * level.reciprocal >> 32) *
-               level.n_entries;
-      entries_[corner] = index >= level.n_entries ? index - level.n_entries : index;
+      index += arch::multiply_high(index, level.reciprocal) * back;
+      entries_[corner] = arch::smaller(index, index + back);
     }
   }
 

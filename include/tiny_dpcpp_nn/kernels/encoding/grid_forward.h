@@ -10,11 +10,11 @@ namespace tdnn::kernels {
 // from end_level on, are 0. All lanes of the sub-group must call this.
 // keep(number, level, slopes) gets this lane's share of each level's slopes, if the shape keeps
 // them.
-template <int kFeatures, DType kTable, int kDims, class Keep>
+template <int kFeatures, DType kTable, int kDims, class LevelArray, class Keep>
 TDNN_DEVICE Vec<float, kStoreRun> gather_features(const void* table, const GridShape& shape,
-                                                  const Level* levels, int first_level,
-                                                  int end_level, const Sample<kDims>& sample,
-                                                  int side, Keep keep) {
+                                                  LevelArray levels, int first_level, int end_level,
+                                                  const Sample<kDims>& sample, int side,
+                                                  Keep keep) {
   float sums[2 * kStoreRun] = {};
   TDNN_UNROLL
   for (int i = 0; i < 2 * kStoreRun / kFeatures; i++) {

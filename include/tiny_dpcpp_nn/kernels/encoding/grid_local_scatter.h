@@ -21,14 +21,7 @@ struct GridLocalScatter : LocalGridKernel {
   static constexpr float kTooLarge = 1u << 31;
   static constexpr int kOneVote = 1 << 19;  // above the sum of all threads' exponents
 
-  template <class Visit>
-  static TDNN_DEVICE void for_each_term(const GridArgs& grid, const GridShape& shape,
-                                        const LocalShare& share, int row, Visit visit) {
-    const Upstream<1> upstream(grid, shape, row, share.column);
-    for_each_corner(
-        share.level, shape, Sample<kDims>(grid, shape, row),
-        [&](unsigned entry, const Dual& weight) { visit(entry, upstream.term(shape, weight, 0)); });
-  }
+  using Row = GradientRow<kDims, 1>;
 
   // The unit is 2^-shift. It follows the mean exponent, which outliers barely move.
   static TDNN_DEVICE int choose_shift(const GridArgs& grid, const GridShape& shape,
@@ -38,8 +31,10 @@ struct GridLocalScatter : LocalGridKernel {
     const int row =
         share.first_row + Index(share.end_row - share.first_row) * arch::thread() / kThreads;
     float largest = 0;
-    for_each_term(grid, shape, share, row,
-                  [&](unsigned, float term) { largest = arch::max(largest, arch::abs(term)); });
+    const Row own(grid, shape, row, share.column);
+    for_each_corner(share.level, shape, own.sample, [&](unsigned, const Dual& weight) {
+      largest = arch::max(largest, arch::abs(own.upstream.term(shape, weight, 0)));
+    });
     if (largest > 0) arch::fetch_add_local(votes, kOneVote + (bit_cast<int>(largest) >> 23));
     arch::sync_group();
     const int total = *votes;
@@ -63,23 +58,38 @@ struct GridLocalScatter : LocalGridKernel {
     float* gradient =
         args.gradient + share.level.first_entry * grid.n_features + share.column_in_level;
     const auto add_to_gradient = [&](unsigned entry, float value) {
-      arch::atomic_add(gradient + entry * grid.n_features, Vec<float, 1>{{value}});
+      if (value != 0) arch::atomic_add(gradient + entry * grid.n_features, Vec<float, 1>{{value}});
     };
-    for (int row = share.first_row + arch::thread(); row < share.end_row; row += kThreads) {
-      for_each_term(grid, shape, share, row, [&](unsigned entry, float term) {
-        const float scaled = term * units_in_one;
-        if (arch::abs(scaled) >= kSmallest && arch::abs(scaled) < kTooLarge) {
-          const int units = int(scaled), before = arch::fetch_add_local(sums + entry, units);
-          const int after = unsigned(before) + unsigned(units);
-          term = ((before ^ after) & (units ^ after)) >= 0 ? 0 : units > 0 ? carry : -carry;
+    int row = share.first_row + arch::thread();
+    Row next(grid, shape, row < share.end_row ? row : 0, share.column);
+    for (; row < share.end_row; row += kThreads) {
+      const Row own = next;
+      if (row + kThreads < share.end_row) next = {grid, shape, row + kThreads, share.column};
+      TDNN_UNROLL
+      for (int side = 0; side < 2; side++) {
+        const Face<kDims> face(share.level, shape, own.sample, side);
+        float terms[face.kCorners];
+        int units[face.kCorners], before[face.kCorners];
+        TDNN_UNROLL
+        for (int corner = 0; corner < face.kCorners; corner++) {
+          terms[corner] = own.upstream.term(shape, face.weight(corner), 0);
+          const float scaled = terms[corner] * units_in_one;
+          const bool fits = arch::abs(scaled) >= kSmallest && arch::abs(scaled) < kTooLarge;
+          units[corner] = int(fits ? scaled : 0);
+          before[corner] = arch::fetch_add_local(sums + face.entry(corner), units[corner]);
         }
-        if (term != 0) add_to_gradient(entry, term);
-      });
+        TDNN_UNROLL
+        for (int corner = 0; corner < face.kCorners; corner++) {
+          const int added = units[corner], after = unsigned(before[corner]) + unsigned(added);
+          if (added && ((before[corner] ^ after) & (added ^ after)) >= 0) continue;
+          add_to_gradient(face.entry(corner), !added ? terms[corner] : added > 0 ? carry : -carry);
+        }
+      }
     }
     arch::sync_group();
 
     for (int i = arch::thread(); i < n_entries; i += kThreads) {
-      if (sums[i] != 0) add_to_gradient(i, sums[i] * power_of_two(-shift));
+      add_to_gradient(i, sums[i] * power_of_two(-shift));
     }
   }
 };

@@ -21,7 +21,7 @@ struct CornerValues {
     const bool is_aligned = shape.aligned || arch::kVectorAlignment<kWidth> == sizeof(float);
     TDNN_UNROLL
     for (int corner = 0; corner < face.kCorners; corner++) {
-      const void* from = entries + Index(face.entry(corner)) * kEntryBytes;
+      const void* from = arch::offset_by(entries, face.entry(corner), kEntryBytes);
       if constexpr (kTable == DType::float32) {
         const float* floats = static_cast<const float*>(from);
         const auto values =
@@ -56,6 +56,16 @@ struct Upstream {
     const float second = weight.tangent * dy_tangent[i];
     return shape.first_order ? arch::fma(weight.value, dy[i], second) : second;
   }
+};
+
+// All that a row gives to N columns of the table's gradient. A scatter loads it one row ahead.
+template <int kDims, int N>
+struct GradientRow {
+  Upstream<N> upstream;
+  Sample<kDims> sample;
+
+  TDNN_DEVICE GradientRow(const GridArgs& grid, const GridShape& shape, Index row, int column)
+      : upstream(grid, shape, row, column), sample(grid, shape, row) {}
 };
 
 }  // namespace tdnn::kernels

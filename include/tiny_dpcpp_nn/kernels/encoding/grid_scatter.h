@@ -74,12 +74,17 @@ struct GridScatter : EncodingKernel {
     };
 
     Pending pending[kCorners] = {};
+    const auto row_at = [&](int i) {
+      const int row = first_row + i < grid.n_rows ? first_row + i : 0;
+      return GradientRow<kDims, kWidth>(grid, shape, row, level_number * grid.n_features + feature);
+    };
+    auto next = row_at(0);
     TDNN_NO_UNROLL
     for (int i = 0; i < args.rows_per_thread; i++) {
       const bool is_spare = first_row + i >= grid.n_rows;
-      const int row = is_spare ? 0 : first_row + i;
-      const Upstream<kWidth> upstream(grid, shape, row, level_number * grid.n_features + feature);
-      const Face<kDims> face(level, shape, {grid, shape, row}, side, Numbering::by_parity);
+      const auto [upstream, sample] = next;
+      if (i + 1 < args.rows_per_thread) next = row_at(i + 1);
+      const Face<kDims> face(level, shape, sample, side, Numbering::by_parity);
       TDNN_UNROLL
       for (int corner = 0; corner < kCorners; corner++) {
         Pending& held = pending[corner];

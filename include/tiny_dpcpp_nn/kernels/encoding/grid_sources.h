@@ -7,8 +7,20 @@
 
 namespace tdnn::kernels {
 
+// Levels of which the compiler knows, from a bit for each, whether they are hashed.
+template <int kHashed>
+struct KnownLevels {
+  const Levels& levels;
+
+  TDNN_DEVICE Level operator[](int i) const {
+    Level level = levels.at[i];
+    __builtin_assume((level.reciprocal == 0) == (kHashed >> i & 1));
+    return level;
+  }
+};
+
 // Looks the features up in the table, or with kIsCast in its copy in the network's type.
-template <int kDims, int kFeatures, bool kIsCast, class Shape>
+template <int kDims, int kFeatures, bool kIsCast, class Shape, int kHashed>
 struct FromTable {
   using Args = FromTableArgs;
   static constexpr bool kReadsRows = false;
@@ -34,9 +46,10 @@ struct FromTable {
     const auto gather = [&](int column) {
       if (column >= part.end_column || column + 8 <= part.first_column)
         return Vec<float, kStoreRun>{};
-      return gather_features<kFeatures, kTable>(
-          kIsCast ? args.cast_table : args.grid.table, shape, args.grid.levels.at,
-          (column - part.first_column) / kFeatures, n_active, sample, side, keep);
+      return gather_features<kFeatures, kTable>(kIsCast ? args.cast_table : args.grid.table, shape,
+                                                KnownLevels<kHashed>{args.grid.levels},
+                                                (column - part.first_column) / kFeatures, n_active,
+                                                sample, side, keep);
     };
     const auto left = gather(at.begin()), right = gather(at.begin() + 8);
     typename C::Sums sums;

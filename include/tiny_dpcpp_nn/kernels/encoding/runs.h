@@ -31,6 +31,19 @@ TDNN_DEVICE Vec<T, N> load_elements(const T* from, int n_valid = N) {
   return values;
 }
 
+// The same, for rows of which only every other one is aligned for more.
+template <int N>
+TDNN_DEVICE Vec<float, N> load_in_pairs(const float* from, int n_valid) {
+  Vec<float, N> values;
+  TDNN_UNROLL
+  for (int i = 0; i < N; i += 2) {
+    const Vec<float, 2> pair = load_elements<2>(from + i, n_valid - i);
+    values[i] = pair[0];
+    values[i + 1] = pair[1];
+  }
+  return values;
+}
+
 template <int N, class T>
 TDNN_DEVICE void store_elements(T* to, const Vec<T, N>& values, int n_valid) {
   if (n_valid >= N && is_aligned_for<N>(to)) return arch::store_vector(to, values);
@@ -75,7 +88,11 @@ TDNN_DEVICE float unpack_one(DType dtype, unsigned pair, int half) {
 template <int N>
 TDNN_DEVICE Vec<float, N> load_run(const Matrix& matrix, Index row, int column, int n_valid = N) {
   if (matrix.dtype == DType::float32) {
-    return load_elements<N>(element_at<float>(matrix, row, column), n_valid);
+    const float* from = element_at<float>(matrix, row, column);
+    if constexpr (N > 2 && arch::kVectorAlignment<N> > 8) {
+      if (matrix.stride % 4 == 2) return load_in_pairs<N>(from, n_valid);
+    }
+    return load_elements<N>(from, n_valid);
   }
   constexpr int kPairs = (N + 1) / 2;
   const unsigned short* from = element_at<unsigned short>(matrix, row, column);
