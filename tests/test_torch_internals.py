@@ -37,6 +37,7 @@ print(module.backend)
                 "_C._current_graph_task_id",
                 "_C._will_engine_execute_node",
                 "_C._functorch.get_interpreter_stack",
+                "autograd._profiler_enabled",
                 "autograd.forward_ad._current_level",
             )
         ),

@@ -30,7 +30,10 @@ class Model {
   const ModelSpec& spec() const { return spec_; }
   DType dtype() const { return dtype_; }
   // The row stride at which a buffer of features is fastest.
-  Index feature_stride() const { return (spec_.n_features() + 7) / 8 * 8; }
+  Index feature_stride() const {
+    const int n = spec_.n_features();
+    return n < 16 ? n : (n + 7) / 8 * 8;  // kernels read aligned rows only in whole tiles
+  }
   // False if backward gains nothing from the features that forward could keep for it.
   bool keeps_features() const;
   // As in Encoding. Slopes are worth keeping if backward will be asked for dx.

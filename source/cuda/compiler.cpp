@@ -135,6 +135,7 @@ gpu::DeviceInfo Compiler::device_info(const std::string& device_name) const {
   info.multiplies_float16 = architecture_ >= kTuring;
   info.multiplies_bfloat16 = architecture_ >= kAmpere;
   info.reserved_local_bytes = architecture_ >= kAmpere ? 1024 : 0;
+  info.copies_in_background = architecture_ >= kAmpere;
   info.vector_atomics = vector_atomics_;
   info.warp_groups = warp_groups_;
   return info;

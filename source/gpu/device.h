@@ -32,8 +32,9 @@ struct DeviceInfo {
   Policy policy = Policy::intel;
   bool vector_atomics = false;  // whether arch::atomic_add adds 2 or 4 floats in one instruction
   bool warp_groups = false;     // whether kernels/arch/warp_groups.h can be used
-  int n_lanes = 16;             // arch::kLanes
-  int n_cores = 1;              // multiprocessors or Xe cores
+  bool copies_in_background = false;  // whether arch::copy does
+  int n_lanes = 16;                   // arch::kLanes
+  int n_cores = 1;                    // multiprocessors or Xe cores
   // That a core runs at once, or half as many with KernelShape::large_registers. On CUDA, those of
   // 64 registers a lane.
   int sub_groups_per_core = 32;

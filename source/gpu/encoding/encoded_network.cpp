@@ -78,8 +78,6 @@ class GpuEncodedNetwork final : public EncodedNetwork {
   static mlp::Tiling forward_tiling(const NetworkLayout& layout) {
     mlp::Tiling tiling = layout.planner->forward_tiling(layout);
     tiling.prefetch = true;
-    // Two groups with more registers each were 8% faster than three, on an H100.
-    if (tiling.teams) tiling.min_groups = std::min(tiling.min_groups, 2);
     return tiling;
   }
 
@@ -133,7 +131,8 @@ class GpuEncodedNetwork final : public EncodedNetwork {
     kernels::FusedShape shape{};
     shape.keeps_all = call.features.data && !(call.only_grids && computes_formulas());
     return forward_.get(shape.keeps_all, [&] {
-      return std::make_unique<ForwardPass>(layout_, parts_.source(shape), forward_tiling(layout_));
+      return std::make_unique<ForwardPass>(layout_, parts_.source(shape), forward_tiling(layout_),
+                                           parts_.n_inputs());
     });
   }
 
@@ -142,7 +141,7 @@ class GpuEncodedNetwork final : public EncodedNetwork {
     shape.has_dx = call.dx.data != nullptr;
     shape.adds_to_dx = encoding_.adds_to_dx();
     return backward_.get(shape.has_dx, [&] {
-      return std::make_unique<BackwardPass>(layout_, parts_.source(shape));
+      return std::make_unique<BackwardPass>(layout_, parts_.source(shape), parts_.n_inputs());
     });
   }
 

@@ -15,6 +15,7 @@ class FusedParts {
 
   // Whether the network has kernels for these parts.
   bool can_run() const { return can_run_; }
+  int n_inputs() const { return n_inputs_; }
   // Whether any part is neither a grid nor a constant.
   bool has_formulas() const { return has_formulas_; }
 

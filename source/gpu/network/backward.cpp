@@ -60,6 +60,28 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
   return plan;
 }
 
+// Gives one to the input and then to dy, as far as they fit. Local memory is busy enough here that
+// whole tiles come faster from the cache.
+void BackwardPass::plan_inboxes(Plan& plan, const NetworkBackward& call,
+                                const mlp::Encoded& encoded) const {
+  mlp::BackwardShape& shape = plan.shape;
+  if (shape.order() == 2) return;
+  const auto fits = [&] {
+    const Index bytes =
+        backward_local_bytes(layout_, plan.tiling) + added_bytes(plan.tiling, shape);
+    return layout_.planner->has_room(layout_, plan.tiling, bytes);
+  };
+  const auto unless_whole = [&](int access, const Matrix& matrix, int n_columns) {
+    return access & mlp::kWholeTiles ? 0 : layout_.inbox_row_bytes(matrix, n_columns);
+  };
+  shape.inbox = encoded.x.data ? layout_.inbox_row_bytes(encoded.x, n_encoded_)
+                               : unless_whole(shape.x, call.x, layout_.spec.n_inputs);
+  shape.rereads_inbox = shape.inbox && encoded.dx.data;
+  if (!fits()) shape.inbox = shape.rereads_inbox = 0;
+  shape.dy_inbox = unless_whole(shape.dy, call.dy, layout_.spec.n_outputs);
+  if (!fits()) shape.dy_inbox = 0;
+}
+
 // Each work-group sums its own rows' weight gradients.
 void BackwardPass::plan_slabs(Plan& plan, const NetworkBackward& call) const {
   const mlp::Layers& layers = layout_.layers;
@@ -145,7 +167,8 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context,
     if (call.dparams) device.zero(call.dparams, layout_.spec.n_params() * sizeof(float), stream);
     return;
   }
-  const Plan plan = plan_for(call);
+  Plan plan = plan_for(call);
+  plan_inboxes(plan, call, encoded);
   const Kernel& kernel = kernel_for(plan);
   char* const workspace = static_cast<char*>(context.workspace);
   float* const slabs = reinterpret_cast<float*>(workspace + plan.slabs);

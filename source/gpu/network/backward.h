@@ -7,10 +7,10 @@ namespace tdnn::gpu {
 
 class BackwardPass {
  public:
-  // `source` is as in ForwardPass.
+  // `source` and `n_encoded` are as in ForwardPass.
   explicit BackwardPass(const NetworkLayout& layout,
-                        KernelName source = {"mlp/passes.h", "mlp::RowSource"})
-      : layout_(layout), source_(std::move(source)) {}
+                        KernelName source = {"mlp/passes.h", "mlp::RowSource"}, int n_encoded = 0)
+      : layout_(layout), source_(std::move(source)), n_encoded_(n_encoded) {}
 
   std::size_t workspace_bytes(const NetworkBackward& call) const;
   void launch(const NetworkBackward& call, const Context& context,
@@ -19,6 +19,7 @@ class BackwardPass {
  private:
   struct Plan;
   Plan plan_for(const NetworkBackward& call) const;
+  void plan_inboxes(Plan& plan, const NetworkBackward& call, const mlp::Encoded& encoded) const;
   void plan_slabs(Plan& plan, const NetworkBackward& call) const;
   void plan_records(Plan& plan, const NetworkBackward& call) const;
   void sum_records(const Plan& plan, const mlp::BackwardArgs& args, void* stream) const;
@@ -27,6 +28,7 @@ class BackwardPass {
 
   NetworkLayout layout_;
   KernelName source_;
+  int n_encoded_;
   KernelsByShape<mlp::BackwardShape> kernels_;
 };
 

@@ -7,8 +7,9 @@ namespace tdnn::gpu {
 ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source)
     : ForwardPass(layout, std::move(source), layout.planner->forward_tiling(layout)) {}
 
-ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling)
-    : layout_(layout), source_(std::move(source)), tiling_(tiling) {}
+ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling,
+                         int n_encoded)
+    : layout_(layout), source_(std::move(source)), tiling_(tiling), n_encoded_(n_encoded) {}
 
 std::size_t ForwardPass::workspace_bytes() const {
   if (!tiling_.ring) return tiling_.resident ? 0 : layout_.packed_bytes(false);
@@ -38,9 +39,14 @@ mlp::ForwardShape ForwardPass::shape_of(const Forward& call, const mlp::Encoded&
   const int n_inputs = layout_.spec.n_inputs, n_outputs = layout_.spec.n_outputs;
   // An encoding's tiles are never paired.
   const int x = encoded.x.data ? layout_.access(call.x, n_inputs) : access(call.x, n_inputs);
-  return {layout_.layers, layout_.activation, layout_.output_activation, x,
-          access(call.y, n_outputs) |
-              layout_.collected(call.y, n_outputs, tiling_, forward_local_bytes(layout_, tiling_))};
+  const int local_bytes = forward_local_bytes(layout_, tiling_);
+  const int y =
+      access(call.y, n_outputs) | layout_.collected(call.y, n_outputs, tiling_, local_bytes);
+  int inbox = encoded.x.data ? layout_.inbox_row_bytes(encoded.x, n_encoded_)
+                             : layout_.inbox_row_bytes(call.x, n_inputs);
+  const int added = collected_bytes(tiling_, y, n_outputs) + inbox_bytes(tiling_, inbox);
+  if (!layout_.planner->has_room(layout_, tiling_, local_bytes + added)) inbox = 0;
+  return {layout_.layers, layout_.activation, layout_.output_activation, x, y, inbox};
 }
 
 int ForwardPass::access(const Matrix& matrix, int n_columns) const {

@@ -10,10 +10,11 @@ namespace tdnn::gpu {
 class ForwardPass {
  public:
   // `source` names the kernel's Source, with a header that includes mlp/passes.h. Any but the
-  // default needs Policy::nvidia.
+  // default needs Policy::nvidia. `n_encoded` is the number of inputs of a source that encodes.
   explicit ForwardPass(const NetworkLayout& layout,
                        KernelName source = {"mlp/passes.h", "mlp::RowSource"});
-  ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling);
+  ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling,
+              int n_encoded = 0);
 
   std::size_t workspace_bytes() const;
 
@@ -52,6 +53,7 @@ class ForwardPass {
   NetworkLayout layout_;
   KernelName source_;
   mlp::Tiling tiling_;
+  int n_encoded_;
   KernelsByShape<mlp::ForwardShape> kernels_;
 };
 

@@ -95,7 +95,7 @@ class IntelPlanner final : public NetworkPlanner {
                                   tilings(layout).has_large_registers(true)});
   }
 
-  bool collects(const NetworkLayout&, const mlp::Tiling&, Index) const override { return false; }
+  bool has_room(const NetworkLayout&, const mlp::Tiling&, Index) const override { return false; }
   bool pairs_tiles() const override { return false; }
   bool shares_slabs() const override { return false; }
 };

@@ -22,6 +22,11 @@ int activation_code(const NetworkSpec& spec, Activation kind) {
   return (bits & ~mlp::kActivationBits) | int(kind);
 }
 
+bool is_one_piece(const Matrix& matrix, int n_columns) {
+  return matrix.data && matrix.stride == n_columns &&
+         reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
+}
+
 }  // namespace
 
 NetworkLayout::NetworkLayout(std::shared_ptr<Device> owner, const NetworkSpec& network, DType type)
@@ -72,19 +77,24 @@ int NetworkLayout::access(const Matrix& matrix, int n_columns) const {
   const int alignment = has_tensor_cores() ? 4 * size : 16;
   const bool aligned = reinterpret_cast<std::uintptr_t>(matrix.data) % alignment == 0 &&
                        matrix.stride * size % alignment == 0;
+  const bool is_even = has_tensor_cores() && n_columns % 2 == 0 && matrix.stride % 2 == 0 &&
+                       reinterpret_cast<std::uintptr_t>(matrix.data) % (2 * size) == 0;
   return mlp::kPresent | (is_float ? mlp::kFloat32 : 0) |
          (aligned && n_columns >= 16 ? mlp::kVectors : 0) |
-         (aligned && n_columns % 16 == 0 ? mlp::kWholeTiles : 0);
+         (aligned && n_columns % 16 == 0 ? mlp::kWholeTiles : 0) | (is_even ? mlp::kEven : 0);
 }
 
 int NetworkLayout::collected(const Matrix& matrix, int n_columns, const mlp::Tiling& tiling,
                              Index local_bytes) const {
   const int bits = access(matrix, n_columns);
-  const bool gains = matrix.data && !(bits & mlp::kVectors) && n_columns > 16 &&
-                     matrix.stride == n_columns &&
-                     reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
+  const bool gains = !(bits & mlp::kVectors) && n_columns > 16 && is_one_piece(matrix, n_columns);
   local_bytes += collected_bytes(tiling, bits | mlp::kCollected, n_columns);
-  return gains && planner->collects(*this, tiling, local_bytes) ? mlp::kCollected : 0;
+  return gains && planner->has_room(*this, tiling, local_bytes) ? mlp::kCollected : 0;
+}
+
+int NetworkLayout::inbox_row_bytes(const Matrix& matrix, int n_columns) const {
+  if (!info().copies_in_background || !is_one_piece(matrix, n_columns)) return 0;
+  return n_columns * (matrix.dtype == DType::float32 ? 4 : 2);
 }
 
 Index NetworkLayout::rows_per_launch(int passes, Index n_groups, Index group_rows) const {

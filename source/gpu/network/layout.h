@@ -58,6 +58,8 @@ struct NetworkLayout {
   // mlp::kCollected or 0, for the result of a kernel that otherwise has `local_bytes`.
   int collected(const Matrix& matrix, int n_columns, const mlp::Tiling& tiling,
                 Index local_bytes) const;
+  // The bytes in a row of a matrix that can pass through an mlp::Inbox, and otherwise 0.
+  int inbox_row_bytes(const Matrix& matrix, int n_columns) const;
   // The most rows in one launch that does `passes` forward passes' worth of work: whole waves.
   Index rows_per_launch(int passes, Index n_groups, Index group_rows) const;
 

@@ -22,6 +22,9 @@ bool suits(const Candidate& candidate, const NetworkLayout& layout,
   const mlp::Tiling& tiling = candidate.tiling;
   if (candidate.width != layout.width || (tiling.teams && !layout.info().warp_groups)) return false;
   if (shape.v && tiling.tiles != 2) return false;
+  // Three groups leave too few registers for the gradient of a wide input.
+  const bool has_wide_dx = shape.dx && layout.layers.in_tiles(0) > 2;
+  if (tiling.teams && tiling.min_groups == 3 && has_wide_dx) return false;
   // Panels and activations together leave no registers for derivatives.
   if (tiling.held_panels && tiling.carried && (!shape.dparams || shape.stashes_derivatives())) {
     return false;
@@ -99,10 +102,9 @@ class NvidiaPlanner final : public NetworkPlanner {
       return spread(layout, tiling);
     }
     tiling.teams = info.warp_groups && tiling.resident;
-    if (tiling.teams) {
-      const bool is_small = layout.width == 64 && groups_that_fit(info, bytes, 3) == 3;
-      tiling.sub_groups = is_small ? 8 : 16;
-      tiling.min_groups = is_small ? 3 : 1;
+    if (tiling.teams) {  // one group a core, since each has to pack the weights
+      tiling.sub_groups = 16;
+      tiling.prefetch = layout.width == 64;
     } else {
       tiling.tiles = 2;
       tiling.sub_groups = layout.width == 64 ? 12 : 8;
@@ -130,10 +132,11 @@ class NvidiaPlanner final : public NetworkPlanner {
                                const KernelName& source) const override {
     const std::string type = (tiling.ring ? "mlp::TapedForward<" : "mlp::Forward<") +
                              fixed_config(layout, tiling, shape) + "," + source.type + ">";
-    return layout.device->kernel({source.header, type, {}, describe_forward(layout, tiling)},
-                                 {tiling.sub_groups * layout.n_lanes,
-                                  forward_local_bytes(layout, tiling) +
-                                      collected_bytes(tiling, shape.y, shape.layers.n_outputs)});
+    return layout.device->kernel(
+        {source.header, type, {}, describe_forward(layout, tiling)},
+        {tiling.sub_groups * layout.n_lanes,
+         forward_local_bytes(layout, tiling) + inbox_bytes(tiling, shape.inbox) +
+             collected_bytes(tiling, shape.y, shape.layers.n_outputs)});
   }
 
   const Kernel& backward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
@@ -142,10 +145,10 @@ class NvidiaPlanner final : public NetworkPlanner {
     const std::string type = (tiling.ring ? "mlp::TapedBackward<" : "mlp::Backward<") +
                              fixed_config(layout, tiling, shape) + "," +
                              std::to_string(shape.order()) + "," + source.type + ">";
-    return layout.device->kernel({source.header, type, {}, describe_backward(layout, tiling)},
-                                 {tiling.sub_groups * layout.n_lanes,
-                                  int(backward_local_bytes(layout, tiling)) +
-                                      collected_bytes(tiling, shape.dx, shape.layers.n_inputs)});
+    return layout.device->kernel(
+        {source.header, type, {}, describe_backward(layout, tiling)},
+        {tiling.sub_groups * layout.n_lanes,
+         int(backward_local_bytes(layout, tiling)) + added_bytes(tiling, shape)});
   }
 
   mlp::PanelTiling panel_tiling(const NetworkLayout& layout) const override {
@@ -167,7 +170,7 @@ class NvidiaPlanner final : public NetworkPlanner {
                                  {tiling.sub_groups * layout.n_lanes, tiling.local_bytes()});
   }
 
-  bool collects(const NetworkLayout& layout, const mlp::Tiling& tiling,
+  bool has_room(const NetworkLayout& layout, const mlp::Tiling& tiling,
                 Index local_bytes) const override {
     return tiling.resident && !tiling.ring &&
            tiling.min_groups * (local_bytes + layout.info().reserved_local_bytes) <=

@@ -49,6 +49,14 @@ int collected_bytes(const mlp::Tiling& tiling, int access, int n_columns) {
   return tiling.sub_groups * tiling.tiles * mlp::collected_bytes(access, n_columns);
 }
 
+int inbox_bytes(const mlp::Tiling& tiling, int row_bytes) {
+  return tiling.sub_groups * tiling.tiles * 16 * row_bytes;
+}
+
+int added_bytes(const mlp::Tiling& tiling, const mlp::BackwardShape& shape) {
+  return inbox_bytes(tiling, shape.inbox_row_bytes()) + tiling.own_collected_bytes(shape);
+}
+
 std::string describe_forward(const NetworkLayout& layout, const mlp::Tiling& tiling) {
   return describe(layout, tiling, forward_local_bytes(layout, tiling));
 }

@@ -35,9 +35,8 @@ class NetworkPlanner {
   virtual const Kernel& panel_kernel(const NetworkLayout& layout,
                                      const mlp::PanelTiling& tiling) const = 0;
 
-  // Whether a matrix may be mlp::kCollected, which takes the work-group's local memory to this
-  // size.
-  virtual bool collects(const NetworkLayout& layout, const mlp::Tiling& tiling,
+  // Whether inboxes and collected matrices may take the work-group's local memory to this size.
+  virtual bool has_room(const NetworkLayout& layout, const mlp::Tiling& tiling,
                         Index local_bytes) const = 0;
   // Whether forward may use mlp::kPaired.
   virtual bool pairs_tiles() const = 0;
@@ -52,6 +51,10 @@ int forward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling);
 Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling);
 // What a matrix with these access bits adds to that.
 int collected_bytes(const mlp::Tiling& tiling, int access, int n_columns);
+// What inboxes with this many bytes a row add.
+int inbox_bytes(const mlp::Tiling& tiling, int row_bytes);
+// What backward's inboxes and collected dx add.
+int added_bytes(const mlp::Tiling& tiling, const mlp::BackwardShape& shape);
 
 // The plan in words, for KernelName::plan.
 std::string describe_forward(const NetworkLayout& layout, const mlp::Tiling& tiling);

@@ -7,6 +7,7 @@
 
 #include "tiny_dpcpp_nn/kernels/encoding/formulas.h"
 #include "tiny_dpcpp_nn/kernels/encoding/spherical_harmonics.h"
+#include "tiny_dpcpp_nn/kernels/mlp/inbox.h"
 
 namespace tdnn::kernels {
 
@@ -19,6 +20,7 @@ struct TileAt {
   Index first_row;
   Index end_row;
   int tile;
+  mlp::Inbox inbox{};  // of the encoding's inputs
 
   TDNN_DEVICE int begin() const { return 16 * tile; }
   TDNN_DEVICE int end() const { return 16 * tile + 16; }
@@ -28,6 +30,8 @@ struct TileAt {
     return has_row(run) ? first_row + Unit::row(run) : end_row - 1;
   }
   TDNN_DEVICE float input(const Matrix& x, int run, int column) const {
+    if (inbox.row_bytes)
+      return reinterpret_cast<const float*>(inbox.from(Unit::row(run)).data)[column];
     return arch::load_unchanging(element_at<float>(x, row(run), 0), column);
   }
   TDNN_DEVICE bool meets(const FusedPart& part) const {
@@ -188,7 +192,8 @@ struct Fused<KindOf<EncodingKind::constant, kCount>> {
 // that this is cheaper than a lane's own would be with no constant index.
 template <int kDegree>
 struct Fused<KindOf<EncodingKind::spherical_harmonics, kDegree>> {
-  // Calls visit(whether the lane holds it, its place in the run, the harmonic).
+  // Calls visit(whether the lane holds it, its place in the run, the harmonic) for each of the
+  // tile.
   template <class Unit, class Visit>
   static TDNN_DEVICE void for_each(const FusedPart& part, const TileAt<Unit>& at, const Matrix& x,
                                    int run, Visit visit) {
@@ -203,7 +208,7 @@ struct Fused<KindOf<EncodingKind::spherical_harmonics, kDegree>> {
           TDNN_UNROLL
           for (int i = 0; i < kStoreRun; i++) {
             const int column = part.first_column + first + i;
-            if (first + i < n)
+            if (first + i < n && column / 16 == at.tile)
               visit(at.holds(column), run * Unit::kRun + column % Unit::kRun, four[i]);
           }
         });
@@ -227,10 +232,11 @@ struct Fused<KindOf<EncodingKind::spherical_harmonics, kDegree>> {
     for (int r = 0; r < Unit::kRuns; r++) {
       for_each(part, at, x, r,
                [&](bool is_own, int i, const Harmonic<float>& harmonic) TDNN_INLINE {
+                 const float factor = is_own ? dy[i] : 0;
                  TDNN_UNROLL
                  for (int d = 0; d < 3; d++) {
                    float& sum = gradient.carried[r][1 + d];
-                   sum = is_own ? arch::fma(dy[i], harmonic.slopes[d], sum) : sum;
+                   sum = arch::fma(factor, harmonic.slopes[d], sum);
                  }
                });
       if (part.end_column > at.end()) continue;

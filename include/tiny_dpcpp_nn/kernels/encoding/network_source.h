@@ -58,10 +58,13 @@ template <class Parts, class Grids = FromRows>
 struct EncodedSource {
   using Args = typename Grids::Args;
 
+  static TDNN_DEVICE const Matrix& own_input(const mlp::Pass& pass) { return pass.encoded.x; }
+
   template <class C>
   static TDNN_DEVICE typename C::Tile load(const Args& args, const mlp::Pass& pass,
-                                           const mlp::Rows<C>& x, Index first_row, int tile) {
-    const TileAt<typename C::Unit> at{first_row, pass.end_row, tile};
+                                           const mlp::Rows<C>& x, Index first_row, int tile,
+                                           const mlp::Inbox& inbox = {}) {
+    const TileAt<typename C::Unit> at{first_row, pass.end_row, tile, inbox};
     const auto [meets_grid, is_all_grid] = grids_in(at);
     if (Grids::kReadsRows && is_all_grid) return x.load_tile(first_row, tile, 0);
 
@@ -85,9 +88,10 @@ struct EncodedSource {
   }
 
   template <int kCount, class C>
-  static TDNN_DEVICE void prefetch(const mlp::Pass& pass, const mlp::Rows<C>& x, Index first_row) {
+  static TDNN_DEVICE void prefetch(const mlp::Pass& pass, const mlp::Rows<C>& x, Index first_row,
+                                   const mlp::Inbox& inbox = {}) {
     const mlp::Rows<C> inputs{pass.encoded.x, mlp::kFloat32, Parts::shape().n_inputs, pass.end_row};
-    inputs.template prefetch<kCount>(first_row);
+    if (!inbox.row_bytes) inputs.template prefetch<kCount>(first_row);
     if (Grids::kReadsRows && x.access) x.template prefetch<kCount>(first_row);
   }
 
@@ -95,9 +99,9 @@ struct EncodedSource {
   class Sink {
    public:
     TDNN_DEVICE void store(const mlp::Pass& pass, const mlp::Rows<C>& dx, Index first_row, int tile,
-                           const typename C::Sums& sums) {
+                           const typename C::Sums& sums, const mlp::Inbox& inbox = {}) {
       const FusedShape shape = Parts::shape();
-      const TileAt<typename C::Unit> at{first_row, pass.end_row, tile};
+      const TileAt<typename C::Unit> at{first_row, pass.end_row, tile, inbox};
       if (grids_in(at).some) dx.store(first_row, tile, sums);
       if (!shape.has_dx) return;
       gradient_.dx = pass.encoded.dx;

@@ -21,6 +21,8 @@ constexpr int kPaired = 16;
 // For y and dx on tensor cores: the rows are not aligned, but follow one another with no gap from
 // an aligned address. A sub-group collects its rows in local memory, and writes them as one piece.
 constexpr int kCollected = 32;
+// On tensor cores: the rows are whole, aligned pairs of elements.
+constexpr int kEven = 64;
 
 // A shape gives an activation as a code: the Activation in these bits, and in the others the
 // leading bits of its float32 factor, if it has one.
@@ -98,7 +100,8 @@ constexpr int kFirstConstant = sizeof(LayerTable) / sizeof(int) - 2;
 struct ForwardShape {
   Layers layers;
   int activation, output_activation;
-  int x, y;  // access bits
+  int x, y;   // access bits
+  int inbox;  // for the source's own input: the bytes in a row, or 0 for no Inbox
 };
 
 struct BackwardShape {
@@ -106,9 +109,12 @@ struct BackwardShape {
   int activation, output_activation;
   int x, dy, v, dy_first_order, dx, dv, ddy;  // access bits
   int dparams;                                // whether they are wanted
-  int rescale;  // whether dy, v and dy_first_order are scaled from their maxima
+  int rescale;                  // whether dy, v and dy_first_order are scaled from their maxima
+  int inbox = 0, dy_inbox = 0;  // as in ForwardShape
+  int rereads_inbox = 0;        // the source needs its input for dx too, so two inboxes take turns
 
   TDNN_ANYWHERE int order() const { return v ? 2 : 1; }
+  TDNN_ANYWHERE int inbox_row_bytes() const { return inbox * (1 + rereads_inbox) + dy_inbox; }
   // Whether the deltas of the outputs depend on their values.
   TDNN_ANYWHERE bool needs_outputs() const {
     return v || output_activation != int(Activation::none);

@@ -12,8 +12,8 @@
 
 namespace tdnn::kernels::mlp {
 
-// Local memory holds the resident weights, the collected dx, the deltas' slot, the trace's slots
-// and the kept input.
+// Local memory holds the resident weights, the inboxes, the collected dx, the deltas' slot, the
+// trace's slots and the kept input.
 template <class C, int kOrder, class Source = RowSource>
 class Backward {
   using Unit = typename C::Unit;
@@ -26,6 +26,8 @@ class Backward {
   static constexpr int kTiles = C::kTiles, kHidden = C::kHiddenTiles, kRows = Unit::kRows;
   static constexpr int kSampleTiles = kTiles / kOrder;
   static constexpr int kPassTiles = kHidden / C::kTiling.output_passes;
+  static constexpr int kSamples = kSampleTiles * kRows;
+  using Inboxes = BackwardInboxes<C, kSamples>;
   using Gradients = WeightGradients<C, kSampleTiles>;
   static constexpr bool kKeptInput = C::kTiling.kept_input;
   // What stays in registers needs a constant index, so the loops over panels then unroll whole.
@@ -50,32 +52,48 @@ class Backward {
         shape_(shape),
         scales_(find_scales<kLanes, kOrder>(shape, args.scaling)),
         unscale_(1 / scales_.dy / scales_.v),
+        inboxes_(opened_inboxes(args, shape, local)),
         weights_(shape.layers, args.pass, local),
-        collected_(local + (C::kResident ? shape.layers.packed_bytes() : 0)),
-        deltas_{collected_ + (C::kIsFixed ? C::kSubGroups * kTiles *
-                                                collected_bytes(shape.dx, shape.layers.n_inputs)
-                                          : 0)},
+        deltas_{inboxes_.end() + own_collected_bytes(shape)},
         trace_(carried, deltas_.data + Slot<C>::kBytes, args.stash, shape.layers.n_hidden,
                shape.stashes_derivatives()),
         gradients_(held, shape.layers, args) {}
 
+  // The first rows arrive while the weights are packed.
+  static TDNN_DEVICE Inboxes opened_inboxes(const Args& args, const BackwardShape& shape,
+                                            char* local) {
+    Inboxes inboxes(shape, local + (C::kResident ? shape.layers.packed_bytes() : 0));
+    const Index first = args.pass.first_row + Index(arch::group()) * C::kSubGroups * kSamples;
+    inboxes.request_input(Source::own_input(args.pass), first, args.pass.end_row);
+    inboxes.request_dy(args.dy, first, args.pass.end_row);
+    return inboxes;
+  }
+
+  static TDNN_DEVICE int own_collected_bytes(const BackwardShape& shape) {
+    constexpr Tiling kTiling = C::kTiling;
+    return C::kIsFixed ? kTiling.own_collected_bytes(shape) : 0;
+  }
+
   TDNN_DEVICE void run() {
-    constexpr int kSamples = kSampleTiles * kRows;
     if (shape_.dparams && arch::group() == 0 && arch::thread() == 0) *args_.unscale = unscale_;
     const Index step = Index(arch::n_groups()) * C::kSubGroups * kSamples;
     Index first = args_.pass.first_row + Index(arch::group()) * C::kSubGroups * kSamples;
     for (; first < args_.pass.end_row; first += step) {
       row_ = first + arch::sub_group() * kSamples;
-      if constexpr (C::kPrefetch) outputs(args_.dy, shape_.dy).template prefetch<kSamples>(row_);
+      if (C::kPrefetch && !shape_.dy_inbox)
+        outputs(args_.dy, shape_.dy).template prefetch<kSamples>(row_);
+      inboxes_.receive();
       recompute();
+      inboxes_.request_input(Source::own_input(args_.pass), first + step, args_.pass.end_row);
 
       Hidden deltas;
       output_layer(deltas);
+      inboxes_.request_dy(args_.dy, first + step, args_.pass.end_row);
       TDNN_UNROLL_BY(kPanelUnroll)
       for (int layer = shape_.layers.n_hidden - 1; layer > 0; layer--) hidden_layer(deltas, layer);
       if constexpr (C::kPrefetch) {
-        Source::template prefetch<kSamples>(args_.pass, inputs(args_.pass.x, shape_.x),
-                                            row_ + step);
+        Source::template prefetch<kSamples>(args_.pass, inputs(args_.pass.x, shape_.x), row_ + step,
+                                            inboxes_.input(0));
       }
       input_layer(deltas);
       gradients_.next_samples();
@@ -87,7 +105,7 @@ class Backward {
     Hidden a;
     weights_.first_layer(
         [&](int m, int tile) TDNN_INLINE {
-          const Tile values = input(m, tile);
+          const Tile values = input(m, tile, inboxes_.input(m));
           if constexpr (kKeptInput) input_slot().store(m, tile, values);
           return values;
         },
@@ -176,8 +194,10 @@ class Backward {
     Column g{};
     TDNN_UNROLL
     for (int m = 0; m < kSampleTiles; m++) {
-      g[m + kOrder - 1] =
-          outputs(args_.dy, shape_.dy).load_scaled(row_ + m * kRows, tile, scales_.dy);
+      const Rows<C> dy = outputs(args_.dy, shape_.dy);
+      const Inbox inbox = inboxes_.dy(m);
+      g[m + kOrder - 1] = inbox.row_bytes ? dy.in(inbox).load_scaled(0, tile, scales_.dy)
+                                          : dy.load_scaled(row_ + m * kRows, tile, scales_.dy);
     }
     if (kOrder == 2 && shape_.dy_first_order) {
       const Rows<C> first_order = outputs(args_.dy_first_order, shape_.dy_first_order);
@@ -261,7 +281,8 @@ class Backward {
         if (kKeptInput || chunk * kHidden + t >= n_tiles) break;
         Tiles values;
         TDNN_UNROLL
-        for (int m = 0; m < kTiles; m++) values[m] = input(m, chunk * kHidden + t);
+        for (int m = 0; m < kTiles; m++)
+          values[m] = input(m, chunk * kHidden + t, inboxes_.input_again(m));
         slot.store(t, values);
       }
       sync_staged();
@@ -271,6 +292,7 @@ class Backward {
 
   TDNN_DEVICE void input_gradient(const Hidden& deltas) const {
     const int n_tiles = shape_.layers.in_tiles(0);
+    char* const collected = own_collected_bytes(shape_) ? inboxes_.end() : trace_.slot(1).data;
     typename Source::template Sink<C> sinks[kSampleTiles];
     TDNN_UNROLL_BY(C::kUnroll)
     for (int t = 0; (shape_.dx || shape_.dv) && t < n_tiles; t++) {
@@ -279,8 +301,8 @@ class Backward {
       TDNN_UNROLL
       for (int m = 0; m < kSampleTiles; m++) {
         if (!shape_.dx) continue;
-        sinks[m].store(args_.pass, inputs(args_.dx, shape_.dx).collecting(collected_, m),
-                       row_ + m * kRows, t, scaled(g[m], unscale_));
+        sinks[m].store(args_.pass, inputs(args_.dx, shape_.dx).collecting(collected, m),
+                       row_ + m * kRows, t, scaled(g[m], unscale_), inboxes_.input_again(m));
       }
       if (kOrder == 2 && shape_.dv) {
         inputs(args_.dv, shape_.dv).store(row_, t, scaled(g[kOrder - 1], 1 / scales_.dy));
@@ -288,11 +310,12 @@ class Backward {
     }
   }
 
-  TDNN_DEVICE Tile input(int m, int tile) const {
+  TDNN_DEVICE Tile input(int m, int tile, const Inbox& inbox) const {
     if (kOrder == 2 && m == 1) {
       return pack_tile<C>(inputs(args_.v, shape_.v).load_scaled(row_, tile, scales_.v));
     }
-    return Source::load({}, args_.pass, inputs(args_.pass.x, shape_.x), row_ + m * kRows, tile);
+    return Source::load({}, args_.pass, inputs(args_.pass.x, shape_.x), row_ + m * kRows, tile,
+                        inbox);
   }
 
   // A layer's activations once they are in its slot. Reading them there frees their registers.
@@ -339,8 +362,8 @@ class Backward {
   const BackwardShape shape_;
   const Scales scales_;
   const float unscale_;
+  Inboxes inboxes_;
   const Weights<C, kSampleTiles> weights_;
-  char* const collected_;
   const Slot<C> deltas_;
   const Trace<C> trace_;
   Gradients gradients_;

@@ -21,13 +21,24 @@ struct Forward {
     const Pass& pass = args.pass;
     const Rows<C> x{pass.x, shape.x, layers.n_inputs, pass.end_row};
     const Rows<C> y{args.y, shape.y, layers.n_outputs, pass.end_row};
-    const Weights<C> weights(layers, pass, local, {x.is_paired(), y.is_paired()});
 
     const Index step = Index(arch::n_groups()) * C::kSubGroups * kTiles * kRows;
     Index row = pass.first_row +
                 (Index(arch::group()) * C::kSubGroups + arch::sub_group()) * kTiles * kRows;
     constexpr int kTeam = C::kResident ? C::Unit::kTeam : C::kSubGroups;  // that loop together
     const int rows_into_team = arch::sub_group() % kTeam * kTiles * kRows;
+
+    // Local memory holds the resident weights, the inboxes and the collected y.
+    const Inbox inboxes{C::kIsFixed ? shape.inbox : 0, local + layers.packed_bytes()};
+    const Inbox inbox = inboxes.from(arch::sub_group() * kTiles * kRows);
+    char* const collected = inboxes.from(C::kSubGroups * kTiles * kRows).data;
+    const auto request = [&](Index first) TDNN_INLINE {
+      if (first - rows_into_team >= pass.end_row) return;
+      inbox.request<kTiles * kRows>(Source::own_input(pass), first, pass.end_row);
+    };
+    request(row);
+    const Weights<C> weights(layers, pass, local, {x.is_paired(), y.is_paired()});
+
     for (; row - rows_into_team < pass.end_row; row += step) {
       typename C::Hidden a;
       const auto activate = [&](int tile, const typename C::Column& sums) TDNN_INLINE {
@@ -36,11 +47,15 @@ struct Forward {
           for (int m = 0; m < kTiles; m++) a[tile][m] = pack_activated<C>(f, sums[m]);
         });
       };
+      if (inbox.row_bytes) Inbox::receive();
       weights.first_layer(
-          [&](int m, int tile)
-              TDNN_INLINE { return Source::load(args.source, pass, x, row + m * kRows, tile); },
+          [&](int m, int tile) TDNN_INLINE {
+            return Source::load(args.source, pass, x, row + m * kRows, tile, inbox.from(m * kRows));
+          },
           activate);
-      if constexpr (C::kPrefetch) Source::template prefetch<kTiles * kRows>(pass, x, row + step);
+      request(row + step);
+      if constexpr (C::kPrefetch)
+        Source::template prefetch<kTiles * kRows>(pass, x, row + step, inbox);
 
       TDNN_UNROLL_BY(C::kLayerUnroll)
       for (int layer = 1; layer < layers.n_hidden; layer++) {
@@ -60,7 +75,7 @@ struct Forward {
         TDNN_UNROLL
         for (int m = 0; m < kTiles; m++) {
           if (!y.is_paired()) {
-            y.collecting(local + layers.packed_bytes(), m).store(row + m * kRows, tile, out[m]);
+            y.collecting(collected, m).store(row + m * kRows, tile, out[m]);
           } else if (tile % 2 == 0) {
             even[m] = pack_tile<C>(out[m]);
           } else {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/matrix.h"
+#include "tiny_dpcpp_nn/kernels/arch/vectors.h"
 #include "tiny_dpcpp_nn/kernels/mlp/args.h"
 
 namespace tdnn::kernels::mlp {
@@ -105,25 +106,32 @@ TDNN_DEVICE void store_pair(const Layers& layers, char* packed, const Place& pla
   *reinterpret_cast<unsigned*>(block.data + Packing::offset(block, row, pair)) = bits;
 }
 
-// Writes Layers::packed_bytes(). The caller is one of n_threads that share the work.
-template <class Format, class Packing, int kUnroll>
-TDNN_DEVICE void pack_params(const Layers& layers, const float* params, char* packed, int thread,
-                             int n_threads, Pairing pairing = {}) {
+template <class Format, class Packing, int kUnroll, bool kIsAligned>
+TDNN_DEVICE void pack_weights(const Layers& layers, const float* params, char* packed, int thread,
+                              int n_threads, Pairing pairing) {
   const int n_runs = layers.n_blocks() * 64;
-  for (int first = thread; first < n_runs; first += kUnroll * n_threads) {
+  for (int start = 0; start < n_runs; start += kUnroll * n_threads) {
+    const int first = start + thread;
     Vec<float, 4> runs[kUnroll];  // all the loads are in flight before the first store
     TDNN_UNROLL
     for (int j = 0; j < kUnroll; j++) {
-      const unsigned run = first + j * n_threads < n_runs ? first + j * n_threads : first;
+      if (start + j * n_threads >= n_runs) break;
+      const unsigned run = first + j * n_threads < n_runs ? first + j * n_threads : n_runs - 1;
       const Place place = pairing.source(
           layers, weight_place(layers, run / 64, run / 4 % 16, run % 4 * 4), layers.width);
-      TDNN_UNROLL
-      for (int i = 0; i < 4; i++) runs[j][i] = read_weight(layers, params, place, i);
+      if constexpr (kIsAligned) {
+        runs[j] = {};
+        if (place.is_used && place.n_stored > 0)
+          runs[j] = arch::load_vector<4>(params + place.first);
+      } else {
+        TDNN_UNROLL
+        for (int i = 0; i < 4; i++) runs[j][i] = read_weight(layers, params, place, i);
+      }
     }
     TDNN_UNROLL
     for (int j = 0; j < kUnroll; j++) {
       const unsigned run = first + j * n_threads;
-      if (run >= unsigned(n_runs)) continue;
+      if (start + j * n_threads >= n_runs || run >= unsigned(n_runs)) break;
       const Place place = weight_place(layers, run / 64, 0, 0);
       TDNN_UNROLL
       for (int i = 0; i < 2; i++) {
@@ -131,6 +139,19 @@ TDNN_DEVICE void pack_params(const Layers& layers, const float* params, char* pa
                             arch::pack(Format{}, runs[j][2 * i], runs[j][2 * i + 1]));
       }
     }
+  }
+}
+
+// Writes Layers::packed_bytes(). The caller is one of n_threads that share the work.
+template <class Format, class Packing, int kUnroll>
+TDNN_DEVICE void pack_params(const Layers& layers, const float* params, char* packed, int thread,
+                             int n_threads, Pairing pairing = {}) {
+  const bool has_whole_runs = layers.width % 4 == 0 && !layers.single;
+  if (kUnroll > 1 && has_whole_runs && reinterpret_cast<unsigned long long>(params) % 16 == 0) {
+    pack_weights<Format, Packing, kUnroll, true>(layers, params, packed, thread, n_threads,
+                                                 pairing);
+  } else {
+    pack_weights<Format, Packing, 1, false>(layers, params, packed, thread, n_threads, pairing);
   }
   float* biases = reinterpret_cast<float*>(packed + layers.n_blocks() * kBlockBytes);
   for (int i = thread; i < 16 * layers.n_bias_tiles(); i += n_threads) {

@@ -19,22 +19,29 @@ struct Reduce {
     _Pragma("unroll 4") for (int slab = 0; slab < args.n_slabs; slab++) {
       total += args.slabs[Index(slab) * slab_floats + index];
     }
-    write(args, index, total);
+    write(args, index, total * *args.unscale);
   }
 
  private:
   static TDNN_DEVICE void add_many(const Args& args, char* local) {
     using Run = Vec<float, 4>;
-    constexpr int kRuns = kReduceFloats / 4, kShares = kThreads / kRuns;
+    constexpr int kRuns = kReduceFloats / 4, kShares = kThreads / kRuns, kInFlight = 9;
     const Layers& layers = args.layers;
     const int thread = arch::thread(), first = arch::group() * kReduceFloats;
 
+    const float unscale = *args.unscale;
     Run sum{};
-    const Run* runs = reinterpret_cast<const Run*>(args.slabs + first) + thread % kRuns;
-    _Pragma("unroll 8") for (int slab = thread / kRuns; slab < args.n_slabs; slab += kShares) {
-      const Run run = runs[Index(slab) * (layers.slab_floats() / 4)];
+    const float* runs = args.slabs + first + thread % kRuns * 4;
+    for (int slab = thread / kRuns; slab < args.n_slabs; slab += kInFlight * kShares) {
+      Run terms[kInFlight]{};
       TDNN_UNROLL
-      for (int i = 0; i < 4; i++) sum[i] += run[i];
+      for (int j = 0; j < kInFlight; j++) {
+        const int own = slab + j * kShares;
+        if (own < args.n_slabs)
+          terms[j] = arch::load_vector<4>(runs + Index(own) * layers.slab_floats());
+      }
+      TDNN_UNROLL
+      for (int i = 0; i < 4 * kInFlight; i++) sum[i % 4] += terms[i / 4][i % 4];
     }
     reinterpret_cast<Run*>(local)[thread] = sum;
     arch::sync_group();
@@ -44,7 +51,7 @@ struct Reduce {
     for (int share = 0; share < kShares; share++) {
       total += reinterpret_cast<const float*>(local)[share * kReduceFloats + thread];
     }
-    write(args, first + thread, total);
+    write(args, first + thread, total * unscale);
   }
 
   static TDNN_DEVICE void write(const Args& args, int in_slab, float total) {
@@ -56,7 +63,7 @@ struct Reduce {
     const Place place = is_bias ? bias_place(layers, 16 * (block - layers.n_blocks()) + row)
                                 : weight_place(layers, block, row, column);
     if (place.n_stored > 0 && !(is_bias && column)) {
-      args.dparams[place.first] = place.is_used ? total * *args.unscale : 0;
+      args.dparams[place.first] = place.is_used ? total : 0;
     }
   }
 };

@@ -2,6 +2,7 @@
 // kernel.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/mlp/inbox.h"
 #include "tiny_dpcpp_nn/kernels/mlp/tile.h"
 
 namespace tdnn::kernels::mlp {
@@ -29,6 +30,11 @@ struct Rows {
   TDNN_DEVICE Rows collecting(char* local, int m) const {
     const int set = arch::sub_group() * C::kTiles + m;
     return {matrix, access, n_columns, end_row, local + set * collected_bytes(access, n_columns)};
+  }
+
+  // The rows that are in an inbox, counted from 0.
+  TDNN_DEVICE Rows in(const Inbox& inbox) const {
+    return {{inbox.data, n_columns, matrix.dtype}, access, n_columns, Unit::kRows};
   }
 
   TDNN_DEVICE bool is_paired() const { return kQuads && (access & kPaired); }
@@ -249,6 +255,19 @@ struct Rows {
     for (int i = 0; i < kWords; i++) run[i] = whole[r * kWords + i];
     if (has_vectors(tile)) {
       arch::store(reinterpret_cast<Run*>(to), run);
+      return;
+    }
+    if (kQuads && (access & kEven)) {
+      using Pair = Vec<Element, 2>;
+      TDNN_UNROLL
+      for (int i = 0; i < kRun; i += 2) {
+        if (16 * tile + Unit::column() + i >= n_columns) continue;
+        if constexpr (sizeof(Element) == 4) {
+          *reinterpret_cast<Pair*>(to + i) = {{run[i], run[i + 1]}};
+        } else {
+          *reinterpret_cast<unsigned*>(to + i) = run[i / 2];
+        }
+      }
       return;
     }
     TDNN_UNROLL

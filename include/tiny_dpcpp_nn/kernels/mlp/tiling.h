@@ -37,6 +37,14 @@ struct Tiling {
   }
   // The slots of local memory that hold staged activations, and one for the deltas.
   TDNN_ANYWHERE int n_slots(const Layers& layers) const { return (kept ? layers.n_hidden : 1) + 1; }
+  // What a collected dx needs beside the slots. Teams write it after a barrier that frees the
+  // activations' slots, so it goes there if it fits.
+  TDNN_ANYWHERE int own_collected_bytes(const BackwardShape& shape) const {
+    const int bytes = collected_bytes(shape.dx, shape.layers.n_inputs);
+    const int free_bytes =
+        teams * kept_input * shape.layers.n_hidden * shape.layers.hidden_tiles * kBlockBytes;
+    return bytes <= free_bytes ? 0 : sub_groups * tiles * bytes;
+  }
 };
 
 }  // namespace tdnn::kernels::mlp
