@@ -8,12 +8,12 @@ from ..training import adam_with_decay
 def default_config(longest_side: int, bounded: bool, on_cpu: bool, steps: int) -> dict[str, Any]:
     # Cells finer than a pixel would only learn noise.
     finest = max(32, longest_side) * (1 if bounded else 4)
-    n_levels = 8 if on_cpu else 16
+    n_levels = 8  # A look-up costs a GPU hardly more for four features than for two.
     config: dict[str, Any] = {
         "encoding": {
             "otype": "HashGrid",
             "n_levels": n_levels,
-            "n_features_per_level": 2,
+            "n_features_per_level": 2 if on_cpu else 4,
             "log2_hashmap_size": 16 if on_cpu else 19,
             "base_resolution": 16,
             "per_level_scale": (finest / 16) ** (1 / (n_levels - 1)),

@@ -11,6 +11,9 @@ from ...modules import Encoding, Network, NetworkWithInputEncoding
 from ...rays import Samples, join_features
 
 N_GEOMETRY_FEATURES = 16
+# Nearer to their camera, samples get less gradient. The farthest camera is 1 from the centre, so a
+# larger value would also slow the learning of what close-ups show.
+CALM_DISTANCE = 0.25
 _HALF = torch.tensor(0.5)
 
 
@@ -45,7 +48,7 @@ class RadianceField(torch.nn.Module):
         self, samples: Samples, view_features: torch.Tensor, calm_near_cameras: bool = False
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The densities and colours of samples."""
-        distances = samples.distances if calm_near_cameras else None
+        distances = samples.distances / CALM_DISTANCE if calm_near_cameras else None
         densities, features = join_features(
             self.geometry(samples.positions), view_features, samples.ray_indices, distances
         )
