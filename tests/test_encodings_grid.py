@@ -110,6 +110,21 @@ def test_rays_through_a_table_larger_than_the_cache(backend, is_deterministic):
     assert_matches_reference(module, rays(module, n_rows), order=2)
 
 
+@pytest.mark.parametrize("n_features", [1, 2, 8])
+@pytest.mark.parametrize("share", [0, 0.5, 1], ids=["scattered", "half-along-rays", "along-rays"])
+@pytest.mark.sampled("along-rays-2")
+def test_the_first_levels_are_summed_once_whatever_the_rows_order(backend, share, n_features):
+    changes = {"n_features_per_level": n_features, "log2_hashmap_size": 17, "per_level_scale": 3}
+    module = make_grid(backend, n_levels=5, base_resolution=4, **changes)
+    x = draw_inputs(module, many_rows(backend))
+    n_on_rays = int(share * len(x))
+    x[:n_on_rays] = rays(module, len(x))[:n_on_rays]
+    dy = torch.randn(len(x), module.n_output_dims)
+    for module.n_active_levels in (5, 2):
+        expected = table_gradient(reference_of(module), x.cpu(), dy)
+        assert_close(table_gradient(module, x, dy), expected, TOLERANCE[torch.float32])
+
+
 def test_parameters_that_are_an_unaligned_view(backend):
     module = make_grid(backend)
     module.params.data = torch.cat([module.params.new_zeros(1), module.params.data])[1:]

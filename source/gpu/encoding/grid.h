@@ -57,10 +57,10 @@ class Grid final : public Part {
 
   int columns_per_level(DType word_type) const;
   Pass slice_from(int first_level) const;
-  // Launches a kernel whose Args are a GridLocalArgs and `output`.
-  template <class Args, class Output>
+  // Launches a kernel whose Args are a GridLocalArgs and `rest`.
+  template <class Args, class... Rest>
   void launch_local(Job job, const PartCall& call, const Pass& whole, int columns_per_level,
-                    Index first_row, int n_rows, const Output& output) const {
+                    Index first_row, int n_rows, const Rest&... rest) const {
     const Kernel& local_kernel = kernel(job, call);
     const Pass pass = plan_.active(whole);
     if (pass.n_levels == 0) return;
@@ -68,7 +68,7 @@ class Grid final : public Part {
         divide_up(n_rows, plan_.groups_per_column(pass, columns_per_level));
     const Args args{{plan_.args(call, call.dy, pass, first_row, n_rows), columns_per_level,
                      int(rows_per_group)},
-                    output};
+                    rest...};
     const Index n_groups = divide_up(n_rows, rows_per_group) * pass.n_levels * columns_per_level;
     local_kernel.launch(n_groups, args, call.stream);
   }
@@ -78,10 +78,13 @@ class Grid final : public Part {
   void forward_from_global_memory(const PartCall& call, const Matrix& y) const;
   void forward_from_local_memory(const PartCall& call, const Matrix& y, DType word_type) const;
 
-  int scatter_in_local_memory(const PartCall& call, float* dparams) const;
+  int n_local_levels(Index n_rows) const;
+  kernels::RayTest ray_test(const PartCall& call, int n_local, const Pass& next) const;
+  void scatter_in_local_memory(const PartCall& call, const Pass& pass, float* gradient,
+                               const kernels::RayTest& rays) const;
   void scatter_in_fixed_point(const PartCall& call, const Pass& pass, float* gradient) const;
   void scatter(Job job, const PartCall& call, const Pass& pass, float* gradient,
-               const kernels::FixedPointSums& fixed_point = {}) const;
+               const kernels::FixedPointSums& fixed_point, const kernels::RayTest& rays = {}) const;
   float* zeroed(float* dparams, const Pass& pass, void* stream) const;
 
   KernelMemo kernels_;

@@ -24,6 +24,7 @@ class GridPlan {
   GridPlan(const EncodingPart& spec, const DeviceInfo& info);
 
   int n_dims() const { return n_dims_; }
+  float scale(int level) const { return levels_[level].scale; }
   int n_features() const { return n_features_; }
   int n_levels() const { return int(levels_.size()); }
   Interpolation interpolation() const { return interpolation_; }

@@ -1,4 +1,6 @@
 // Launches the kernels that sum a grid's parameter gradient.
+#include <utility>
+
 #include "gpu/encoding/grid.h"
 
 namespace tdnn::gpu {
@@ -28,16 +30,25 @@ void Grid::parameter_gradient(const PartCall& call, float* dparams, bool determi
     }
     return;
   }
-  const int n_local_levels = scatter_in_local_memory(call, dparams);
-  for (const Pass& pass : plan_.scatter_passes(call.n_rows, n_local_levels)) {
+  const int n_local = n_local_levels(call.n_rows);
+  std::vector<Pass> passes = plan_.scatter_passes(call.n_rows, n_local);
+  kernels::RayTest rays = passes.empty() ? kernels::RayTest{} : ray_test(call, n_local, passes[0]);
+  if (rays.n_levels) {
+    passes[0] = plan_.pass(0, passes[0].end_level());
+  } else if (n_local) {
+    const Pass pass = plan_.pass(0, n_local);
+    scatter_in_local_memory(call, pass, zeroed(dparams, pass, call.stream), rays);
+  }
+  for (const Pass& pass : passes) {
     float* gradient = zeroed(dparams, pass, call.stream);
+    if (rays.n_levels) scatter_in_local_memory(call, plan_.pass(0, n_local), gradient, rays);
     Job job = Job::scatter_scalars;
     if (info_.vector_atomics && is_aligned(gradient, plan_.n_features())) {
       const bool can_pair =
           plan_.n_features() == 2 && is_aligned(gradient, 4) && pass.n_params < ~0u;
       job = can_pair ? Job::scatter_pairs : Job::scatter_vectors;
     }
-    scatter(job, call, pass, gradient);
+    scatter(job, call, pass, gradient, {}, std::exchange(rays, {}));
   }
 }
 
@@ -47,24 +58,33 @@ float* Grid::zeroed(float* dparams, const Pass& pass, void* stream) const {
   return dparams + pass.first_param;
 }
 
-// Takes as many of the first levels as it pays for, and returns their number.
-int Grid::scatter_in_local_memory(const PartCall& call, float* dparams) const {
-  for (int n_levels = slice_from(0).n_levels; n_levels > 0; n_levels--) {
-    const Pass pass = plan_.pass(0, n_levels);
-    if (!plan_.suits_local_memory(pass, plan_.n_features(), call.n_rows)) continue;
-    float* gradient = zeroed(dparams, pass, call.stream);
-    for_each_range(call.n_rows, most_rows(info_, 1, plan_.row_work(pass)),
-                   [&](Index row, int n_rows) {
-                     launch_local<kernels::GridLocalScatterArgs>(
-                         Job::local_scatter, call, pass, plan_.n_features(), row, n_rows, gradient);
-                   });
-    return n_levels;
-  }
-  return 0;
+// As many of the first levels as local memory pays for.
+int Grid::n_local_levels(Index n_rows) const {
+  int n = slice_from(0).n_levels;
+  while (n > 0 && !plan_.suits_local_memory(plan_.pass(0, n), plan_.n_features(), n_rows)) n--;
+  return n;
+}
+
+// Along rays those levels can join the next pass. That is known to gain only with vector atomics,
+// and among the many cells of three inputs or more.
+kernels::RayTest Grid::ray_test(const PartCall& call, int n_local, const Pass& next) const {
+  const bool may_join = n_local > 0 && info_.vector_atomics && plan_.n_dims() >= 3 &&
+                        plan_.active(next).n_levels > 0 && next.end_level() <= kernels::kMaxLevels;
+  if (!may_join) return {};
+  return {call.x, call.n_rows, plan_.scale(n_local - 1), n_local};
+}
+
+void Grid::scatter_in_local_memory(const PartCall& call, const Pass& pass, float* gradient,
+                                   const kernels::RayTest& rays) const {
+  for_each_range(
+      call.n_rows, most_rows(info_, 1, plan_.row_work(pass)), [&](Index row, int n_rows) {
+        launch_local<kernels::GridLocalScatterArgs>(
+            Job::local_scatter, call, pass, plan_.n_features(), row, n_rows, gradient, rays);
+      });
 }
 
 void Grid::scatter(Job job, const PartCall& call, const Pass& whole, float* gradient,
-                   const kernels::FixedPointSums& fixed_point) const {
+                   const kernels::FixedPointSums& fixed_point, const kernels::RayTest& rays) const {
   const Kernel& scatter_kernel = kernel(job, call);
   const Pass pass = plan_.active(whole);
   if (pass.n_levels == 0) return;
@@ -77,7 +97,7 @@ void Grid::scatter(Job job, const PartCall& call, const Pass& whole, float* grad
     const Index rows_per_thread = std::clamp<Index>(
         n_rows * threads_per_row / (kThreadsPerCore * info_.n_cores), 1, kMaxRowsPerThread);
     const kernels::GridScatterArgs args{plan_.args(call, call.dy, pass, row, n_rows), gradient,
-                                        fixed_point, int(rows_per_thread)};
+                                        fixed_point, int(rows_per_thread), rays};
     const Index n_threads = divide_up(n_rows, rows_per_thread) * threads_per_row;
     scatter_kernel.launch(groups_for(n_threads), args, call.stream);
   });

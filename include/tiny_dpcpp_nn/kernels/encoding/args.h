@@ -115,11 +115,20 @@ struct FixedPointSums {
   int headroom;       // no sum has more than 2^headroom terms
 };
 
+// See grid_ray_test.h.
+struct RayTest {
+  Matrix x;      // of the whole call
+  Index n_rows;  // at least 64
+  float scale;   // of the finest of the levels
+  int n_levels;  // that the test decides; 0 for no test
+};
+
 struct GridScatterArgs {
   GridArgs grid;
   float* gradient;
   FixedPointSums fixed_point;
   int rows_per_thread;
+  RayTest rays;
 };
 
 struct FixedPointArgs {
@@ -153,6 +162,7 @@ struct GridLocalForwardArgs {
 struct GridLocalScatterArgs {
   GridLocalArgs local;
   float* gradient;
+  RayTest rays;
 };
 
 constexpr int kWordsPerThread = 4;  // of WordsToRows

@@ -9,6 +9,7 @@
 
 #include "tiny_dpcpp_nn/kernels/arch/exact.h"
 #include "tiny_dpcpp_nn/kernels/encoding/grid_local.h"
+#include "tiny_dpcpp_nn/kernels/encoding/grid_ray_test.h"
 
 namespace tdnn::kernels {
 
@@ -47,6 +48,7 @@ struct GridLocalScatter : LocalGridKernel {
   static TDNN_DEVICE void run(const Args& args, char* local) {
     const GridArgs& grid = args.local.grid;
     const GridShape shape = Shape::resolve(grid.shape);
+    if (args.rays.n_levels && follows_rays<kDims>(args.rays, grid, shape, local)) return;
     const LocalShare share(args.local, local);
     const int n_entries = share.level.n_entries;
     int* sums = reinterpret_cast<int*>(local);

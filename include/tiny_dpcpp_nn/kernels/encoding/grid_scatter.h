@@ -3,6 +3,7 @@
 
 #include "tiny_dpcpp_nn/kernels/encoding/fixed_point.h"
 #include "tiny_dpcpp_nn/kernels/encoding/grid_operands.h"
+#include "tiny_dpcpp_nn/kernels/encoding/grid_ray_test.h"
 
 namespace tdnn::kernels {
 
@@ -55,14 +56,19 @@ struct GridScatter : EncodingKernel {
   static TDNN_DEVICE void run(const Args& args, char* local) {
     const GridArgs& grid = args.grid;
     const GridShape shape = Shape::resolve(grid.shape);
+    const RayTest& rays = args.rays;
+    const int first_level =
+        rays.n_levels && !follows_rays<kDims>(rays, grid, shape, local) ? rays.n_levels : 0;
+    const int n_levels = grid.n_levels - first_level;
     const unsigned threads_per_entry = grid.n_features / kWidth;
     const int feature = global_thread() % threads_per_entry * kWidth;
     const unsigned face_number = global_thread() / threads_per_entry;
     const int side = face_number % 2;
-    const int level_number = face_number / 2 % grid.n_levels;
-    const int first_row = face_number / 2 / grid.n_levels * args.rows_per_thread;
+    const int level_number = first_level + face_number / 2 % n_levels;
+    const int first_row = face_number / 2 / n_levels * args.rows_per_thread;
 
     const Level level = stage_levels(grid.levels, local)[level_number];
+    if (first_level && arch::shuffle(first_row, 0) >= grid.n_rows) return;
     Sink sink(args);
     const auto flush_if = [&](bool is_due, Pending& held) {
       bool is_zero = true;
