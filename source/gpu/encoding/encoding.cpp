@@ -75,9 +75,9 @@ std::size_t GpuEncoding::workspace_bytes(const Forward& call, int) const {
 std::size_t GpuEncoding::workspace_bytes(const EncodingBackward& call, int n_threads) const {
   const Forward tangents{call.n_rows, call.params, call.x, call.ddy};
   std::size_t bytes = call.ddy.data ? workspace_bytes(tangents, n_threads) : 0;
-  if (!call.deterministic || !call.dparams) return bytes;
+  if (!call.dparams) return bytes;
   for (const PlacedPart& placed : parts_) {
-    bytes = std::max(bytes, placed.part->deterministic_workspace_bytes());
+    bytes = std::max(bytes, placed.part->gradient_workspace_bytes(call.deterministic));
   }
   return bytes;
 }

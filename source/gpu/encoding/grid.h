@@ -34,7 +34,7 @@ class Grid final : public Part {
   }
   void input_gradient(const PartCall& call, const Matrix& dx, bool add) const override;
 
-  std::size_t deterministic_workspace_bytes() const override;
+  std::size_t gradient_workspace_bytes(bool deterministic) const override;
   void parameter_gradient(const PartCall& call, float* dparams, bool deterministic) const override;
 
  private:
@@ -79,12 +79,12 @@ class Grid final : public Part {
   void forward_from_local_memory(const PartCall& call, const Matrix& y, DType word_type) const;
 
   int n_local_levels(Index n_rows) const;
-  kernels::RayTest ray_test(const PartCall& call, int n_local, const Pass& next) const;
+  bool may_join_rays(Index n_rows, int n_local, const Pass& next) const;
   void scatter_in_local_memory(const PartCall& call, const Pass& pass, float* gradient,
-                               const kernels::RayTest& rays) const;
+                               int* n_summed) const;
   void scatter_in_fixed_point(const PartCall& call, const Pass& pass, float* gradient) const;
   void scatter(Job job, const PartCall& call, const Pass& pass, float* gradient,
-               const kernels::FixedPointSums& fixed_point, const kernels::RayTest& rays = {}) const;
+               const kernels::FixedPointSums& fixed_point, const int* n_summed = nullptr) const;
   float* zeroed(float* dparams, const Pass& pass, void* stream) const;
 
   KernelMemo kernels_;

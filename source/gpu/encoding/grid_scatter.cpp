@@ -7,6 +7,7 @@ namespace tdnn::gpu {
 namespace {
 
 // The workspace of deterministic sums holds the largest term, and from this offset on the sums.
+// That of other sums holds only n_summed.
 constexpr std::size_t kSumsOffset = 64;
 
 // Longer walks merge more of a ray's samples, but leave fewer threads to hide latency.
@@ -15,7 +16,8 @@ constexpr Index kThreadsPerCore = 4096;
 
 }  // namespace
 
-std::size_t Grid::deterministic_workspace_bytes() const {
+std::size_t Grid::gradient_workspace_bytes(bool deterministic) const {
+  if (!deterministic) return info_.vector_atomics ? kSumsOffset : 0;
   Index most = 0;
   for (const Pass& pass : plan_.fixed_point_passes()) most = std::max(most, pass.n_params);
   return kSumsOffset + most * sizeof(long long);
@@ -32,23 +34,24 @@ void Grid::parameter_gradient(const PartCall& call, float* dparams, bool determi
   }
   const int n_local = n_local_levels(call.n_rows);
   std::vector<Pass> passes = plan_.scatter_passes(call.n_rows, n_local);
-  kernels::RayTest rays = passes.empty() ? kernels::RayTest{} : ray_test(call, n_local, passes[0]);
-  if (rays.n_levels) {
+  int* n_summed = nullptr;
+  if (!passes.empty() && may_join_rays(call.n_rows, n_local, passes[0])) {
+    n_summed = static_cast<int*>(call.workspace);
     passes[0] = plan_.pass(0, passes[0].end_level());
   } else if (n_local) {
     const Pass pass = plan_.pass(0, n_local);
-    scatter_in_local_memory(call, pass, zeroed(dparams, pass, call.stream), rays);
+    scatter_in_local_memory(call, pass, zeroed(dparams, pass, call.stream), nullptr);
   }
   for (const Pass& pass : passes) {
     float* gradient = zeroed(dparams, pass, call.stream);
-    if (rays.n_levels) scatter_in_local_memory(call, plan_.pass(0, n_local), gradient, rays);
+    if (n_summed) scatter_in_local_memory(call, plan_.pass(0, n_local), gradient, n_summed);
     Job job = Job::scatter_scalars;
     if (info_.vector_atomics && is_aligned(gradient, plan_.n_features())) {
       const bool can_pair =
           plan_.n_features() == 2 && is_aligned(gradient, 4) && pass.n_params < ~0u;
       job = can_pair ? Job::scatter_pairs : Job::scatter_vectors;
     }
-    scatter(job, call, pass, gradient, {}, std::exchange(rays, {}));
+    scatter(job, call, pass, gradient, {}, std::exchange(n_summed, nullptr));
   }
 }
 
@@ -65,26 +68,27 @@ int Grid::n_local_levels(Index n_rows) const {
   return n;
 }
 
-// Along rays those levels can join the next pass. That is known to gain only with vector atomics,
-// and among the many cells of three inputs or more.
-kernels::RayTest Grid::ray_test(const PartCall& call, int n_local, const Pass& next) const {
-  const bool may_join = n_local > 0 && info_.vector_atomics && plan_.n_dims() >= 3 &&
-                        plan_.active(next).n_levels > 0 && next.end_level() <= kernels::kMaxLevels;
-  if (!may_join) return {};
-  return {call.x, call.n_rows, plan_.scale(n_local - 1), n_local};
+// Whether those levels join the next pass if the rows lie along rays, which only the device knows.
+// That is known to gain only with vector atomics, and among the many cells of three inputs or more.
+bool Grid::may_join_rays(Index n_rows, int n_local, const Pass& next) const {
+  if (n_local == 0 || !info_.vector_atomics || plan_.n_dims() < 3) return false;
+  const bool is_one_launch = n_rows <= most_rows(info_, 1, plan_.row_work(plan_.pass(0, n_local)));
+  return is_one_launch && plan_.active(next).n_levels > 0 &&
+         next.end_level() <= kernels::kMaxLevels;
 }
 
 void Grid::scatter_in_local_memory(const PartCall& call, const Pass& pass, float* gradient,
-                                   const kernels::RayTest& rays) const {
+                                   int* n_summed) const {
   for_each_range(
       call.n_rows, most_rows(info_, 1, plan_.row_work(pass)), [&](Index row, int n_rows) {
-        launch_local<kernels::GridLocalScatterArgs>(
-            Job::local_scatter, call, pass, plan_.n_features(), row, n_rows, gradient, rays);
+        launch_local<kernels::GridLocalScatterArgs>(Job::local_scatter, call, pass,
+                                                    plan_.n_features(), row, n_rows, gradient,
+                                                    n_summed, plan_.scale(pass.end_level() - 1));
       });
 }
 
 void Grid::scatter(Job job, const PartCall& call, const Pass& whole, float* gradient,
-                   const kernels::FixedPointSums& fixed_point, const kernels::RayTest& rays) const {
+                   const kernels::FixedPointSums& fixed_point, const int* n_summed) const {
   const Kernel& scatter_kernel = kernel(job, call);
   const Pass pass = plan_.active(whole);
   if (pass.n_levels == 0) return;
@@ -97,7 +101,7 @@ void Grid::scatter(Job job, const PartCall& call, const Pass& whole, float* grad
     const Index rows_per_thread = std::clamp<Index>(
         n_rows * threads_per_row / (kThreadsPerCore * info_.n_cores), 1, kMaxRowsPerThread);
     const kernels::GridScatterArgs args{plan_.args(call, call.dy, pass, row, n_rows), gradient,
-                                        fixed_point, int(rows_per_thread), rays};
+                                        fixed_point, int(rows_per_thread), n_summed};
     const Index n_threads = divide_up(n_rows, rows_per_thread) * threads_per_row;
     scatter_kernel.launch(groups_for(n_threads), args, call.stream);
   });

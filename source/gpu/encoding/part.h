@@ -34,7 +34,7 @@ class Part {
   virtual bool has_input_gradient() const = 0;
   virtual void input_gradient(const PartCall& call, const Matrix& dx, bool add) const = 0;
 
-  virtual std::size_t deterministic_workspace_bytes() const { return 0; }
+  virtual std::size_t gradient_workspace_bytes(bool /*deterministic*/) const { return 0; }
   virtual void parameter_gradient(const PartCall&, float* /*dparams*/,
                                   bool /*deterministic*/) const {}
 };

@@ -115,20 +115,12 @@ struct FixedPointSums {
   int headroom;       // no sum has more than 2^headroom terms
 };
 
-// See grid_ray_test.h.
-struct RayTest {
-  Matrix x;      // of the whole call
-  Index n_rows;  // at least 64
-  float scale;   // of the finest of the levels
-  int n_levels;  // that the test decides; 0 for no test
-};
-
 struct GridScatterArgs {
   GridArgs grid;
   float* gradient;
   FixedPointSums fixed_point;
   int rows_per_thread;
-  RayTest rays;
+  const int* n_summed;  // may be null; the first levels that GridLocalScatter has dealt with
 };
 
 struct FixedPointArgs {
@@ -162,7 +154,8 @@ struct GridLocalForwardArgs {
 struct GridLocalScatterArgs {
   GridLocalArgs local;
   float* gradient;
-  RayTest rays;
+  int* n_summed;  // if not null, receives the number of levels, or 0 for rows along rays
+  float finest_scale;
 };
 
 constexpr int kWordsPerThread = 4;  // of WordsToRows

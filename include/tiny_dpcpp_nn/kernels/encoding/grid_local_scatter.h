@@ -8,8 +8,8 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/exact.h"
+#include "tiny_dpcpp_nn/kernels/arch/lanes.h"
 #include "tiny_dpcpp_nn/kernels/encoding/grid_local.h"
-#include "tiny_dpcpp_nn/kernels/encoding/grid_ray_test.h"
 
 namespace tdnn::kernels {
 
@@ -23,6 +23,17 @@ struct GridLocalScatter : LocalGridKernel {
   static constexpr int kOneVote = 1 << 19;  // above the sum of all threads' exponents
 
   using Row = GradientRow<kDims, 1>;
+
+  // Whether most of a few rows lie within half a cell of the next. All sub-groups look at the same.
+  static TDNN_DEVICE bool follows_rays(const GridArgs& grid, const GridShape& shape, float scale) {
+    const int stride = (grid.n_rows / kLanes - 2) | 1;  // an even one may keep meeting rays' ends
+    const int row = stride * arch::lane();
+    const Sample<kDims> sample(grid, shape, row), next(grid, shape, row + 1);
+    bool is_near = true;
+    TDNN_UNROLL
+    for (int d = 0; d < kDims; d++) is_near &= arch::abs(next.x[d] - sample.x[d]) * scale < 0.5f;
+    return 2 * arch::count_bits(arch::ballot(is_near)) > kLanes;
+  }
 
   // The unit is 2^-shift. It follows the mean exponent, which outliers barely move.
   static TDNN_DEVICE int choose_shift(const GridArgs& grid, const GridShape& shape,
@@ -48,7 +59,12 @@ struct GridLocalScatter : LocalGridKernel {
   static TDNN_DEVICE void run(const Args& args, char* local) {
     const GridArgs& grid = args.local.grid;
     const GridShape shape = Shape::resolve(grid.shape);
-    if (args.rays.n_levels && follows_rays<kDims>(args.rays, grid, shape, local)) return;
+    if (args.n_summed) {  // Along rays GridScatter is faster, since their samples share its
+                          // atomics.
+      const bool is_left = follows_rays(grid, shape, args.finest_scale);
+      if (arch::group() == 0 && arch::thread() == 0) *args.n_summed = is_left ? 0 : grid.n_levels;
+      if (is_left) return;
+    }
     const LocalShare share(args.local, local);
     const int n_entries = share.level.n_entries;
     int* sums = reinterpret_cast<int*>(local);

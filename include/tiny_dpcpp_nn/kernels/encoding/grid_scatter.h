@@ -3,7 +3,6 @@
 
 #include "tiny_dpcpp_nn/kernels/encoding/fixed_point.h"
 #include "tiny_dpcpp_nn/kernels/encoding/grid_operands.h"
-#include "tiny_dpcpp_nn/kernels/encoding/grid_ray_test.h"
 
 namespace tdnn::kernels {
 
@@ -56,10 +55,9 @@ struct GridScatter : EncodingKernel {
   static TDNN_DEVICE void run(const Args& args, char* local) {
     const GridArgs& grid = args.grid;
     const GridShape shape = Shape::resolve(grid.shape);
-    const RayTest& rays = args.rays;
-    const int first_level =
-        rays.n_levels && !follows_rays<kDims>(rays, grid, shape, local) ? rays.n_levels : 0;
+    const int first_level = args.n_summed ? *args.n_summed : 0;
     const int n_levels = grid.n_levels - first_level;
+    const Level* levels = stage_levels(grid.levels, local);
     const unsigned threads_per_entry = grid.n_features / kWidth;
     const int feature = global_thread() % threads_per_entry * kWidth;
     const unsigned face_number = global_thread() / threads_per_entry;
@@ -67,8 +65,8 @@ struct GridScatter : EncodingKernel {
     const int level_number = first_level + face_number / 2 % n_levels;
     const int first_row = face_number / 2 / n_levels * args.rows_per_thread;
 
-    const Level level = stage_levels(grid.levels, local)[level_number];
     if (first_level && arch::shuffle(first_row, 0) >= grid.n_rows) return;
+    const Level level = levels[level_number];
     Sink sink(args);
     const auto flush_if = [&](bool is_due, Pending& held) {
       bool is_zero = true;
