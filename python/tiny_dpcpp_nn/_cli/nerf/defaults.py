@@ -40,7 +40,7 @@ def _clear_the_fog(config: dict[str, Any], on_cpu: bool) -> None:
         "n_samples": n_samples,
         "min_light": 0.01,
         "min_opacity": 0.5 / n_samples,  # below that of a new field, or nothing could be learned
-        "distortion_weight": 0.008 if on_cpu else 0.012,
+        "distortion_weight": 0.008,
     }
     config["loss"] = {"otype": "Huber"}
     config["optimizer"]["nested"] |= {"learning_rate": 0.02 if on_cpu else 0.007, "l2_reg": 1e-12}

@@ -27,7 +27,6 @@ MIN_DENSITY = 3  # of an occupied cell
 MAX_DENSITY = 1e6
 DECAY = 0.7  # of a cell's density, at each update
 MIN_SAMPLES_PER_RAY = 4
-MAX_CANDIDATES_PER_SAMPLE = 8
 SPARE_ROOM = 1.05  # in a batch's arrays, over the samples expected
 TILE = (4, 8)  # pixels that are rendered side by side, and so read the same part of the hash grid
 
@@ -96,7 +95,8 @@ class SceneModel(torch.nn.Module):
 
     def rays_for(self, n_samples: int) -> int:
         """The rays that get about this many samples, as far as the hidden ones stay affordable."""
-        hidden = self.candidates_per_ray.item() / MAX_CANDIDATES_PER_SAMPLE
+        max_candidates_per_sample = 8 if self.device.type == "cpu" else 16
+        hidden = self.candidates_per_ray.item() / max_candidates_per_sample
         return int(n_samples / max(self.samples_per_ray.item(), hidden, MIN_SAMPLES_PER_RAY))
 
     def _visible_samples(self, batch: PixelBatch, **capacities: int) -> Samples:
