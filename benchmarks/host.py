@@ -27,15 +27,28 @@ class _Allocate(torch.autograd.Function):
         return None, torch.empty_like(ctx.saved_tensors[1]), None, None
 
 
-class Floor(torch.nn.Module):
-    """What torch itself costs: an autograd function that only allocates the module's results."""
+class _Launch(torch.autograd.Function):
+    """As many launches as a module's call has, with next to no work."""
 
-    def __init__(self, module: tnn.Module) -> None:
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        return _Allocate.forward(ctx, *arguments).zero_()
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        return None, torch.empty_like(ctx.saved_tensors[1]).zero_().zero_(), None, None
+
+
+class Floor(torch.nn.Module):
+    """What torch itself costs: an autograd function in the module's place."""
+
+    def __init__(self, module: tnn.Module, function: Any) -> None:
         super().__init__()
+        self.function = function
         self.params, self.output = module.params, (module.n_output_dims, module.output_dtype)
 
     def forward(self, x: Tensor) -> Any:
-        return _Allocate.apply(x, self.params, *self.output)
+        return self.function.apply(x, self.params, *self.output)
 
 
 def main() -> None:
@@ -48,10 +61,13 @@ def main() -> None:
     # On a CPU the host does the arithmetic too, so there is next to none.
     inputs = [small.inputs(1 if device.type == "cpu" else small.n_rows(device), device)]
     module = build(OURS, small).to(device)
-    calls = [make_call(model, "train", inputs[0]) for model in (module, Floor(module))]
+    models = (module, Floor(module, _Allocate), Floor(module, _Launch))
+    calls = [make_call(model, "train", inputs[0]) for model in models]
     rounds = [[measure(call, inputs, False)["ms"] for call in calls] for _ in range(N_ROUNDS)]
-    ours, floor = map(statistics.median, zip(*rounds, strict=True))
-    print(f"small-batch train on {module.backend}: {ours} ms, {ours / floor:.2f} times {floor} ms")
+    ours, floor, launches = map(statistics.median, zip(*rounds, strict=True))
+    print(f"small-batch train on {module.backend}: {ours} ms")
+    print(f"  {ours / floor:.2f} times the {floor} ms of a function that only allocates")
+    print(f"  {ours / launches:.2f} times the {launches} ms of one that also fills three times")
 
     image = workloads["image"]
     config = {"encoding": image.encoding, "network": image.network, "loss": {"otype": "L2"}}
