@@ -45,6 +45,21 @@ def test_bad_parents_are_named(write):
             read_config(write("a.json", parent=parent))
 
 
+@pytest.mark.parametrize("key", ["Parent", "parnet", "parents"])
+def test_a_misspelt_parent_is_named(write, key):
+    write("middle.json", **{key: "base.json"})
+    with pytest.warns(UserWarning, match=rf'middle\.json: "{key}" is ignored'):
+        read_config(write("top.json", parent="middle.json"))
+
+
+def test_a_commands_warning_is_printed_once(cli, write, scene, tmp_path):
+    flags = ["--steps", 0, "--frames", 0, "--test-views", 1, "--output", tmp_path]
+    printed = cli(
+        "nerf", scene.save(), "--config", write("a.json", encoding={"n_levels": 2}), *flags
+    )
+    assert printed.count("OneBlob") == 1
+
+
 def test_the_trainer_follows_parents(write):
     write("base.json", encoding=GRID, network={"n_neurons": 16})
     path = write("small.json", parent="base.json", encoding={"n_levels": 2})
@@ -62,9 +77,10 @@ def test_the_commands_size_a_grid_to_the_data(cli, write, scene, tmp_path):
     config = write("small.json", parent="base.json", dir_encoding=directions)
     flags = ["--config", config, "--batch-size", 256, "--output", tmp_path]
     side = max(Image.open(STORED / "picture.png").size)
+    scene.transforms["frames"][5]["aabb_scale"] = 4
     commands = {
         side / 2: ["fit-image", STORED / "picture.png"],
-        8192: ["nerf", scene.save(aabb_scale=4), "--frames", 0, "--test-views", 1],
+        8192: ["nerf", scene.save(aabb_scale=2), "--frames", 0, "--test-views", 1],
     }
     for finest, command in commands.items():
         cli(*command, *flags, "--steps", 1)

@@ -81,6 +81,8 @@ def test_turntable(cli, learned, tmp_path):
         assert (turntable.n_frames, turntable.size) == (3, (20, 20))
     nearness = read_image(tmp_path / "depth_002.png")[..., 0]
     assert nearness[0, 0] == 0 and nearness[12, 10] > 0.1
+    printed = cli("render", learned[0], "--frames", 1, "--downscale", 2, "--output", tmp_path)
+    assert "colour_001.png on are of an earlier run" in printed
 
 
 def test_mesh_lies_on_the_solids_in_the_scenes_coordinates(cli, learned, tmp_path):

@@ -82,6 +82,7 @@ def test_downscale_keeps_the_field_of_view(scene):
         ({"camera_angle_x": 40}, "radians"),
         ({"fl_x": "wide"}, "fl_x.*'wide'"),
         ({"w": 30, "h": 10}, "16 x 16.*30 x 10"),
+        ({"w": 30}, '16 x 16.*lacks "h"'),
         ({"mask_path": "absent.png"}, "no mask .*absent"),
         ({"file_path": "C:\\data\\r_3.png"}, "Windows drive"),
         ({"transform_matrix": [[1, 2], [3]]}, "3 or 4 rows"),

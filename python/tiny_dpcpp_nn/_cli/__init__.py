@@ -1,6 +1,7 @@
 """The `tiny-dpcpp-nn` command."""
 
 import argparse
+import functools
 import io
 import sys
 import warnings
@@ -45,9 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a letter of some path
         sys.stdout.reconfigure(errors="backslashreplace")
     args = build_parser().parse_args(argv)
+    complain_once = functools.cache(_complain)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+            warnings.showwarning = lambda message, *_, **__: complain_once("warning", str(message))
             return args.run(args) or 0
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -1,6 +1,8 @@
 """Config files, which may build on a parent as instant-ngp's do."""
 
 import os
+import warnings
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,9 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
             raise FileError(path, f"its parents form a circle: {circle}")
         paths.append(parent)
         configs.append(read_json_object(parent))
+    for key in configs[-1]:
+        if get_close_matches(key.lower(), ["parent"], cutoff=0.8):
+            warnings.warn(f'{paths[-1]}: "{key}" is ignored. Did you mean "parent"?', stacklevel=2)
     if len(configs) == 1:
         return configs[0]
     from json_merge_patch import merge

@@ -79,8 +79,9 @@ class Nerf(Task):
             views, self.test = load_views(capture, args.downscale, args.test_views)
             self.data_id = views.digest()
             with blaming(capture.path):
-                self.finest_resolution *= camera_keys.positive(
-                    capture.train[0].keys, "aabb_scale", 1
+                self.finest_resolution *= max(
+                    camera_keys.positive(frame.keys, "aabb_scale", 1)
+                    for frame in capture.train + capture.test
                 )
         else:
             views, self.test = render_views(args.downscale, args.test_views, device)

@@ -5,6 +5,7 @@ The training pictures are not needed.
 
 import argparse
 import statistics
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -158,6 +159,8 @@ def _write_frames(model: SceneModel, stage: Stage, cameras: Cameras, output: Pat
         small.append(colours[::factor, ::factor].clone())
     print(f"A frame took {1000 * statistics.median_low(seconds):.1f} ms")
     print(f"The colours and depths of {len(cameras)} frames are in {output}")
+    if (first_stale := output / f"colour_{len(cameras):03}.png").exists():
+        warnings.warn(f"the frames from {first_stale} on are of an earlier run", stacklevel=1)
     return small
 
 

@@ -92,6 +92,10 @@ def read_as_calibrated(
         w, h = camera_keys.stated_size(keys, (width, height))
         if abs(width * h - height * w) <= w + h:  # alike, but for a pixel's rounding
             return image
+    if absent := {"w", "h"} - keys.keys():
+        raise ValueError(
+            f'{path} is {width} x {height}, unlike the stated size, which lacks "{absent.pop()}"'
+        )
     raise ValueError(f"{path} is {width} x {height}, but {stated_by} {w:g} x {h:g}")
 
 
