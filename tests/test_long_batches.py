@@ -64,3 +64,18 @@ def test_rows_that_start_at_an_odd_address(backend):
 def test_encodings(backend, n_inputs, nested, width):
     encoding = {"otype": "Composite", "nested": nested}
     check(backend, tnn.NetworkWithInputEncoding(n_inputs, 3, encoding, mlp(width, 2, "Tanh")))
+
+
+@pytest.mark.sampled
+def test_spare_rows_of_a_set_do_not_overflow(backend):
+    network = tnn.Network(3, 1, mlp(16, 1, output_activation="Exponential"))
+    assert network.backend == backend.name
+    with torch.no_grad():
+        network.params.zero_()
+        first, last = network.weights()
+        first[0, 0], first[0, 3], last[0, 0] = -1, 100, 1  # exp(100 - x), infinite at 0
+    x, dy = torch.full((5, 3), 99.5), torch.ones(5, 1) / 16
+    got = derivatives(network, x.to(network.device), dy)["dparams"]
+    assert_close(
+        got, derivatives(reference_of(network), x, dy)["dparams"], TOLERANCE[network.dtype]
+    )

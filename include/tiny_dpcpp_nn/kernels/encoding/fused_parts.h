@@ -30,8 +30,7 @@ struct TileAt {
     return has_row(run) ? first_row + Unit::row(run) : end_row - 1;
   }
   TDNN_DEVICE float input(const Matrix& x, int run, int column) const {
-    if (inbox.row_bytes)
-      return reinterpret_cast<const float*>(inbox.from(Unit::row(run)).data)[column];
+    if (inbox.row_bytes) return inbox.at(Unit::row(run), column);
     return arch::load_unchanging(element_at<float>(x, row(run), 0), column);
   }
   TDNN_DEVICE bool meets(const FusedPart& part) const {

@@ -82,7 +82,7 @@ class Backward {
       row_ = first + arch::sub_group() * kSamples;
       if (C::kPrefetch && !shape_.dy_inbox)
         outputs(args_.dy, shape_.dy).template prefetch<kSamples>(row_);
-      inboxes_.receive();
+      inboxes_.receive(first, args_.pass.end_row);
       recompute();
       inboxes_.request_input(Source::own_input(args_.pass), first + step, args_.pass.end_row);
 

@@ -10,31 +10,31 @@ namespace tdnn::kernels::mlp {
 struct Inbox {
   int row_bytes = 0;  // 0 for a kernel that has none
   char* data = nullptr;
+  int n_rows = 1 << 20;  // a reader takes the last of these for any later row
 
-  TDNN_DEVICE Inbox from(int row) const { return {row_bytes, data + row * row_bytes}; }
+  TDNN_DEVICE Inbox from(int row) const {
+    return {row_bytes, data + row * row_bytes, n_rows - row};
+  }
+
+  TDNN_DEVICE float at(int row, int column) const {
+    return reinterpret_cast<const float*>(from(row < n_rows ? row : n_rows - 1).data)[column];
+  }
 
   // Starts to copy kCount rows, which follow one another with no gap from an aligned address. Rows
   // past the end are 0.
   template <int kCount>
   TDNN_DEVICE void request(const Matrix& matrix, Index first_row, Index end_row) const {
     if (!row_bytes) return;
+    const Index n_left = end_row - first_row;
+    const int n_given = (n_left < 0 ? 0 : n_left < kCount ? int(n_left) : kCount) * row_bytes;
     const char* const source = static_cast<const char*>(matrix.data) + first_row * row_bytes;
     arch::sync_sub_group();
-    if (first_row + kCount <= end_row) {
-      TDNN_UNROLL
-      for (int first = 0; first < kCount * row_bytes; first += 16 * arch::kLanes) {
-        const int at = first + 16 * arch::lane();
-        if (at < kCount * row_bytes) arch::copy(data + at, source + at);
-      }
-      arch::close_batch();
-    } else {
-      const int n_given = int(end_row - first_row) * row_bytes / 2;
-      _Pragma("unroll 4") for (int i = arch::lane(); i < kCount * row_bytes / 2;
-                               i += arch::kLanes) {
-        reinterpret_cast<short*>(data)[i] =
-            i < n_given ? reinterpret_cast<const short*>(source)[i] : 0;
-      }
+    TDNN_UNROLL
+    for (int first = 0; first < kCount * row_bytes; first += 16 * arch::kLanes) {
+      const int at = first + 16 * arch::lane();
+      if (at < kCount * row_bytes) arch::copy_padded(data + at, source + at, n_given - at);
     }
+    arch::close_batch();
   }
 
   // Waits for all of the sub-group's inboxes.
@@ -44,8 +44,10 @@ struct Inbox {
   }
 };
 
-// Those of a sub-group in backward, which takes kCount rows at a time. A request names the first
-// row of the whole work-group.
+// Those of a sub-group in backward, which takes kCount rows at a time. `first` is the first row of
+// the whole work-group.
+//
+// Rows past the end have a dy of 0, and must repeat a real input: the network may overflow at 0.
 template <class C, int kCount>
 class BackwardInboxes {
   static constexpr int kGroupRows = C::kSubGroups * kCount;
@@ -59,33 +61,42 @@ class BackwardInboxes {
   TDNN_DEVICE char* end() const { return dy_.from(kGroupRows).data; }
 
   TDNN_DEVICE void request_input(const Matrix& x, Index first, Index end_row) const {
-    request(inputs_.from(turn_ ^ flip_), x, first, end_row);
+    if (first >= end_row) return;
+    const Inbox next = inputs_.from((turn_ ^ flip_) + own_row());
+    next.request<kCount>(x, first + real_row(n_real(first, end_row)), end_row);
   }
   TDNN_DEVICE void request_dy(const Matrix& dy, Index first, Index end_row) const {
-    request(dy_, dy, first, end_row);
+    if (first < end_row) this->dy(0).template request<kCount>(dy, first + own_row(), end_row);
   }
-  TDNN_DEVICE void receive() {
+  TDNN_DEVICE void receive(Index first, Index end_row) {
     if (inputs_.row_bytes || dy_.row_bytes) Inbox::receive();
     turn_ ^= flip_;
+    n_inputs_ = n_real(first, end_row) - real_row(n_real(first, end_row));
   }
 
   // Each gives the sub-group's m-th rows. The second is for after the next request.
-  TDNN_DEVICE Inbox input(int m) const { return inputs_.from(turn_ + own_row(m)); }
+  TDNN_DEVICE Inbox input(int m) const {
+    const Inbox own{inputs_.row_bytes, inputs_.from(turn_ + own_row()).data, n_inputs_};
+    return own.from(m * C::Unit::kRows);
+  }
   TDNN_DEVICE Inbox input_again(int m) const { return flip_ ? input(m) : Inbox{}; }
-  TDNN_DEVICE Inbox dy(int m) const { return dy_.from(own_row(m)); }
+  TDNN_DEVICE Inbox dy(int m) const {
+    return {dy_.row_bytes, dy_.from(own_row() + m * C::Unit::kRows).data};
+  }
 
  private:
-  static TDNN_DEVICE int own_row(int m) { return arch::sub_group() * kCount + m * C::Unit::kRows; }
-
-  static TDNN_DEVICE void request(const Inbox& all, const Matrix& matrix, Index first,
-                                  Index end_row) {
-    if (first < end_row)
-      all.from(own_row(0)).template request<kCount>(matrix, first + own_row(0), end_row);
+  static TDNN_DEVICE int own_row() { return arch::sub_group() * kCount; }
+  static TDNN_DEVICE int n_real(Index first, Index end_row) {
+    return end_row - first < kGroupRows ? int(end_row - first) : kGroupRows;
+  }
+  // A sub-group that is wholly past the end takes the inputs of the last that is not.
+  static TDNN_DEVICE int real_row(int n_real) {
+    return own_row() < n_real ? own_row() : unsigned(n_real - 1) / kCount * kCount;
   }
 
   const Inbox inputs_, dy_;
   const int flip_;
-  int turn_ = 0;
+  int turn_ = 0, n_inputs_ = 0;
 };
 
 }  // namespace tdnn::kernels::mlp

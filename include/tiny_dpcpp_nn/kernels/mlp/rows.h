@@ -34,7 +34,7 @@ struct Rows {
 
   // The rows that are in an inbox, counted from 0.
   TDNN_DEVICE Rows in(const Inbox& inbox) const {
-    return {{inbox.data, n_columns, matrix.dtype}, access, n_columns, Unit::kRows};
+    return {{inbox.data, n_columns, matrix.dtype}, access, n_columns, inbox.n_rows};
   }
 
   TDNN_DEVICE bool is_paired() const { return kQuads && (access & kPaired); }
