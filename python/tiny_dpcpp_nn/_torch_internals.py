@@ -142,7 +142,8 @@ def wrapped_on_demand(step: _Step) -> _Step:
     @functools.wraps(step)
     def either(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         is_needed = torch.compiler.is_compiling() or _is_watched(self)
-        return (wrapped if is_needed else step)(self, *args, **kwargs)
+        is_own = type(self).step is either  # a subclass's step has the wrapper already
+        return (wrapped if is_needed and is_own else step)(self, *args, **kwargs)
 
     vars(either)["hooked"] = True
     return cast(_Step, either)

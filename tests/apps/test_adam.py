@@ -236,6 +236,17 @@ def test_a_step_hook_runs_once_a_step(register):
     assert calls == [adam]
 
 
+def test_a_subclass_runs_its_step_hooks_once():
+    class Own(tnn.Adam):
+        def step(self, closure=None):
+            return super().step(closure)
+
+    adam, calls = Own(small_model().parameters()), []
+    adam.register_step_post_hook(lambda optimizer, *_: calls.append(optimizer))
+    adam.step()
+    assert calls == [adam]
+
+
 def test_a_profile_shows_the_step():
     adam = tnn.Adam(small_model().parameters())
     with torch.profiler.profile(acc_events=True) as profile:
