@@ -4,8 +4,9 @@ import re
 import pytest
 import torch
 from PIL import Image
+from torch.nn.functional import normalize
 
-from support import grid, mlp
+from support import assert_close, grid, mlp
 from tiny_dpcpp_nn._cli.nerf.learning import SceneTrainer
 from tiny_dpcpp_nn._cli.nerf.model import SceneModel
 from tiny_dpcpp_nn._cli.nerf.still_life import render_views
@@ -58,6 +59,27 @@ def test_rays_that_meet_nothing_can_be_trained_on():
     batch = batch_of(torch.tensor([[-3.0, 0, 0, 1, 0, 0]]), torch.ones(3))
     assert SceneTrainer(model, {}).training_step(batch, batch.colours) == 0
     assert not model.field.geometry.params.grad.any()
+
+
+@pytest.mark.parametrize("bounded", [False, True])
+@pytest.mark.sampled("False")
+def test_a_step_with_no_autograd_has_autograds_gradients(backend, bounded, monkeypatch):
+    rays = torch.cat([torch.rand(64, 3) - 0.5, normalize(torch.randn(64, 3))], 1)
+    batch = batch_of(rays.to(backend.device), torch.ones(3, device=backend.device))
+
+    def step(is_hooked):
+        model = SceneModel(CONFIG, bounded, 0, backend.device)
+        assert model.field.geometry.backend == backend.name
+        if is_hooked:
+            model.field.colour.register_forward_hook(lambda *_: None)
+        loss = SceneTrainer(model, {}).training_step(batch, batch.colours)
+        return loss, model.field.geometry.params.grad, model.field.colour.params.grad
+
+    expected = step(is_hooked=True)
+    monkeypatch.delattr(torch.autograd, "backward")
+    for got, wanted in zip(step(is_hooked=False), expected, strict=True):
+        assert wanted.any()
+        assert_close(got, wanted, 1e-5)
 
 
 def test_a_step_does_not_wait_for_the_device(backend):

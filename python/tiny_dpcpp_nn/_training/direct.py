@@ -1,9 +1,12 @@
 """A step's loss and gradient with no autograd: forward, one loss kernel, and backward."""
 
+from typing import TypeGuard
+
 import torch
 from torch import Tensor
 
 from .._backends.tensors import check_storage
+from .._module.base import ModuleBase
 from .._operations.loss import loss_and_gradient
 from .._reference.losses import LOSSES, Loss
 from .._torch_internals import has_hooks, is_eager, is_forward_mode
@@ -13,22 +16,44 @@ _KINDS = {loss: kind for kind, loss in enumerate(LOSSES.values())}
 _MODULES = (Encoding, Network, NetworkWithInputEncoding)
 
 
-def direct_backward(model: torch.nn.Module, loss: Loss, x: Tensor, target: Tensor) -> Tensor | None:
-    """Sets the parameters' gradient and returns the loss, or None if this call needs autograd.
-
-    It does unless the model is one native executor, and nothing else could see or join the call.
-    """
-    if not (isinstance(model, _MODULES) and type(model) in _MODULES and isinstance(x, Tensor)):
-        return None
+def is_direct(model: torch.nn.Module, dtype: torch.dtype) -> TypeGuard[ModuleBase]:
+    """Whether it is one native executor for such inputs, and nothing else could see its calls."""
+    if not (isinstance(model, _MODULES) and type(model) in _MODULES):
+        return False
     params = model.params
     if torch.compiler.is_compiling() or is_forward_mode() or has_hooks(model, params):
+        return False
+    is_trained = params.requires_grad and is_eager(params)
+    return is_trained and dtype in model._current_plan(params).direct_dtypes
+
+
+class DirectCall:
+    """The float32 result `y` of a module that `is_direct`, and the way back from it."""
+
+    def __init__(self, model: ModuleBase, x: Tensor) -> None:
+        self._x, self._params = x, model.params
+        plan = model._current_plan(self._params)
+        (self._executor,) = plan.executors
+        self._params.grad = None
+        y, self._features = self._executor.forward(x, self._params, True)
+        self.y = y if plan.output_dtype == torch.float32 else y.to(plan.output_dtype).float()
+
+    def backward(self, dy: Tensor, wants_dx: bool = False) -> Tensor | None:
+        """Sets the parameters' gradient, and returns that of x."""
+        dx, self._params.grad, _ = self._executor.backward(
+            self._x, self._params, dy, None, self._features, (wants_dx, True, False)
+        )
+        return dx
+
+
+def direct_backward(model: torch.nn.Module, loss: Loss, x: Tensor, target: Tensor) -> Tensor | None:
+    """Sets the parameters' gradient and returns the loss, or None if this call needs autograd."""
+    if not (isinstance(x, Tensor) and is_direct(model, x.dtype)):
         return None
-    plan = model._current_plan(params)
+    device = model.params.device
     if not (
-        x.dtype in plan.direct_dtypes
-        and is_eager(x, params, target)
-        and x.device == plan.device
-        and params.requires_grad
+        is_eager(x, target)
+        and x.device == device
         and not x.requires_grad
         and x.shape[-1:] == (model._n_inputs,)
         and target.shape == (*x.shape[:-1], model._n_outputs)
@@ -36,16 +61,12 @@ def direct_backward(model: torch.nn.Module, loss: Loss, x: Tensor, target: Tenso
     ):
         return None
 
-    if x.dim() != 2 or target.dtype != torch.float32 or target.device != plan.device:
+    if x.dim() != 2 or target.dtype != torch.float32 or target.device != device:
         check_storage("x", x)  # since torch reads these before a kernel does
         check_storage("target", target)
         x, target = x.reshape(-1, model._n_inputs), target.reshape(-1, model._n_outputs)
-        target = target.to(plan.device, torch.float32)
-    (executor,) = plan.executors
-    params.grad = None
-    y, features = executor.forward(x, params, True)
-    if y.dtype != plan.output_dtype:
-        y = y.to(plan.output_dtype)
-    shares, dy = loss_and_gradient(y.float(), target, _KINDS[loss])
-    params.grad = executor.backward(x, params, dy, None, features, (False, True, False))[1]
+        target = target.to(device, torch.float32)
+    call = DirectCall(model, x)
+    shares, dy = loss_and_gradient(call.y, target, _KINDS[loss])
+    call.backward(dy)
     return shares.sum()

@@ -17,6 +17,10 @@ CALM_DISTANCE = 0.25
 _HALF = torch.tensor(0.5)
 
 
+def calming_distances(samples: Samples) -> torch.Tensor:
+    return samples.distances / CALM_DISTANCE
+
+
 class RadianceField(torch.nn.Module):
     """Positions are in [0, 1]^3, and directions have length 1. `options` go to each module."""
 
@@ -32,8 +36,8 @@ class RadianceField(torch.nn.Module):
         # The last sigmoid runs in the network's kernel, unless the config has its own use for that.
         network = config["rgb_network"]
         own = Reader("rgb_network", network).get("output_activation", "None")
-        self._has_sigmoid = canonical(str(own)) == "none"
-        if self._has_sigmoid:
+        self.has_sigmoid = canonical(str(own)) == "none"
+        if self.has_sigmoid:
             network = {**network, "output_activation": "Sigmoid"}
         with blaming("rgb_network"):
             self.colour = Network(n_features, 3, network, seed + 2, **options)
@@ -48,9 +52,9 @@ class RadianceField(torch.nn.Module):
         self, samples: Samples, view_features: torch.Tensor, calm_near_cameras: bool = False
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The densities and colours of samples."""
-        distances = samples.distances / CALM_DISTANCE if calm_near_cameras else None
+        distances = calming_distances(samples) if calm_near_cameras else None
         densities, features = join_features(
             self.geometry(samples.positions), view_features, samples.ray_indices, distances
         )
         colours = self.colour(features)
-        return densities, colours if self._has_sigmoid else colours.sigmoid()
+        return densities, colours if self.has_sigmoid else colours.sigmoid()

@@ -3,10 +3,14 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from ..._operations.features import join_features, join_features_backward
 from ..._reference.losses import LOSSES
-from ...rays import ray_loss
+from ..._training.direct import DirectCall, is_direct
+from ...rays import PixelBatch, Samples, ray_loss
 from ...trainer import Trainer
+from .field import N_GEOMETRY_FEATURES, calming_distances
 from .model import SceneModel
 
 DISTORTION_RAMP = 500  # steps; before there are surfaces, that loss would push all to the sky
@@ -18,10 +22,41 @@ class SceneTrainer(Trainer):
 
     model: SceneModel
 
-    def _backward(self, model: torch.nn.Module, x: Any, target: torch.Tensor) -> torch.Tensor:
+    def _backward(self, model: torch.nn.Module, x: Any, target: Tensor) -> Tensor:
+        if model is self.model and self._needs_no_autograd():
+            return self._backward_directly(x)
         self.optimizer.zero_grad()
         samples, *values = model(x, composited=False)
-        weight = self.model.distortion_weight * min(1, self.n_steps / DISTORTION_RAMP) ** 2
-        shares, *gradients = ray_loss(samples, values[0], values[1], x, _NAMES[self._loss], weight)
+        shares, *gradients = self._ray_loss(samples, values[0], values[1], x)
         torch.autograd.backward(values, gradients)
         return shares.sum()
+
+    def _needs_no_autograd(self) -> bool:
+        field = self.model.field
+        return (
+            field.has_sigmoid
+            and not field.directions.params.requires_grad
+            and is_direct(field.geometry, torch.float32)
+            and is_direct(field.colour, torch.float32)
+        )
+
+    def _backward_directly(self, batch: PixelBatch) -> Tensor:
+        """The same kernels with less Python, which bounds a step on a GPU."""
+        field, samples = self.model.field, self.model.samples_of(batch)
+        geometry = DirectCall(field.geometry, samples.positions)
+        views = field.view_features(batch.rays)
+        densities, joined = join_features(geometry.y, views, samples.ray_indices)
+        colour = DirectCall(field.colour, joined)
+        shares, d_densities, d_colours = self._ray_loss(samples, densities, colour.y, batch)
+        d_joined = colour.backward(d_colours, wants_dx=True)
+        assert d_joined is not None
+        distances = calming_distances(samples) if self.model.sampler.contracted else None
+        d_own = d_joined[:, :N_GEOMETRY_FEATURES]
+        geometry.backward(join_features_backward(densities, d_densities, d_own, distances))
+        return shares.sum()
+
+    def _ray_loss(
+        self, samples: Samples, densities: Tensor, colours: Tensor, batch: PixelBatch
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        weight = self.model.distortion_weight * min(1, self.n_steps / DISTORTION_RAMP) ** 2
+        return ray_loss(samples, densities, colours, batch, _NAMES[self._loss], weight)

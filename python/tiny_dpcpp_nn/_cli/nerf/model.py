@@ -75,15 +75,7 @@ class SceneModel(torch.nn.Module):
 
     def forward(self, batch: PixelBatch, composited: bool = True) -> Any:
         """The rays' colours, or else the samples with their densities and colours."""
-        capacities = {}
-        if self.device.type != "cpu":  # There, waiting for a count costs nothing.
-            room = len(batch.rays) * SPARE_ROOM
-            capacities = {
-                "capacity": math.ceil(room * self.samples_per_ray.item()) + self.sampler.n_steps,
-                "density_capacity": math.ceil(room * self.candidates_per_ray.item())
-                + self.sampler.n_steps,
-            }
-        samples = self._visible_samples(batch, **capacities)
+        samples = self.samples_of(batch)
         views = self.field.view_features(batch.rays)
         densities, colours = self.field(samples, views, self.sampler.contracted)
         if not composited:
@@ -92,6 +84,16 @@ class SceneModel(torch.nn.Module):
         return composite(
             *steps, densities, colours, samples.packed_info, background=batch.backgrounds
         ).colours
+
+    def samples_of(self, batch: PixelBatch) -> Samples:
+        if self.device.type == "cpu":  # There, waiting for a count costs nothing.
+            return self._visible_samples(batch)
+        room, spare = batch.rays.shape[0] * SPARE_ROOM, self.sampler.n_steps
+        return self._visible_samples(
+            batch,
+            capacity=math.ceil(room * self.samples_per_ray.item()) + spare,
+            density_capacity=math.ceil(room * self.candidates_per_ray.item()) + spare,
+        )
 
     def rays_for(self, n_samples: int) -> int:
         """The rays that get about this many samples, as far as the hidden ones stay affordable."""
