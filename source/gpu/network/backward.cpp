@@ -78,6 +78,7 @@ void BackwardPass::plan_inboxes(Plan& plan, const NetworkBackward& call,
                                : unless_whole(shape.x, call.x, layout_.spec.n_inputs);
   shape.rereads_inbox = shape.inbox && encoded.dx.data;
   if (!fits()) shape.inbox = shape.rereads_inbox = 0;
+  if (layout_.spec.n_outputs > 16) return;  // the kernel would spill
   shape.dy_inbox = unless_whole(shape.dy, call.dy, layout_.spec.n_outputs);
   if (!fits()) shape.dy_inbox = 0;
 }

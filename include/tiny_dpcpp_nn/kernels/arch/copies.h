@@ -1,7 +1,6 @@
 // Copies from global to local memory, which from sm_80 on run in the background:
 //
 //   copy(to, from)            starts one, of 16 aligned bytes
-//   copy_padded(to, from, n)  the same, but only the first n bytes are read, and the rest are 0
 //   close_batch()             makes a batch of those that this thread has started since the last
 //   wait_for_batches<N>()     until all but the latest N are done. A barrier then hands them on.
 #pragma once
@@ -17,11 +16,6 @@ TDNN_DEVICE void copy(char* to, const char* from) {
       "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(unsigned(__cvta_generic_to_shared(to))),
       "l"(from));
 }
-TDNN_DEVICE void copy_padded(char* to, const char* from, int n) {
-  asm volatile(
-      "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(unsigned(__cvta_generic_to_shared(to))),
-      "l"(from), "r"(::min(::max(n, 0), 16)));
-}
 TDNN_DEVICE void close_batch() { asm volatile("cp.async.commit_group;"); }
 template <int N>
 TDNN_DEVICE void wait_for_batches() {
@@ -32,9 +26,6 @@ TDNN_DEVICE void wait_for_batches() {
 
 TDNN_DEVICE void copy(char* to, const char* from) {
   store_vector(reinterpret_cast<int*>(to), load_vector<4>(reinterpret_cast<const int*>(from)));
-}
-TDNN_DEVICE void copy_padded(char* to, const char* from, int n) {
-  for (int i = 0; i < 16; i++) to[i] = i < n ? from[i] : 0;
 }
 TDNN_DEVICE void close_batch() {}
 template <int N>

@@ -10,6 +10,7 @@ int thread();
 int group();
 int sub_group();
 TDNN_DEVICE int lane() { return 0; }
+TDNN_DEVICE void sync_sub_group() {}
 
 template <class T>
 TDNN_DEVICE T shuffle(T value, int) {

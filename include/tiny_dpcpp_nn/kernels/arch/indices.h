@@ -1,5 +1,5 @@
-// The arithmetic that finds a grid's entries. CUDA's compiler makes twice the instructions of the
-// plain forms.
+// Arithmetic on indices and addresses. CUDA's compiler makes twice the instructions of the plain
+// forms.
 //
 //   to_int(whole)                     some int for a float that is huge or NaN
 //   multiply_high(a, b)               the upper half of the product

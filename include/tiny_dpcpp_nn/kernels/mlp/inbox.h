@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/copies.h"
+#include "tiny_dpcpp_nn/kernels/arch/indices.h"
 #include "tiny_dpcpp_nn/kernels/mlp/args.h"
 
 namespace tdnn::kernels::mlp {
@@ -29,12 +30,20 @@ struct Inbox {
     const int n_given = (n_left < 0 ? 0 : n_left < kCount ? int(n_left) : kCount) * row_bytes;
     const char* const source = static_cast<const char*>(matrix.data) + first_row * row_bytes;
     arch::sync_sub_group();
+    const int own = 16 * arch::lane();
+    const char* const from = arch::offset_by(source, arch::lane(), 16);
     TDNN_UNROLL
     for (int first = 0; first < kCount * row_bytes; first += 16 * arch::kLanes) {
-      const int at = first + 16 * arch::lane();
-      if (at < kCount * row_bytes) arch::copy_padded(data + at, source + at, n_given - at);
+      if (first + 16 <= n_given - own) arch::copy(data + own + first, from + first);
     }
     arch::close_batch();
+    // cp.async could pad by itself, but memcheck then reports errors at the matrix's end.
+    TDNN_NO_UNROLL
+    for (int at = (n_given & ~15) + 2 * arch::lane(); at < kCount * row_bytes;
+         at += 2 * arch::kLanes) {
+      *reinterpret_cast<short*>(data + at) =
+          at < n_given ? *reinterpret_cast<const short*>(source + at) : 0;
+    }
   }
 
   // Waits for all of the sub-group's inboxes.
