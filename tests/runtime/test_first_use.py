@@ -51,8 +51,11 @@ def probes(monkeypatch):
     return orders
 
 
-def spoil(kernels, direction):
-    for path in kernels.glob(f"mlp__Intel{direction}_Xmx8_Half__16_*"):
+def spoil(kernels, direction, family="mlp", width="16_"):
+    """Replaces the emulated twins too, which are what the CPU device runs."""
+    paths = list(kernels.glob(f"{family}__Intel{direction}_Xmx8_Half__{width}*"))
+    assert paths
+    for path in paths:
         shutil.copy(path.with_name(path.name.replace("Half", "Bfloat")), path)
 
 
@@ -87,8 +90,7 @@ def test_a_wrong_kernel_gives_way_to_the_reference(kernels, probes, monkeypatch,
 
 @pytest.mark.full
 def test_a_wrong_kernel_for_derivatives_gives_way_to_the_reference(kernels):
-    path = kernels / "derivatives__IntelBackward_Xmx8_Half__.spv"
-    shutil.copy(path.with_name(path.name.replace("Half", "Bfloat")), path)
+    spoil(kernels, "Backward", family="derivatives", width="")
     module = randomize(tdnn.Network(2, 1, mlp(16, 1, "Tanh")))
     x = draw_inputs(module, 33)
 
