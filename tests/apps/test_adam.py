@@ -82,6 +82,20 @@ def test_counts_stay_right_between_dense_and_sparse_steps(any_backend):
     assert params.numel() > 1536 and (params.detach().cpu() - expected).abs().max() < 2e-6
 
 
+def test_counts_stay_right_at_any_density(any_backend):
+    """Blocks of 256 also share a step that touches most of their entries."""
+    encoding = tnn.Encoding(2, grid(log2_hashmap_size=10, base_resolution=8))
+    params = encoding.params
+    densities = torch.tensor([0.9, 0.95, 0.75, 0.3, 1, 0.76, 0, 0.99, 0.5, 0.8])[:, None]
+    gradients = torch.randn(10, params.numel()) * (torch.rand(10, params.numel()) < densities)
+    gradients[:3, 512:528] = gradients[:, 800:808] = 0
+    expected = by_the_formula(params.detach(), gradients, 0)
+    adam = tnn.Adam([params], **SETTINGS)
+    take_steps(adam, params, gradients)
+    assert adam.state[params]["steps"].tolist() == (gradients != 0).sum(0).tolist()
+    assert (params.detach().cpu() - expected).abs().max() < 2e-6
+
+
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 def test_the_replays_of_a_graph_are_counted(backend):
     params = torch.nn.Parameter(torch.ones(600, device=backend.device))

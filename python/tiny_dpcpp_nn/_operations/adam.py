@@ -7,11 +7,12 @@ from .._reference.adam import BLOCK, reference_adam_step
 
 
 def _example(generator: torch.Generator) -> tuple:
-    """Its blocks are touched in part, in whole and not at all, with each kind of shared count."""
-    params, gradients, *moments = torch.rand(4, 10 * BLOCK + 45, generator=generator)
+    """Its blocks are touched in half, mostly, wholly or not at all, with each kind of count."""
+    params, gradients, *moments = torch.rand(4, 13 * BLOCK + 45, generator=generator)
     steps = torch.randint(9, params.shape, generator=generator, dtype=torch.int32)
-    shared = torch.tensor([0, 3, -2, 0, 3, -2, -2, 0, 3, -2, 3], dtype=torch.int32)
-    gradients[: 3 * BLOCK : 3] = gradients[8 * BLOCK : 10 * BLOCK] = 0
+    shared = torch.tensor([0, 3, -2, 0, 3, -2, -2, 0, 3, -2, 0, 3, -2, 3], dtype=torch.int32)
+    gradients[: 3 * BLOCK : 2] = gradients[8 * BLOCK : 10 * BLOCK] = 0
+    gradients[10 * BLOCK :: 9] = gradients[12 * BLOCK + 32 : 12 * BLOCK + 48] = 0
     steps[6 * BLOCK : 8 * BLOCK] = 5
     return params, gradients, *moments, steps, shared, 100, 1.0, 0.9, 0.99, 1e-8, 0.1
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 BLOCK = 256  # the parameters that share a count, as kernels/optimizer/adam.h explains
+_MOST = BLOCK * 3 // 4
 
 
 def step_counts(steps: Tensor, shared_steps: Tensor) -> Tensor:
@@ -21,8 +22,9 @@ def _count_step(steps: Tensor, shared: Tensor, touched: Tensor) -> None:
     is_partial = touched.any(1) & ~is_whole
     is_level = was_level | (own == own[:, :1]).all(1)
     after_whole = (shared.abs() + own[:, 0] * ~was_level + 1).where(is_level, shared - 1)
-    shared.copy_(after_whole.where(is_whole, (-shared.abs()).where(is_partial, shared)))
-    own = (own * ~was_level[:, None] + touched).where(is_partial[:, None], own)
+    added = (touched.sum(1) >= _MOST).int()
+    shared.copy_(after_whole.where(is_whole, (-shared.abs() - added).where(is_partial, shared)))
+    own = (own * ~was_level[:, None] + touched - added[:, None]).where(is_partial[:, None], own)
     steps.copy_(own.flatten()[: len(steps)])
 
 

@@ -17,7 +17,9 @@ struct AdamArrays {
   }
 };
 
-constexpr int kAdamBlock = 256;  // as in kernels::Adam, which explains the shared counts
+// As in kernels::Adam, which explains the shared counts.
+constexpr int kAdamBlock = 256, kAdamMost = kAdamBlock * 3 / 4;
+constexpr unsigned long long kAllVectors = ~0ull >> (64 - kAdamBlock / kLanes);
 
 // A block of parameters, and which of its vectors a step changes.
 struct AdamBlock {
@@ -33,7 +35,7 @@ struct AdamBlock {
   TDNN_INLINE void scan() {
     if (shared_count && (n_dense == kAdamBlock || (n_dense == 0 && has_no_zero()))) {
       is_whole = true;
-      touched = ~0ull >> (64 - kAdamBlock / kLanes);
+      touched = kAllVectors;
       return;
     }
     TDNN_UNROLL
@@ -52,6 +54,14 @@ struct AdamBlock {
     TDNN_UNROLL
     for (int i = kLanes; i < kAdamBlock; i += kLanes) zeros |= load(arrays.gradients + i) == 0.f;
     return !any(zeros);
+  }
+
+  TDNN_INLINE bool is_mostly_touched() const {
+    Ints counts{};
+    for (AdamBlock rest = *this; rest.touched;) counts -= active(rest.take_vector());
+    int n = 0;
+    for (int i = 0; i < kLanes; ++i) n += counts[i];
+    return n >= kAdamMost;
   }
 
   // Where the first touched vector starts. It is then no longer listed.
@@ -145,12 +155,17 @@ class Adam {
       *shared = -*shared;
     }
     const unsigned added = shared ? 0u - *shared : 0;
+    const int is_shared = shared && block.is_mostly_touched();
+    if (is_shared) *shared = -next_counts(Ints{}, added)[0];
     Vec sizes[kAdamBlock / kLanes];
-    for (AdamBlock rest = block; rest.touched;) {
-      const int i = rest.take_vector();
+    AdamBlock counted = block;
+    if (is_shared) counted.touched = kAllVectors;
+    while (counted.touched) {
+      const int i = counted.take_vector();
       meanwhile(i);
       const Ints before = load<Ints>(a.steps + i);
-      store(a.steps + i, block.active(i) ? next_counts(before, 0) : before);
+      const Ints change = (before != 0x7fffffff) & (-block.active(i) - is_shared);
+      if (any(change != 0)) store(a.steps + i, before + change);
       sizes[i / kLanes] = step_sizes(next_counts(before, added));
     }
     for (AdamBlock rest = block; rest.touched;) {

@@ -11,13 +11,16 @@ namespace tdnn::kernels {
 // Reading and writing a count for each parameter would make a dense step 9 words a parameter where
 // plain Adam moves 7. So each block of parameters may have a shared count. Above 0, that is the
 // count of them all, and their own are stale. Otherwise, minus it is to be added to their own.
-// A step that touches a whole block changes only the shared count.
+// A step that touches most of a block counts there, and the others take 1 from their own. So few
+// counts are written, and none if it touches them all.
 struct Adam : PerSubGroup<Adam> {
   static constexpr bool kHasCpuTwin = true;
-  static constexpr int kBlock = 256;                  // the parameters of one item
+  static constexpr int kBlock = 256;  // the parameters of one item
+  static constexpr int kMost = kBlock * 3 / 4;
   static constexpr int kRun = 4;                      // that a lane loads at once
   static constexpr int kPitch = kRun * arch::kLanes;  // from one of its runs to the next
   static constexpr int kRuns = kBlock / kPitch;
+  static constexpr int kWholeRun = (1 << kRun) - 1;
   static constexpr unsigned kMaxCount = 0x7fffffff;
 
   Index n_params, n_dense;
@@ -74,7 +77,7 @@ struct Adam : PerSubGroup<Adam> {
 
   // `own` holds the run's own counts, and `shared` is added to them. Of its parameters, the first
   // `n` exist and the first `n_decayed` are dense.
-  TDNN_DEVICE void update_run(Index first, int n, int n_decayed, Vec<int, kRun>& own,
+  TDNN_DEVICE void update_run(Index first, int n, int n_decayed, const Vec<int, kRun>& own,
                               unsigned shared) const {
     const auto g = load_elements<kRun>(gradients + first, n);
     auto weights = load_elements<kRun>(params + first, n);
@@ -90,7 +93,6 @@ struct Adam : PerSubGroup<Adam> {
       squares[i] = beta2 * squares[i] + (1 - beta2) * gradient * gradient;
       const int count = next_count(own[i] + shared);
       if (count != last_count) rate = rate_at(last_count = count);
-      own[i] = next_count(own[i]);
       weights[i] -= rate * means[i] / (arch::sqrt(squares[i]) + epsilon);
     }
     store_elements(params + first, weights, n);
@@ -108,19 +110,21 @@ struct Adam : PerSubGroup<Adam> {
     for (int r = 0; r < kRuns; r++) {
       g[r] = load_elements<kRun>(gradients + start + r * kPitch, n - r * kPitch);
     }
-    int touched_runs = 0, n_in_lane = 0;
+    unsigned touched = 0;  // a bit for each of the lane's parameters
+    int n_in_lane = 0;
     TDNN_UNROLL
     for (int r = 0; r < kRuns; r++) {
       TDNN_UNROLL
       for (int i = 0; i < kRun; i++) {
         const bool is_touched = r * kPitch + i < n_decayed || g[r][i] != 0;
         n_in_lane += is_touched;
-        touched_runs |= is_touched << r;
+        touched |= unsigned(is_touched) << (r * kRun + i);
       }
     }
     if (!arch::ballot(n_in_lane > 0)) return;
 
-    const bool is_whole = shared_steps && !arch::ballot(n_in_lane < kRuns * kRun);
+    const int n_sharing = shared_steps ? arch::sum_lanes(n_in_lane) : 0;
+    const bool is_whole = n_sharing == kBlock, is_shared = n_sharing >= kMost;
     const bool was_level = before > 0;
     const unsigned shared = was_level ? before : 0u - before;
     const int leader = is_whole && !was_level ? steps[block * kBlock] : 0;
@@ -129,19 +133,24 @@ struct Adam : PerSubGroup<Adam> {
     TDNN_NO_UNROLL
     for (int r = 0; r < kRuns; r++) {
       const Index first = start + r * kPitch;
-      if (!(touched_runs >> r & 1) && !was_level) continue;
+      const int in_run = touched >> r * kRun & kWholeRun;
+      const bool is_changed = !is_whole && (was_level || in_run != (is_shared ? kWholeRun : 0));
+      if (!in_run && !is_changed) continue;
       auto own = load_elements<kRun>(steps + first, was_level ? 0 : n - r * kPitch);
-      update_run(first, n - r * kPitch, n_decayed - r * kPitch, own, shared);
+      if (in_run) update_run(first, n - r * kPitch, n_decayed - r * kPitch, own, shared);
       TDNN_UNROLL
-      for (int i = 0; i < kRun; i++) differs |= own[i] != next_count(leader);
-      if (!is_whole) store_elements(steps + first, own, n - r * kPitch);
+      for (int i = 0; i < kRun; i++) {
+        differs |= own[i] != leader;
+        if (own[i] != int(kMaxCount)) own[i] += (in_run >> i & 1) - is_shared;
+      }
+      if (is_changed) store_elements(steps + first, own, n - r * kPitch);
     }
-    if (!is_whole && !was_level) return;
+    if (!is_shared && !was_level) return;
     const bool is_level = is_whole && !arch::ballot(differs);
     if (arch::lane() > 0) return;
-    shared_steps[block] = is_level   ? next_count(leader + shared)
-                          : is_whole ? -next_count(shared)
-                                     : -before;
+    shared_steps[block] = is_level    ? next_count(leader + shared)
+                          : is_shared ? -next_count(shared)
+                                      : -before;
   }
 };
 
