@@ -1,4 +1,4 @@
-"""Float16 networks on torch's matrix products, against the reference in float64."""
+"""Networks on torch's matrix products, against the reference in float64."""
 
 import pytest
 import torch
@@ -8,13 +8,14 @@ from support import (
     TOLERANCE,
     assert_close,
     assert_matches_reference,
+    assert_same_gradients,
     derivatives,
     draw_inputs,
     mlp,
     randomize,
     reference_of,
 )
-from tiny_dpcpp_nn._backends.matmul import executor
+from tiny_dpcpp_nn._backends.matmul import MatmulExecutor, forward
 from tiny_dpcpp_nn._model.config.network import ACTIVATIONS
 
 pytestmark = pytest.mark.parametrize("backend", ["cuda", "sycl"], indirect=True)
@@ -30,7 +31,7 @@ def wide(backend, n_inputs, n_outputs, config, **options):
 @pytest.mark.parametrize("place", ["activation", "output_activation"])
 def test_activations(backend, place, name):
     network = wide(backend, 7, 5, mlp(264, 2, "Tanh") | {place: name})
-    assert_matches_reference(network, draw_inputs(network, 67))
+    assert_matches_reference(network, draw_inputs(network, 67), order=2)
 
 
 @pytest.mark.parametrize(
@@ -47,18 +48,72 @@ def test_activations(backend, place, name):
 def test_shapes_and_types(backend, n_inputs, n_outputs, config, dtype, output_dtype):
     network = wide(backend, n_inputs, n_outputs, config, output_dtype=output_dtype)
     x, dy = draw_inputs(network, 131), (torch.randn(131, n_outputs) / 16).half()
-    expected = derivatives(reference_of(network), x.cpu(), dy)
-    got = derivatives(network, x.to(dtype), dy)
+    v = (torch.randn(x.shape) / 16).half()
+    expected = derivatives(reference_of(network), x.cpu(), dy, v)
+    got = derivatives(network, x.to(dtype), dy, v)
     assert (got["y"].dtype, got["dx"].dtype) == (output_dtype, dtype)
     for name, tensor in got.items():
-        assert_close(tensor, expected[name], TOLERANCE[torch.float16], name)
+        n_tolerances = 2 if name.startswith("dd") else 1
+        assert_close(tensor, expected[name], n_tolerances * TOLERANCE[torch.float16], name)
+
+
+@pytest.fixture
+def backward_calls(monkeypatch):
+    """Of each call: whether it had v, and whether dy_first_order."""
+    calls, original = [], MatmulExecutor.backward
+
+    def record(self, x, params, dy, v, features, wanted, dy_first_order, loss_scale):
+        calls.append((v is not None, dy_first_order is not None))
+        return original(self, x, params, dy, v, features, wanted, dy_first_order, loss_scale)
+
+    monkeypatch.setattr(MatmulExecutor, "backward", record)
+    return calls
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        mlp(264, 3, "Softplus", softplus_beta=30, skip_layers=[2], bias=True),
+        mlp(264, 2, "Sine", sine_omega=30, bias=True),
+        mlp(264, 1),
+    ],
+    ids=["Softplus", "Sine", "ReLU"],
+)
+@pytest.mark.parametrize("weights", [(1, 1), (1e-9, 1e-9), (1e5, 1e5), (1, 1e-4), (0, 1), (1, 0)])
+def test_an_eikonal_loss_of_any_size_takes_one_pass(backend, backward_calls, config, weights):
+    def gradients(module, x):
+        x = x.detach().requires_grad_()
+        y = module(x)
+        (normal,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        loss = weights[0] * (y + 1).square().mean() + weights[1] * normal.square().mean()
+        return torch.autograd.grad(loss, module.params)
+
+    network = wide(backend, 3, 1, config, output_dtype=torch.float32)
+    assert_same_gradients(gradients, network, draw_inputs(network, 257))
+    assert backward_calls == [(False, False), (True, True)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("wants_dx", [False, True])
+def test_other_types_take_the_passes_unless_x_has_a_gradient(
+    backend, backward_calls, dtype, wants_dx
+):
+    def gradients(module, x):
+        y = module(x.detach().requires_grad_(wants_dx))
+        return y, *torch.autograd.grad((y.float() - 1).square().sum(), module.params)
+
+    config = mlp(264, 2, "SiLU", "Sigmoid", bias=True, skip_layers=[1])
+    network = randomize(tnn.Network(7, 5, config, dtype=dtype))
+    assert network.backend == f"{backend.name}+matmul"
+    assert_same_gradients(gradients, network, draw_inputs(network, 67), n_tolerances=1)
+    assert len(backward_calls) == (not wants_dx)
 
 
 @pytest.mark.parametrize("bias", [False, True])
 def test_products_that_apply_the_relu(backend, monkeypatch, bias):
-    calls, product = [], executor.addmm_relu
-    monkeypatch.setattr(executor, "_FEWEST_FUSED_RELUS", 0)
-    monkeypatch.setattr(executor, "addmm_relu", lambda *a, **k: calls.append(1) or product(*a, **k))
+    calls, product = [], forward.addmm_relu
+    monkeypatch.setattr(forward, "_FEWEST_FUSED_RELUS", 0)
+    monkeypatch.setattr(forward, "addmm_relu", lambda *a, **k: calls.append(1) or product(*a, **k))
     network = wide(backend, 7, 5, mlp(264, 2, "ReLU", "ReLU", bias=bias))
     assert_matches_reference(network, draw_inputs(network, 67))
     assert len(calls) == 6
@@ -66,9 +121,10 @@ def test_products_that_apply_the_relu(backend, monkeypatch, bias):
 
 def test_no_rows(backend):
     network = wide(backend, 7, 5, mlp(264, 2, "SiLU", "Sigmoid", bias=True))
-    got = derivatives(network, draw_inputs(network, 0), torch.zeros(0, 5))
+    got = derivatives(network, draw_inputs(network, 0), torch.zeros(0, 5), torch.zeros(0, 7))
     assert (got["y"].shape, got["dx"].shape) == ((0, 5), (0, 7))
-    assert got["dparams"].shape == network.params.shape and not got["dparams"].any()
+    for name in ("dparams", "ddparams"):
+        assert torch.equal(got[name], torch.zeros_like(network.params))
 
 
 def test_the_output_may_be_changed_in_place(backend):
@@ -92,3 +148,15 @@ def test_a_hook_may_move_what_is_saved(backend, move):
         got = derivatives(network, x, dy)
     for name, tensor in got.items():
         assert torch.equal(tensor, expected[name]), name
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_torch_compile_takes_one_graph(backend, dtype):
+    network = randomize(tnn.Network(7, 5, mlp(264, 2, "SiLU"), dtype=dtype))
+    assert network.backend == f"{backend.name}+matmul"
+    x = draw_inputs(network, 33)
+    got, expected = (
+        torch.autograd.grad(call(x).sum(), network.params)[0]
+        for call in (torch.compile(network, fullgraph=True, backend="aot_eager"), network)
+    )
+    assert_close(got, expected, TOLERANCE[dtype])

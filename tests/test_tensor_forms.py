@@ -5,7 +5,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import tiny_dpcpp_nn as tnn
-from support import MODULES, TOLERANCE, assert_close, draw_inputs, make
+from support import MODULES, TOLERANCE, assert_close, draw_inputs, make, mlp, randomize
 
 
 @pytest.mark.parametrize("kind", MODULES)
@@ -87,10 +87,20 @@ def draw_arguments(module):
     return {"x": x, "params": module.params.detach().clone(), "dy": dy, "v": x.cos() / 16}
 
 
-@pytest.mark.parametrize("kind", MODULES)
+def make_any(kind, backend):
+    if kind in MODULES:
+        return make(kind, backend)
+    if not backend.is_gpu_code:
+        pytest.skip("on a CPU, wide layers are torch's own")
+    module = randomize(tnn.Network(3, 2, mlp(264, 2, "SiLU")))
+    assert module.backend == f"{backend.name}+matmul"
+    return module
+
+
+@pytest.mark.parametrize("kind", [*MODULES, "wide"])
 @pytest.mark.parametrize("name", ["x", "params", "dy", "v"])
 def test_each_form_gives_the_plain_result(backend, kind, name):
-    module = make(kind, backend)
+    module = make_any(kind, backend)
     arguments = draw_arguments(module)
     for form, change in (FORMS if name in ("x", "params") else GRADIENT_FORMS).items():
         changed = change(arguments[name])
@@ -104,9 +114,10 @@ def test_each_form_gives_the_plain_result(backend, kind, name):
 @pytest.mark.parametrize("name", ["x", "params", "dy", "v"])
 @pytest.mark.parametrize("n_bytes", [0, 8])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_a_storage_that_has_shrunk_is_refused(backend, name, n_bytes, dtype):
+@pytest.mark.parametrize("kind", ["both", "wide"])
+def test_a_storage_that_has_shrunk_is_refused(backend, kind, name, n_bytes, dtype):
     """Sharded training frees a tensor's memory this way."""
-    module = make("both", backend)
+    module = make_any(kind, backend)
     arguments = draw_arguments(module)
     if name in ("x", "params"):
         arguments[name] = arguments[name].to(dtype)

@@ -34,6 +34,8 @@ class Pair:
     @staticmethod
     def join(forward: Any, backward: Any) -> None:
         """Gives both nodes a `pair`, if x and the parameters are all that either leads to."""
+        if not hasattr(backward, "pair"):
+            return
         if backward.needs_input_grad[2] or forward.next_functions != backward.next_functions[:2]:
             return
         forward.pair = backward.pair = Pair(forward, backward)

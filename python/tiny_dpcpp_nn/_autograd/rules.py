@@ -16,7 +16,6 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.autograd.function import BackwardCFunction
 
-from .._backends.executor import NativeExecutor
 from .._backends.expander import Expander
 from .._reference.derivatives import Tensors, composed_backward, vjp
 from .._torch_internals import (
@@ -60,7 +59,7 @@ def _gradients(
 ) -> Tensors:
     """`Executor.backward`, by a route that is itself differentiable where it has to be."""
     executor = callee.executor
-    if _needs_reference() or (v is not None and not executor.has_second_order):
+    if _needs_reference():
         return composed_backward(executor.reference, x, params, dy, v, wanted)
     if not is_eager(x, params, dy, v):
         call = _TransformedBackward.apply if is_transforming() else operators.backward
@@ -156,7 +155,7 @@ def _shared_gradients(ctx: Any, own: list[Term]) -> Tensors:
         return None, None
     executor, wanted = ctx.callee.executor, (*_needed(ctx, 2), False)
     are_plain = all(is_plain_call(*term) for term in terms)
-    if len(terms) == 2 and are_plain and isinstance(executor, NativeExecutor):
+    if len(terms) == 2 and are_plain:
         return executor.backward(*terms[0], wanted, terms[1].dy, ctx.callee.loss_scale)[:2]
     found: Any = [_gradients(ctx.callee, *term, wanted) for term in terms]
     return [reduce(add, [each[i] for each in found]) if wanted[i] else None for i in range(2)]
@@ -195,9 +194,7 @@ class _EagerForward(Function):
             return *_shared_gradients(ctx, own), None
         dx, dparams, *_ = _differentiate_forward(ctx, dy)
         if dx is not None and dparams is None and ctx.pair is None:
-            node = dx.grad_fn
-            if hasattr(node, "pair") and ctx.callee.executor.has_second_order:
-                Pair.join(ctx, node)
+            Pair.join(ctx, dx.grad_fn)
         return dx, dparams, None
 
 

@@ -56,7 +56,7 @@ def passes(
     yield traffic(x, y)
     _, features = executor.forward(x, params, True)
     scratch.clear()
-    for v in (None, x) if executor.has_second_order else (None,):
+    for v in (None, x):
         for is_deterministic in (False, True):
             with determinism(is_deterministic):
                 dx, _, ddy = executor.backward(

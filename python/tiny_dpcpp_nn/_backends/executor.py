@@ -25,7 +25,6 @@ def _as_rows(features: Tensor, x: Tensor) -> Tensor:
 class Executor(ABC):
     """Runs one model. It sums in float32, multiplies in `dtype` and writes `output_dtype`."""
 
-    has_second_order = False
     is_rejected = False  # true once the reference runs in its place
     _feature_stride = n_slopes = 0
 
@@ -87,8 +86,6 @@ class Executor(ABC):
 
 
 class NativeExecutor(Executor):
-    has_second_order = True
-
     def __init__(
         self,
         spec: ModelSpec,

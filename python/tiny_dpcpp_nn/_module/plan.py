@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from .. import _backends
 from .._autograd.registry import share
@@ -21,6 +22,7 @@ from .._reference.stages import (
     has_kernel,
     reference_stage,
 )
+from .._torch_internals import is_plain_call
 
 DEFAULT_LOSS_SCALE = 128.0
 
@@ -56,6 +58,19 @@ def default_dtype(spec: ModelSpec, backend: _backends.Backend | None) -> torch.d
     name = backend.name if backend else None
     is_half = name == "cuda" or (name == "sycl" and spec.network is not None)
     return torch.float16 if is_half else torch.float32
+
+
+@dataclass(frozen=True)
+class _Shortcut:
+    """An executor takes a GPU's host less time than torch's layers. Those keep the calls that are
+    traced or may be differentiated by x, where an executor's third order would be the slower."""
+
+    layers: Stage
+    executor: Stage
+
+    def __call__(self, x: Tensor, params: Tensor) -> Tensor:
+        is_plain = not torch.compiler.is_compiling() and is_plain_call(x, params)
+        return (self.executor if is_plain and not x.requires_grad else self.layers)(x, params)
 
 
 class _Builder:
@@ -94,17 +109,21 @@ class _Builder:
             return self.executor_stage(spec, output_dtype), self.backend.name
 
         first = encoding_stage(encoding, torch.float32, self.parts_stage) if encoding else None
-        second: Stage | None = None
-        if network and (is_fused or self.dtype == torch.float16):
-            second = self.executor_stage(ModelSpec(None, network), output_dtype)
-        elif network:
-            second = TorchNetwork(network, self.dtype)
+        if not network:
+            stage = chain(spec, first, None)
+        elif is_fused or self.dtype == torch.float16:
+            stage = chain(spec, first, self.executor_stage(ModelSpec(None, network), output_dtype))
+        else:
+            stage = chain(spec, first, TorchNetwork(network, self.dtype))
+            if self.backend.name != "cpu":
+                second = self.executor_stage(ModelSpec(None, network), output_dtype)
+                stage = _Shortcut(stage, chain(spec, first, second))
         if encoding and not all(map(has_kernel, encoding.leaves())):
             is_partly_native = any(
                 isinstance(executor, NativeExecutor) for executor in self.executors
             )
             names = [*names, "reference"] if is_partly_native else ["reference"]
-        return chain(spec, first, second), "+".join(names if is_fused else [*names, "matmul"])
+        return stage, "+".join(names if is_fused else [*names, "matmul"])
 
 
 def make_plan(

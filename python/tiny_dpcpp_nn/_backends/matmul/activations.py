@@ -1,5 +1,6 @@
-"""Each activation and its derivative, in as few of torch's kernels as it can have."""
+"""Each activation and its derivatives, in as few of torch's kernels as it can have."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -62,3 +63,47 @@ def activated(nonlinearity: Nonlinearity, sums: Tensor, out: Tensor | None) -> T
 def through(nonlinearity: Nonlinearity, left: Tensor, gradient: Tensor) -> Tensor:
     """The gradient before an activation, from the one after it and what it left in the sums."""
     return _THROUGH[nonlinearity.kind](gradient, left, nonlinearity.factor or 1)
+
+
+def _bend(kind: Activation, z: Tensor) -> Tensor:
+    """The second derivative of an activation that leaves its sums as they are."""
+    z = z.float()  # since its square may overflow
+    if kind == Activation.SILU:
+        s = z.sigmoid()
+        return _aten.sigmoid_backward.default(2 + z * (1 - 2 * s), s)
+    if kind == Activation.GELU:
+        square = z.square()
+        return (square / -2).exp_().mul_(2 - square).div_(math.sqrt(2 * math.pi))
+    return (SQUAREPLUS_SHARPNESS * z).square_().add_(4).pow_(-1.5).mul_(2 * SQUAREPLUS_SHARPNESS)
+
+
+def add_curvature(
+    nonlinearity: Nonlinearity,
+    left: Tensor,
+    tangent: Tensor,
+    after: Tensor,
+    before: Tensor,
+    total: Tensor | None,
+) -> Tensor | None:
+    """total + f'' * tangent * after, in which None is 0. `before` is f' * after."""
+    kind, factor = nonlinearity.kind, nonlinearity.factor or 1
+    match kind:
+        case Activation.NONE | Activation.RELU | Activation.LEAKY_RELU:
+            return total
+        case Activation.EXPONENTIAL:
+            term = before
+        case Activation.SIGMOID:
+            term, factor = before * (0.5 - left), 2
+        case Activation.TANH:
+            term, factor = before * left, -2
+        case Activation.ELU:
+            term = before * (left < 0)
+        case Activation.SOFTPLUS:
+            term = _aten.softplus_backward.default(before, left, -factor, 20)
+        case Activation.SINE:
+            term, factor = after * left.sin(), -(factor**2)
+        case _:
+            term = torch.mul(after, _bend(kind, left), out=torch.empty_like(after))
+    return torch.addcmul(
+        term.new_zeros(()) if total is None else total, term, tangent, value=factor
+    )
