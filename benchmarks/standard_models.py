@@ -166,6 +166,16 @@ MODELS = {
         lambda module: nn.Sequential(Positional(6), Mlp(module, 39, nn.Softplus(100))),
         eikonal,
     ),
+    "nerf-512": Model(
+        (3, 4, positional(10), network(512, 8, "ReLU", skip_layers=[5])),
+        lambda module: nn.Sequential(Positional(10), Mlp(module, 63, torch.relu)),
+        fit,
+    ),
+    "neus-512": Model(
+        (3, 257, positional(6), network(512, 8, "Softplus", softplus_beta=100, skip_layers=[4])),
+        lambda module: nn.Sequential(Positional(6), Mlp(module, 39, nn.Softplus(100))),
+        eikonal,
+    ),
     "triplane": Model(
         (3, 4, triplane(), network(64, 2, "ReLU")),
         lambda module: nn.Sequential(Triplane(module), Mlp(module, 16, torch.relu)),

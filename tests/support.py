@@ -70,9 +70,8 @@ def cuda_architecture():
 
 
 def expected_backend(backend, module):
-    """For a network of up to 256 neurons, which only a GPU may leave to matrix products."""
     network = module._spec.network
-    is_fused = not (network and backend.is_gpu_code) or network.is_fusable(backend.name)
+    is_fused = not network or backend.name == "reference" or network.is_fusable(backend.name)
     if network and backend.name == "cuda":
         is_fused &= cuda_architecture() >= (75 if module.dtype == torch.float16 else 80)
     return backend.name if is_fused else f"{backend.name}+matmul"

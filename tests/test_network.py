@@ -192,6 +192,17 @@ def test_wide_networks_use_matrix_products(backend, n_outputs, config):
     assert_matches_reference(network, draw_inputs(network, 67), order=2)
 
 
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_an_input_gradient_alone_takes_one_product_a_layer(backend):
+    network = tnn.Network(7, 5, mlp(264, 2, "SiLU", bias=True))
+    assert network.backend == "cpu+matmul"
+    x = draw_inputs(network, 9).requires_grad_()
+    y = network(x).sum()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as trace:
+        torch.autograd.grad(y, x)
+    assert [event.name for event in trace.events()].count("aten::mm") == 3
+
+
 def test_float32_is_fused_only_on_the_cpu(backend):
     network = randomize(tnn.Network(7, 5, mlp(), dtype=torch.float32))
     assert network.backend == (f"{backend.name}+matmul" if backend.is_gpu_code else "cpu")

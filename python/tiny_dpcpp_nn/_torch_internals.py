@@ -91,6 +91,16 @@ def will_run(node: object) -> bool | None:
         return None
 
 
+def needed_inputs(ctx: Any, n_inputs: int) -> list[bool]:
+    """Which of a node's first inputs this pass needs: grad(y, x) does not need the parameters'."""
+    needed = list(ctx.needs_input_grad[:n_inputs])
+    # One is always needed. It is most often x, which thus is spared the cost of an exception.
+    for i in reversed(range(n_inputs)):
+        if needed[i] and sum(needed) > 1:
+            needed[i] = will_run(ctx.next_functions[i][0]) is not False
+    return needed
+
+
 def refuses_functions() -> bool:
     """Whether torch.func is in a state that takes no autograd Function, or may be.
 

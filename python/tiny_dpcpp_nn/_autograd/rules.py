@@ -24,8 +24,8 @@ from .._torch_internals import (
     is_plain_call,
     is_recorded,
     is_transforming,
+    needed_inputs,
     refuses_functions,
-    will_run,
 )
 from . import operators
 from .expansion import expander_of, is_plain, third_order_gradients
@@ -36,16 +36,6 @@ from .registry import Callee, find
 def _needs_reference() -> bool:
     """Whether a transform is active that takes neither an autograd Function nor the operators."""
     return is_forward_mode() or refuses_functions()
-
-
-def _needed(ctx: Any, n_inputs: int) -> list[bool]:
-    """Which of the first inputs this pass needs: grad(y, x) does not need the parameters'."""
-    needed = list(ctx.needs_input_grad[:n_inputs])
-    # One is always needed. It is most often x, which thus is spared the cost of an exception.
-    for i in reversed(range(n_inputs)):
-        if needed[i] and sum(needed) > 1:
-            needed[i] = will_run(ctx.next_functions[i][0]) is not False
-    return needed
 
 
 def _gradients(
@@ -86,7 +76,7 @@ def _differentiate_forward(ctx: Any, dy: Tensor | None, _: object = None) -> Any
         return None, None, None, None
     x, params, features = ctx.saved_tensors
     dx, dparams, _ = _gradients(
-        ctx.callee, x, params, dy, None, features, (*_needed(ctx, 2), False)
+        ctx.callee, x, params, dy, None, features, (*needed_inputs(ctx, 2), False)
     )
     return dx, dparams, None, None
 
@@ -107,7 +97,7 @@ def _last_expander(ctx: Any, *tensors: Tensor | None) -> Expander | None:
 def _third_order(ctx: Any, expander: Expander, w: Any, dddy: Tensor | None) -> Tensors:
     """The backward of a second-order call, whose dx and ddy have the gradients w and dddy."""
     x, params, dy, v, features = ctx.saved_tensors
-    executor, wanted = ctx.callee.executor, _needed(ctx, 4)
+    executor, wanted = ctx.callee.executor, needed_inputs(ctx, 4)
     found = third_order_gradients(executor.spec, expander, (x, params, dy, v), w, dddy, wanted[:3])
     if not wanted[3]:
         return *found, None
@@ -121,7 +111,7 @@ def _differentiate_backward(ctx: Any, *upstream: Tensor | None) -> Any:
     given = [cotangent is not None for cotangent in cotangents]
     if v is None and given == [True, False, False]:
         found: Tensors = [
-            *_gradients(ctx.callee, x, params, dy, cotangents[0], features, _needed(ctx, 3)),
+            *_gradients(ctx.callee, x, params, dy, cotangents[0], features, needed_inputs(ctx, 3)),
             None,
         ]
     elif (
@@ -136,7 +126,7 @@ def _differentiate_backward(ctx: Any, *upstream: Tensor | None) -> Any:
             lambda x, params, dy, v: composed_backward(reference, x, params, dy, v, given),
             (x, params, dy, v),
             cotangents,
-            _needed(ctx, 4),
+            needed_inputs(ctx, 4),
         )
     return *found, None, None, None, None, None
 
@@ -153,7 +143,7 @@ def _shared_gradients(ctx: Any, own: list[Term]) -> Tensors:
     terms: list[Term] = sorted(ctx.pair.share(own), key=lambda term: term.v is None)
     if not terms:
         return None, None
-    executor, wanted = ctx.callee.executor, (*_needed(ctx, 2), False)
+    executor, wanted = ctx.callee.executor, (*needed_inputs(ctx, 2), False)
     are_plain = all(is_plain_call(*term) for term in terms)
     if len(terms) == 2 and are_plain:
         return executor.backward(*terms[0], wanted, terms[1].dy, ctx.callee.loss_scale)[:2]
@@ -182,7 +172,7 @@ class _EagerForward(Function):
             x, params, features = ctx.saved_tensors
             wanted, callee = ctx.needs_input_grad, ctx.callee
             if wanted[0] and wanted[1]:
-                wanted = _needed(ctx, 3)
+                wanted = needed_inputs(ctx, 3)
             return callee.executor.backward(
                 x, params, dy, None, features, wanted, None, callee.loss_scale
             )

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.nn import functional
 
-from .._torch_internals import is_forward_mode, is_transforming, refuses_functions
+from .._torch_internals import is_forward_mode, is_transforming, needed_inputs, refuses_functions
 
 
 def without_autocast(x: Tensor) -> AbstractContextManager[object]:
@@ -32,7 +32,10 @@ def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def _differentiate(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     x, weight = ctx.saved_tensors
-    needs_dx, needs_dweight, needs_dbias = ctx.needs_input_grad
+    is_traced = torch.compiler.is_compiling() or is_transforming()
+    needs_dx, needs_dweight, needs_dbias = (
+        ctx.needs_input_grad if is_traced else needed_inputs(ctx, 3)
+    )
     return (
         linear(dy, weight.T) if needs_dx else None,
         linear(dy.T, x.T) if needs_dweight else None,
