@@ -193,14 +193,16 @@ def test_wide_networks_use_matrix_products(backend, n_outputs, config):
 
 
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)
-def test_an_input_gradient_alone_takes_one_product_a_layer(backend):
-    network = tnn.Network(7, 5, mlp(264, 2, "SiLU", bias=True))
+@pytest.mark.parametrize(("wants_dx", "n_products"), [(True, 3), (False, 5)])
+def test_backward_takes_only_the_products_that_it_needs(backend, wants_dx, n_products):
+    config = mlp(264, 2, "SiLU", bias=True)
+    network = tnn.NetworkWithInputEncoding(2, 5, {"otype": "Frequency"}, config)
     assert network.backend == "cpu+matmul"
-    x = draw_inputs(network, 9).requires_grad_()
+    x = draw_inputs(network, 9).requires_grad_(wants_dx)
     y = network(x).sum()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as trace:
-        torch.autograd.grad(y, x)
-    assert [event.name for event in trace.events()].count("aten::mm") == 3
+        torch.autograd.grad(y, x if wants_dx else network.params)
+    assert [event.name for event in trace.events()].count("aten::mm") == n_products
 
 
 def test_float32_is_fused_only_on_the_cpu(backend):

@@ -63,7 +63,9 @@ class Chain:
         self.sizes = [spec.n_network_params, spec.n_params - spec.n_network_params]
 
     def __call__(self, x: Tensor, params: Tensor) -> Tensor:
-        network_params, encoding_params = params.split(self.sizes)
+        # An empty share of the parameters would make autograd go back through the encoding.
+        shares = params.split(self.sizes) if self.sizes[1] else (params, params.detach()[:0])
+        network_params, encoding_params = shares
         return self.network(self.encoding(x, encoding_params), network_params)
 
 
