@@ -93,6 +93,36 @@ def test_an_eikonal_loss_of_any_size_takes_one_pass(backend, backward_calls, con
     assert backward_calls == [(False, False), (True, True)]
 
 
+@pytest.mark.parametrize(
+    ("name", "bias", "gain"),
+    [("Exponential", 8.5, 1), ("Exponential", -6, 1), ("Exponential", 0, 4), ("Sigmoid", -6, 1)],
+)
+@pytest.mark.parametrize("is_normalised", [False, True])
+def test_normals_of_a_density_of_any_size(backend, name, bias, gain, is_normalised):
+    def gradients(module, x):
+        x = x.detach().requires_grad_()
+        (normal,) = torch.autograd.grad(module(x).sum(), x, create_graph=True)
+        normal = torch.nn.functional.normalize(normal) if is_normalised else normal
+        return torch.autograd.grad((normal * x.detach()).sum(), module.params)
+
+    network = wide(backend, 3, 1, mlp(264, 2, "Tanh", name, bias=True), output_dtype=torch.float32)
+    with torch.no_grad():
+        network.biases()[-1].fill_(bias)
+        network.weights()[-1].mul_(gain / 2)
+    assert_same_gradients(gradients, network, draw_inputs(network, 64))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_other_types_let_the_input_be_reused(backend, dtype):
+    network = randomize(tnn.Network(7, 5, mlp(264, 1, "SiLU"), dtype=dtype))
+    x = draw_inputs(network, 9)
+    with torch.inference_mode():
+        made_in_inference = x.clone()
+    first, second = network(made_in_inference).sum(), network(x).sum()
+    x.add_(1)
+    assert torch.equal(*(torch.autograd.grad(y, network.params)[0] for y in (first, second)))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("wants_dx", [False, True])
 def test_other_types_take_the_passes_unless_x_has_a_gradient(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from .. import _backends
 from .._autograd.registry import share
@@ -22,7 +21,7 @@ from .._reference.stages import (
     has_kernel,
     reference_stage,
 )
-from .._torch_internals import is_plain_call
+from .shortcut import Shortcut
 
 DEFAULT_LOSS_SCALE = 128.0
 
@@ -58,19 +57,6 @@ def default_dtype(spec: ModelSpec, backend: _backends.Backend | None) -> torch.d
     name = backend.name if backend else None
     is_half = name == "cuda" or (name == "sycl" and spec.network is not None)
     return torch.float16 if is_half else torch.float32
-
-
-@dataclass(frozen=True)
-class _Shortcut:
-    """An executor takes a GPU's host less time than torch's layers. Those keep the calls that are
-    traced or may be differentiated by x, where an executor's third order would be the slower."""
-
-    layers: Stage
-    executor: Stage
-
-    def __call__(self, x: Tensor, params: Tensor) -> Tensor:
-        is_plain = not torch.compiler.is_compiling() and is_plain_call(x, params)
-        return (self.executor if is_plain and not x.requires_grad else self.layers)(x, params)
 
 
 class _Builder:
@@ -113,11 +99,11 @@ class _Builder:
             stage = chain(spec, first, None)
         elif is_fused or self.dtype == torch.float16:
             stage = chain(spec, first, self.executor_stage(ModelSpec(None, network), output_dtype))
-        else:
+        elif self.backend.name == "cpu":
             stage = chain(spec, first, TorchNetwork(network, self.dtype))
-            if self.backend.name != "cpu":
-                second = self.executor_stage(ModelSpec(None, network), output_dtype)
-                stage = _Shortcut(stage, chain(spec, first, second))
+        else:
+            second = self.executor_stage(ModelSpec(None, network), output_dtype)
+            stage = Shortcut(spec, first, TorchNetwork(network, self.dtype), second)
         if encoding and not all(map(has_kernel, encoding.leaves())):
             is_partly_native = any(
                 isinstance(executor, NativeExecutor) for executor in self.executors

@@ -1,7 +1,7 @@
 """Products and sums that keep a float16 gradient inside its range.
 
-A *unit* is what 1 stands for in such a gradient. It is a float32 matrix of one element, which stays
-on the device, so that nothing waits for it.
+A *unit* is what 1 stands for in such a gradient. It is a float32 matrix, which stays on the
+device, so that nothing waits for it.
 """
 
 import torch
@@ -10,12 +10,12 @@ from torch import Tensor
 LARGEST_GRADIENT = 16  # in units
 
 
-def largest(matrix: Tensor) -> Tensor:
-    """The largest finite magnitude, as a unit."""
+def largest(matrix: Tensor, dim: int | None = None) -> Tensor:
+    """The largest finite magnitude, of all or along `dim`, as a unit."""
     if not matrix.numel():
         return matrix.new_ones((1, 1), dtype=torch.float32)
     finite = matrix.nan_to_num(0, 0, 0)
-    norm = torch.linalg.vector_norm(finite, torch.inf, keepdim=True, dtype=torch.float32)
+    norm = torch.linalg.vector_norm(finite, torch.inf, dim, keepdim=True, dtype=torch.float32)
     return norm.clamp_min_(1e-30)  # type: ignore[no-any-return]
 
 

@@ -1,0 +1,29 @@
+"""Lets an executor stand in for a float32 or bfloat16 network in torch's layers, on a GPU.
+
+It takes the host less time. The layers keep the calls that are traced, and those that may be
+differentiated by x, since an executor's third order is the slower.
+"""
+
+import torch
+from torch import Tensor
+
+from .._model.spec import ModelSpec
+from .._reference.stages import Stage, chain
+from .._torch_internals import is_plain_call
+
+
+class Shortcut:
+    def __init__(
+        self, spec: ModelSpec, encoding: Stage | None, layers: Stage, executor: Stage
+    ) -> None:
+        def on_copies(x: Tensor, params: Tensor) -> Tensor:
+            """The layers save padded or cast copies, so a caller may go on to change its own."""
+            if torch.is_grad_enabled():
+                x, params = x.clone(), params.clone()
+            return executor(x, params)
+
+        self._long, self._short = chain(spec, encoding, layers), chain(spec, encoding, on_copies)
+
+    def __call__(self, x: Tensor, params: Tensor) -> Tensor:
+        is_plain = not torch.compiler.is_compiling() and is_plain_call(x, params)
+        return (self._short if is_plain and not x.requires_grad else self._long)(x, params)
