@@ -54,15 +54,15 @@ def test_a_wrong_kernel_is_found(monkeypatch):
 @pytest.mark.parametrize(
     ("position", "change", "error", "message"),
     [
-        (1, lambda t: t[1:], ValueError, r"gradients must have shape \[2605\], but has \[2604\]"),
-        (0, lambda t: t[None], ValueError, r"params must have shape \[n\], but has \[1, 2605\]"),
+        (1, lambda t: t[1:], ValueError, r"gradients must have shape \[3373\], but has \[3372\]"),
+        (0, lambda t: t[None], ValueError, r"params must have shape \[n\], but has \[1, 3373\]"),
         (1, lambda t: t.int(), TypeError, "gradients must hold torch.float32, but holds torch.int"),
         (1, lambda t: None, TypeError, "gradients must be a tensor, but is a NoneType"),
         (1, lambda t: t.to("meta"), RuntimeError, "gradients must be on .*, but is on meta"),
-        (2, lambda t: t[:1].expand(2605), ValueError, "first_moments is changed in place"),
+        (2, lambda t: t[:1].expand(3373), ValueError, "first_moments is changed in place"),
         (4, lambda t: t.long(), ValueError, "steps is changed in place"),
         (6, lambda n: 0.5, TypeError, "n_dense must be an integer, but is 0.5"),
-        (6, lambda n: 3000, ValueError, "n_dense must be from 0"),
+        (6, lambda n: 4000, ValueError, "n_dense must be from 0"),
     ],
 )
 def test_bad_arguments_are_named(backend, position, change, error, message):
