@@ -46,6 +46,13 @@ def test_networks_compile_with_no_gpu(architecture, full):
         assert any("Backward<" in report.type for report in reports)
 
 
+def test_the_widest_network_keeps_to_its_registers():
+    """With two hidden layers, a pass has no loop left, and the compiler sees all of the tape."""
+    spec, reports = tdnn.Network(289, 257, mlp(256, 2), device="meta")._spec, []
+    list(itertools.islice(passes(open_dry_run(90, reports.append), spec, torch.float16, 999), 2))
+    assert [report.spill_bytes for report in reports if "mlp::Taped" in report.type] == [0, 0]
+
+
 @pytest.mark.parametrize(("architecture", "width"), [(86, 128), (90, 16)])
 def test_derivatives_compile_with_no_gpu(architecture, width):
     spec, reports = tdnn.Network(2, 1, mlp(width, 2, "Tanh"), device="meta")._spec.network, []

@@ -5,6 +5,7 @@
 //   multiply_high(a, b)               the upper half of the product
 //   offset_by(address, count, bytes)  in global memory
 //   smaller(a, b)
+//   unknown(value)                    the value, of which the compiler then knows nothing
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/arch.h"
@@ -28,6 +29,11 @@ TDNN_DEVICE unsigned smaller(unsigned a, unsigned b) {
   return a;
 }
 
+TDNN_DEVICE unsigned unknown(unsigned value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 #else
 
 TDNN_DEVICE int to_int(float whole) { return int(min(max(whole, -2147483648.f), 2147483520.f)); }
@@ -41,6 +47,7 @@ TDNN_DEVICE T* offset_by(T* address, unsigned count, unsigned bytes) {
 }
 
 TDNN_DEVICE unsigned smaller(unsigned a, unsigned b) { return a < b ? a : b; }
+TDNN_DEVICE unsigned unknown(unsigned value) { return value; }
 
 #endif
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/copies.h"
+#include "tiny_dpcpp_nn/kernels/arch/indices.h"
 #include "tiny_dpcpp_nn/kernels/mlp/config.h"
 #include "tiny_dpcpp_nn/kernels/mlp/taped/args.h"
 
@@ -72,8 +73,11 @@ class Tape {
       arch::copy(local_ + (C::kResident ? i : (first + i) % (kRing * kStripBytes)), from + i);
     }
     arch::close_batch();
-    n_requested_ += n_strips;
-    next_ = (next_ + n_strips) % n_strips_;
+    // A compiler that follows these through a whole pass takes minutes over it, and then keeps
+    // every address in a register.
+    n_requested_ = arch::unknown(n_requested_ + n_strips);
+    next_ = arch::unknown((next_ + n_strips) % n_strips_);
+    first_ = arch::unknown(first_);
   }
 
   const char* const strips_;
