@@ -19,9 +19,12 @@ class Tape {
  public:
   static constexpr int kMaxRun = kRing / kRunsInRing;
 
-  TDNN_DEVICE Tape(const char* strips, int n_strips, char* local)
-      : strips_(strips), n_strips_(n_strips), local_(local) {
-    request(C::kResident ? n_strips : kRing);
+  TDNN_DEVICE Tape(const char* strips, const TapeLayout& layout, char* local)
+      : strips_(strips),
+        n_strips_(layout.n_strips()),
+        has_layer_loop_(layout.layers.n_hidden > 2),
+        local_(local) {
+    request(C::kResident ? n_strips_ : kRing);
     if constexpr (C::kResident) {
       wait<0>();
     } else {
@@ -73,15 +76,19 @@ class Tape {
       arch::copy(local_ + (C::kResident ? i : (first + i) % (kRing * kStripBytes)), from + i);
     }
     arch::close_batch();
+    n_requested_ += n_strips;
+    next_ = (next_ + n_strips) % n_strips_;
+    if (has_layer_loop_) return;
     // A compiler that follows these through a whole pass takes minutes over it, and then keeps
-    // every address in a register.
-    n_requested_ = arch::unknown(n_requested_ + n_strips);
-    next_ = arch::unknown((next_ + n_strips) % n_strips_);
+    // every address in a register. Inside a loop, knowing them gains a tenth.
+    n_requested_ = arch::unknown(n_requested_);
+    next_ = arch::unknown(next_);
     first_ = arch::unknown(first_);
   }
 
   const char* const strips_;
   const unsigned n_strips_;
+  const bool has_layer_loop_;
   char* const local_;
   unsigned next_ = 0;                     // on the tape
   unsigned first_ = 0, n_requested_ = 0;  // in strips since the launch began

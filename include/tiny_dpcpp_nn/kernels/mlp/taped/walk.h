@@ -29,7 +29,7 @@ class Walk {
       : registers_(registers),
         layers_(layout.layers),
         biases_(reinterpret_cast<const float*>(tape + layout.first_bias_byte())),
-        tape_(tape, layout.n_strips(), local) {}
+        tape_(tape, layout, local) {}
 
   // Begins a set of rows, with the index-th of the records.
   TDNN_DEVICE void start(char* records, Index index, const RecordLayout& layout) {
