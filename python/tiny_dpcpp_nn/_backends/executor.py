@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -104,12 +103,8 @@ class NativeExecutor(Executor):
         self.n_features += self._model.n_kept()  # they are saved as further columns
         self._feature_stride += self._model.n_kept()
 
-    @functools.cached_property
-    def _no_bytes(self) -> Tensor:
-        return torch.empty(0, dtype=torch.uint8, device=self.device)
-
     def new_workspace(self, n_bytes: int) -> Tensor:
-        return self._no_bytes.new_empty(n_bytes)  # by the same, warm code as the results
+        return torch.empty(n_bytes, dtype=torch.uint8, device=self.device)
 
     def _readable_params(self, params: Tensor) -> Tensor:
         if params.dtype != torch.float32:
