@@ -38,6 +38,13 @@ class TorchNetwork:
             return network(self.spec, x, params.to(self.dtype))
 
 
+def _shares(params: Tensor, sizes: list[int]) -> list[Tensor]:
+    """An empty share beside others is detached, or autograd would go back through its stage."""
+    total = sum(sizes)
+    shares = params.split(sizes) if max(sizes) < total else [params] * len(sizes)
+    return [shares[i] if n or not total else params.detach()[:0] for i, n in enumerate(sizes)]
+
+
 class Parallel:
     """Gives every child the same inputs and its share of the parameters, and joins the results."""
 
@@ -47,7 +54,7 @@ class Parallel:
         self.sizes = [n_params for _, n_params in children]
 
     def __call__(self, x: Tensor, params: Tensor) -> Tensor:
-        shares = params.split(self.sizes)
+        shares = _shares(params, self.sizes)
         results = [stage(x, shares[i]) for i, stage in enumerate(self.stages)]
         if self.join == "cat":
             return torch.cat(results, 1)
@@ -63,9 +70,7 @@ class Chain:
         self.sizes = [spec.n_network_params, spec.n_params - spec.n_network_params]
 
     def __call__(self, x: Tensor, params: Tensor) -> Tensor:
-        # An empty share of the parameters would make autograd go back through the encoding.
-        shares = params.split(self.sizes) if self.sizes[1] else (params, params.detach()[:0])
-        network_params, encoding_params = shares
+        network_params, encoding_params = _shares(params, self.sizes)
         return self.network(self.encoding(x, encoding_params), network_params)
 
 
