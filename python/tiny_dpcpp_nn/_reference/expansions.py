@@ -16,6 +16,8 @@ from .network import LEAKY_SLOPE, SQUAREPLUS_SHARPNESS, activate, pad_inputs
 from .products import linear
 from .stages import Stage
 
+_BEND = 4 / SQUAREPLUS_SHARPNESS**2
+
 
 class Expansion(NamedTuple):
     """`values` is [rows, n], and the derivatives are [rows, directions, n].
@@ -39,6 +41,17 @@ class Expansion(NamedTuple):
         return torch.eye(n, dtype=self.values.dtype, device=self.values.device).expand(n_rows, n, n)
 
 
+def curvature(kind: Activation, z: Tensor) -> Tensor:
+    """The second derivative of SiLU, GELU or Squareplus, whose values do not tell it."""
+    if kind == Activation.SILU:
+        s = z.sigmoid()
+        return s * (1 - s) * (2 + z * (1 - 2 * s))
+    square = z * z
+    if kind == Activation.GELU:
+        return (-square / 2).exp() / math.sqrt(2 * math.pi) * (2 - square)
+    return _BEND / 2 * (square + _BEND).rsqrt() ** 3
+
+
 def _slopes(nonlinearity: Nonlinearity, z: Tensor, value: Tensor) -> tuple[Any, Any]:
     """The activation's first two derivatives at z, where it has `value`. Either may be a number."""
     kind, factor = nonlinearity.kind, nonlinearity.factor or 1
@@ -51,7 +64,7 @@ def _slopes(nonlinearity: Nonlinearity, z: Tensor, value: Tensor) -> tuple[Any, 
             return torch.full_like(z, LEAKY_SLOPE).masked_fill(z > 0, 1), 0
         case Activation.SILU:
             s = z.sigmoid()
-            return s + value * (1 - s), s * (1 - s) * (2 + z * (1 - 2 * s))
+            return s + value * (1 - s), curvature(kind, z)
         case Activation.EXPONENTIAL:
             return value, value
         case Activation.SINE:
@@ -66,12 +79,10 @@ def _slopes(nonlinearity: Nonlinearity, z: Tensor, value: Tensor) -> tuple[Any, 
             s = (factor * z).sigmoid()
             return s, factor * s * (1 - s)
         case Activation.SQUAREPLUS:
-            bend = 4 / SQUAREPLUS_SHARPNESS**2
-            inverse = (z * z + bend).rsqrt()
-            return (1 + z * inverse) / 2, bend / 2 * inverse**3
+            return (1 + z * (z * z + _BEND).rsqrt()) / 2, curvature(kind, z)
         case Activation.GELU:
             density = (-z * z / 2).exp() / math.sqrt(2 * math.pi)
-            return torch.special.ndtr(z) + z * density, density * (2 - z * z)
+            return torch.special.ndtr(z) + z * density, curvature(kind, z)
         case Activation.ELU:
             slope = z.clamp(max=0).exp()
             return slope, slope * (z < 0)
@@ -97,11 +108,11 @@ def expand_network(spec: NetworkSpec, x: Expansion, params: Tensor, order: int) 
         z = linear(values, weight[:n], None if bias is None else bias[:n])
         products = linear(tangents.flatten(0, 1), weight[:n]).unflatten(0, tangents.shape[:2])
         values = activate(spec.nonlinearity(i), z)
-        slope, curvature = _slopes(spec.nonlinearity(i), z, values)
+        slope, bend = _slopes(spec.nonlinearity(i), z, values)
         tangents = products * slope
-        if order == 2 and isinstance(curvature, Tensor):
+        if order == 2 and isinstance(bend, Tensor):
             u, w = products.split(n_directions)
-            tangents = torch.cat([slope * u, torch.addcmul(slope * w, curvature * u, u)])
+            tangents = torch.cat([slope * u, torch.addcmul(slope * w, bend * u, u)])
     return Expansion(values, *tangents.transpose(0, 1).split(n_directions, 1))
 
 

@@ -1,12 +1,12 @@
 """Each activation and its derivatives, in as few of torch's kernels as it can have."""
 
-import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from ..._model.spec import Activation, Nonlinearity
+from ..._reference.expansions import curvature
 from ..._reference.network import LEAKY_SLOPE, SQUAREPLUS_SHARPNESS, activate
 
 _aten = torch.ops.aten
@@ -65,18 +65,6 @@ def through(nonlinearity: Nonlinearity, left: Tensor, gradient: Tensor) -> Tenso
     return _THROUGH[nonlinearity.kind](gradient, left, nonlinearity.factor or 1)
 
 
-def _bend(kind: Activation, z: Tensor) -> Tensor:
-    """The second derivative of an activation that leaves its sums as they are."""
-    z = z.float()  # since its square may overflow
-    if kind == Activation.SILU:
-        s = z.sigmoid()
-        return _aten.sigmoid_backward.default(2 + z * (1 - 2 * s), s)
-    if kind == Activation.GELU:
-        square = z.square()
-        return (square / -2).exp_().mul_(2 - square).div_(math.sqrt(2 * math.pi))
-    return (SQUAREPLUS_SHARPNESS * z).square_().add_(4).pow_(-1.5).mul_(2 * SQUAREPLUS_SHARPNESS)
-
-
 def add_curvature(
     nonlinearity: Nonlinearity,
     left: Tensor,
@@ -102,8 +90,8 @@ def add_curvature(
             term = _aten.softplus_backward.default(before, left, -factor, 20)
         case Activation.SINE:
             term, factor = after * left.sin(), -(factor**2)
-        case _:
-            term = torch.mul(after, _bend(kind, left), out=torch.empty_like(after))
+        case _:  # in float32, since the square of a sum may overflow
+            term = torch.mul(after, curvature(kind, left.float()), out=torch.empty_like(after))
     return torch.addcmul(
         term.new_zeros(()) if total is None else total, term, tangent, value=factor
     )

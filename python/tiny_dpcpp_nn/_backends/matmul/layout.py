@@ -1,8 +1,8 @@
 """Where each layer's operands and results lie.
 
 As autograd does, forward keeps what backward reads. That *trace* is one vector: the parameters in
-the network's type, then the layers' tiles, then the padded input. A view takes the host a third of
-a launch's time, so each is made in one step, from numbers that are worked out here.
+the network's type, then the layers' tiles, then the padded input. Small batches are bound by the
+host, so each view is made in one step, from numbers that are worked out here.
 """
 
 from typing import Any, NamedTuple
