@@ -9,7 +9,7 @@ test-cuda-sanitize: install $(VENV)/extra-test
 	  for tool in 'memcheck --kernel-name kns=tdnn' 'racecheck --kernel-name kns=tdnn' initcheck; do \
 	    env TINY_DPCPP_NN_$$setting TINY_DPCPP_NN_REQUIRE=cuda PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
 	      compute-sanitizer --error-exitcode 1 --tool $$tool \
-	      $(PY) -m pytest -k cuda tests/test_fuzz.py tests/test_large.py tests/test_operations.py \
+	      $(PY) -m pytest -k cuda tests/kernels/test_fuzz.py tests/kernels/test_large.py tests/backends/test_operations.py \
 	        tests/rays $(ARGS) || exit 1; \
 	  done; \
 	done

@@ -7,8 +7,8 @@ WITH_NERFSTUDIO = export PATH=$(abspath $(NERFSTUDIO))/bin:$$PATH \
 
 .PHONY: test-nerfstudio
 test-nerfstudio: install-all $(VENV)/extra-test $(NERFSTUDIO)/ready build/stand-in-xpu/device.so
-	$(WITH_NERFSTUDIO) $(PY) -m pytest -rP tests/clients/nerfstudio_*.py $(ARGS)
-	$(WITH_NERFSTUDIO) $(ON_STAND_IN) $(PY) -m pytest -rP tests/clients/nerfstudio_training.py $(ARGS)
+	$(WITH_NERFSTUDIO) $(PY) -m pytest -rP tests/compat/clients/nerfstudio_*.py $(ARGS)
+	$(WITH_NERFSTUDIO) $(ON_STAND_IN) $(PY) -m pytest -rP tests/compat/clients/nerfstudio_training.py $(ARGS)
 
 # Only what ns-train imports. Those that would bring a torch come with no dependencies. A newer
 # torchvision does not import beside a torch that it was not built for, and this one only warns.

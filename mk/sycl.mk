@@ -47,10 +47,10 @@ arc-report: install-all $(VENV)/extra-test $(TDNN_INTEL_GPU)/versions
 I915_MOCK := build/i915/mock.so
 ON_INTEL_DRIVER = TDNN_I915_MOCK=$(abspath $(I915_MOCK))
 
-$(I915_MOCK): $(wildcard tests/runtime/i915/*.cpp tests/runtime/i915/*.h) $(TDNN_INTEL_GPU)/versions
+$(I915_MOCK): $(wildcard tests/backends/i915/*.cpp tests/backends/i915/*.h) $(TDNN_INTEL_GPU)/versions
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 -O1 -Wall -shared -fPIC -isystem $(TDNN_INTEL_GPU)/usr/include \
 	  $(filter %.cpp,$^) -o $@
 
 test-intel-driver: install-all $(VENV)/extra-test $(I915_MOCK)
-	$(ON_INTEL_DRIVER) $(PY) -m pytest tests/runtime/test_intel_driver.py $(ARGS)
+	$(ON_INTEL_DRIVER) $(PY) -m pytest tests/backends/test_intel_driver.py $(ARGS)

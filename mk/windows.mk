@@ -50,7 +50,7 @@ $(WINDOWS_PYTHON)/has-packages: $(WINDOWS_PYTHON)/ready mk/windows.mk
 test-windows: wheel-windows $(WINDOWS_PYTHON)/has-packages
 	tools/on_wine.sh -m pip install --quiet --no-index --force-reinstall --no-deps $(WINDOWS_DIST)/*.whl
 	tools/on_wine.sh -m pytest -p no:cacheprovider \
-	  $(or $(ARGS),tests/runtime/test_windows.py tests/test_recorded.py)
+	  $(or $(ARGS),tests/backends/test_windows.py tests/test_recorded.py)
 
 $(TDNN_WINDOWS)/sycl-%/ready: | venv
 	$(PIP_FOR_WINDOWS) --upgrade --target $(@D) intel-sycl-rt==$*

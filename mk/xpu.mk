@@ -13,4 +13,4 @@ $(STAND_IN): tests/xpu/stand_in/device.cpp $(VENV)/ready
 	    -L$$torch/lib -Wl,-rpath,$$torch/lib -ltorch_cpu -lc10
 
 test-xpu: install-all $(VENV)/extra-test $(STAND_IN)
-	$(ON_STAND_IN) $(PY) -m pytest tests/xpu tests/test_grad_scaler.py tests/test_run.py $(ARGS)
+	$(ON_STAND_IN) $(PY) -m pytest tests/xpu tests/training/test_grad_scaler.py tests/compat/test_run.py $(ARGS)

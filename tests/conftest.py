@@ -12,6 +12,7 @@ from tiny_dpcpp_nn import _backends
 OTHER_LAYOUTS = ("sycl_xmx16", "sycl_plain")
 NATIVE_BACKENDS = ("cpu", "cuda", "sycl", *OTHER_LAYOUTS)
 
+pytest_plugins = ["scene_fixtures"]
 pytest.register_assert_rewrite("support")
 
 

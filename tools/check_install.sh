@@ -44,6 +44,6 @@ assert ("intel_extension_for_pytorch" in sys.modules) == sys.argv[1].startswith(
 ' "$torch"
 bare TINY_DPCPP_NN_BACKEND=cpu tiny-dpcpp-nn fit-image --steps 20 --output picture
 bare tiny-dpcpp-nn doctor --backend sycl --backend cpu --check grid-mlp-64x2
-bare python -m pytest --quiet -p no:cacheprovider "$tests"/runtime/test_{sycl,intel_driver}.py \
+bare python -m pytest --quiet -p no:cacheprovider "$tests"/backends/test_{sycl,intel_driver}.py \
   -k "each_variant or xpu_glue or one_kernel"
 echo "$package works with torch $torch."

@@ -1,3 +1,5 @@
+"""Fixtures that run the commands, and write small scenes for them."""
+
 import json
 import math
 

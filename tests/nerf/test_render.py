@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from test_nerf import CONFIG
-from test_runs import STORED, saved
+from nerf.test_nerf import CONFIG
+from cli.test_runs import STORED, saved
 
 from tiny_dpcpp_nn._cli import main
 from tiny_dpcpp_nn._cli.nerf import still_life

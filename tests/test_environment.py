@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-ENVIRONMENT = runpy.run_path(str(Path(__file__).parents[2] / "mk" / "environment.py"))
+ENVIRONMENT = runpy.run_path(str(Path(__file__).parents[1] / "mk" / "environment.py"))
 
 ARC = ("0000:03:00.0", "0x8086", "0x030000")
 INTEGRATED = ("0000:00:02.0", "0x8086", "0x030000")

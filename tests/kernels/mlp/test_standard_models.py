@@ -149,7 +149,7 @@ def test_ignored_keys_change_nothing():
     assert torch.equal(network(x), tnn.Network(3, 2, config, device="cpu")(x))
 
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[3]
 BY_HAND = runpy.run_path(str(ROOT / "benchmarks/standard_models.py"))
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 from PIL import Image
-from test_runs import STORED, saved
+from cli.test_runs import STORED, saved
 
 import tiny_dpcpp_nn as tnn
 from tiny_dpcpp_nn._cli.grid_scale import with_level_scale

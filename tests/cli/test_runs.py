@@ -19,7 +19,7 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import ExifTags, Image
-from test_nerf import CONFIG
+from nerf.test_nerf import CONFIG
 
 from support import assert_close
 from tiny_dpcpp_nn import Trainer
@@ -27,7 +27,7 @@ from tiny_dpcpp_nn._cli.checkpoint import Checkpoint
 from tiny_dpcpp_nn._cli.processes import deferred_interrupts
 from tiny_dpcpp_nn._files.access import FileError
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored" / "commands"
 DECAYED_AVERAGE = {
     "otype": "EMA",
     "nested": {"otype": "ExponentialDecay", "decay_start": 25, "nested": {"learning_rate": 0.01}},

@@ -10,7 +10,7 @@ import torch
 import tiny_dpcpp_nn as tnn
 from support import MODULES, TOLERANCE, assert_close, draw_inputs, grid, mlp, randomize
 
-STORED = sorted(Path(__file__).with_name("stored").glob("[0-9]*"))
+STORED = sorted((Path(__file__).parents[1] / "stored").glob("[0-9]*"))
 WIDTH = 32
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from test_nerf import CONFIG, held_out_psnr
-from test_runs import saved
-from test_scenes import read_views
+from nerf.test_nerf import CONFIG, held_out_psnr
+from cli.test_runs import saved
+from nerf.test_scenes import read_views
 
 from tiny_dpcpp_nn._cli.nerf import still_life
 from tiny_dpcpp_nn._cli.nerf.scene import set_stage

@@ -1,4 +1,4 @@
-"""A program's CUDA calls. tests/test_run.py runs these tests under `tiny-dpcpp-nn run`."""
+"""A program's CUDA calls. tests/compat/test_run.py runs these tests under `tiny-dpcpp-nn run`."""
 
 import copy
 import io

@@ -20,7 +20,7 @@ from support import (
     randomize,
     reference_of,
 )
-from test_fuzz import ACTIVATIONS, Guard
+from kernels.test_fuzz import ACTIVATIONS, Guard
 from tiny_dpcpp_nn._backends.expander import Expander
 from tiny_dpcpp_nn._model.config import network as network_config
 
