@@ -1,6 +1,6 @@
 """Fully-fused MLPs and input encodings for PyTorch, on Intel Arc, NVIDIA and any CPU."""
 
-from . import rays
+from . import _stored_names, rays
 from ._compat.drop_in import install_as_tinycudann
 from ._compat.nerfacc import install_as_nerfacc
 from ._version import __version__ as __version__
@@ -31,3 +31,5 @@ __all__ = [
     "rays",
     "supports_jit_fusion",
 ]
+
+_stored_names.install()

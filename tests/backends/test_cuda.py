@@ -12,7 +12,7 @@ from support import assert_close, grid, mlp, randomize
 from tiny_dpcpp_nn import _backends, _native
 from tiny_dpcpp_nn._backends.cuda import open_cuda, open_dry_run
 from tiny_dpcpp_nn._backends.dry_run import derivative_passes, passes
-from tiny_dpcpp_nn._operations.adam import adam_step
+from tiny_dpcpp_nn.optim._step import adam_step
 
 on_cuda = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 FORMULAS = {

@@ -23,7 +23,7 @@ from tiny_dpcpp_nn import _backends
 from tiny_dpcpp_nn._backends import first_use, launchers, probe
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
 from tiny_dpcpp_nn._cli import main
-from tiny_dpcpp_nn._operations.adam import adam_step
+from tiny_dpcpp_nn.optim._step import adam_step
 
 pytestmark = on_sycl
 

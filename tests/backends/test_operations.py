@@ -5,9 +5,8 @@ import torch
 
 from tiny_dpcpp_nn import _backends, _native
 from tiny_dpcpp_nn._backends.cuda import open_dry_run
-from tiny_dpcpp_nn._backends.operation import backend_for
-from tiny_dpcpp_nn._operations import OPERATIONS
-from tiny_dpcpp_nn._operations.adam import adam_step
+from tiny_dpcpp_nn._backends.operation import OPERATIONS, backend_for
+from tiny_dpcpp_nn.optim._step import adam_step
 
 
 def test_every_kernel_is_declared():

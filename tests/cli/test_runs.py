@@ -19,8 +19,8 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import ExifTags, Image
-from nerf.test_nerf import CONFIG
 
+from nerf.test_nerf import CONFIG
 from support import assert_close
 from tiny_dpcpp_nn import Trainer
 from tiny_dpcpp_nn._cli.checkpoint import Checkpoint

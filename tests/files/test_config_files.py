@@ -5,9 +5,9 @@ import json
 import pytest
 import torch
 from PIL import Image
-from cli.test_runs import STORED, saved
 
 import tiny_dpcpp_nn as tnn
+from cli.test_runs import STORED, saved
 from tiny_dpcpp_nn._cli.grid_scale import with_level_scale
 from tiny_dpcpp_nn._files.access import FileError
 from tiny_dpcpp_nn._files.configs import read_config

@@ -3,8 +3,8 @@ import sys
 import numpy as np
 import pytest
 import torch
-from nerf.test_scenes import EVERY_EIGHTH, read_views
 
+from nerf.test_scenes import EVERY_EIGHTH, read_views
 from tiny_dpcpp_nn._files.access import FileError
 from tiny_dpcpp_nn._files.images import read_image
 

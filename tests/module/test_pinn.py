@@ -10,6 +10,7 @@ from torch.autograd import grad
 from torch.nn.utils import prune
 
 import tiny_dpcpp_nn as tnn
+from kernels.test_fuzz import ACTIVATIONS, Guard
 from support import (
     TOLERANCE,
     assert_close,
@@ -20,7 +21,6 @@ from support import (
     randomize,
     reference_of,
 )
-from kernels.test_fuzz import ACTIVATIONS, Guard
 from tiny_dpcpp_nn._backends.expander import Expander
 from tiny_dpcpp_nn._model.config import network as network_config
 

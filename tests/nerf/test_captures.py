@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from nerf.test_nerf import CONFIG, held_out_psnr
-from cli.test_runs import saved
-from nerf.test_scenes import read_views
 
+from cli.test_runs import saved
+from nerf.test_nerf import CONFIG, held_out_psnr
+from nerf.test_scenes import read_views
 from tiny_dpcpp_nn._cli.nerf import still_life
 from tiny_dpcpp_nn._cli.nerf.scene import set_stage
 from tiny_dpcpp_nn._files.access import FileError

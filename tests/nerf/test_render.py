@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from nerf.test_nerf import CONFIG
-from cli.test_runs import STORED, saved
 
+from cli.test_runs import STORED, saved
+from nerf.test_nerf import CONFIG
 from tiny_dpcpp_nn._cli import main
 from tiny_dpcpp_nn._cli.nerf import still_life
 from tiny_dpcpp_nn._files.access import sole_writer

@@ -14,7 +14,7 @@ from torch.optim.optimizer import (
 
 import tiny_dpcpp_nn as tnn
 from support import MODULES, draw_inputs, grid, make, mlp
-from tiny_dpcpp_nn._operations.adam import adam_step
+from tiny_dpcpp_nn.optim._step import adam_step
 
 SETTINGS = {"lr": 0.01, "betas": (0.8, 0.95), "eps": 1e-6, "l2_reg": 0.05}
 N_WEIGHTS = 16 * 16 * 2

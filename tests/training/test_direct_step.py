@@ -6,8 +6,8 @@ import torch
 import tiny_dpcpp_nn as tnn
 from support import MODULES, TOLERANCE, assert_close, draw_inputs, make, reference_of
 from tiny_dpcpp_nn._backends.operation import backend_for
-from tiny_dpcpp_nn._operations.loss import loss_and_gradient
 from tiny_dpcpp_nn._reference.losses import LOSSES
+from tiny_dpcpp_nn._training.loss_kernel import loss_and_gradient
 
 STILL = {"optimizer": {"otype": "SGD", "learning_rate": 0}}
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from .._backends.backward import Backward
 from .._backends.choice import Backend
-from .._operations.backward import Backward
 from .._torch_internals import is_batched, is_eager, is_forward_mode, is_plain_call, is_transforming
 from .operators import library
 

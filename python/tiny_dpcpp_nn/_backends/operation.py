@@ -1,4 +1,4 @@
-"""Calls a kernel that is not part of a model. docs/architecture.md says how to add one."""
+"""Calls a kernel that is not part of a model. The architecture page says how to add one."""
 
 import contextlib
 import functools

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from .._backends.tensors import check_storage
 from .._module.base import ModuleBase
-from .._operations.loss import loss_and_gradient
 from .._reference.losses import LOSSES, Loss
 from .._torch_internals import has_hooks, is_eager, is_forward_mode
 from ..modules import Encoding, Network, NetworkWithInputEncoding
+from .loss_kernel import loss_and_gradient
 
 _KINDS = {loss: kind for kind, loss in enumerate(LOSSES.values())}
 _MODULES = (Encoding, Network, NetworkWithInputEncoding)

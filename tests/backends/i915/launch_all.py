@@ -16,8 +16,8 @@ from tiny_dpcpp_nn import _native
 from tiny_dpcpp_nn._backends import Backend
 from tiny_dpcpp_nn._backends.dry_run import derivative_passes, passes
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
+from tiny_dpcpp_nn._backends.operation import OPERATIONS
 from tiny_dpcpp_nn._backends.sycl import cpu_launcher
-from tiny_dpcpp_nn._operations import OPERATIONS
 
 POOL_BYTES = 1 << 30
 GRID = {"otype": "HashGrid", "n_levels": 4, "log2_hashmap_size": 8}

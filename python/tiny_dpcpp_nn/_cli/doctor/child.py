@@ -17,9 +17,9 @@ from ... import _backends
 from ..._backends import choice, launchers
 from ..._backends.extension import require_native
 from ..._backends.first_use import cache_folder, forget_failures
+from ..._backends.operation import OPERATIONS
 from ..._backends.probe import N_ROWS, Layout, Pass, Probe, repeats_for
-from ..._operations import OPERATIONS
-from ..._operations.adam import adam_step
+from ...optim._step import adam_step
 from .cases import CASES
 
 PREFIX = "doctor: "

@@ -3,9 +3,9 @@
 import torch
 from torch import Generator, Tensor
 
+from ..._backends.backward import Backward
 from ..._backends.operation import Operation
 from ..._reference.rays import compositing, packing, resampling
-from ..backward import Backward
 
 _COUNTS = (0, 1, 15, 16, 17, 0, 0, 31, 32, 33, 64, 100, 0)  # on either side of each sub-group size
 _N_RAYS, _N_SAMPLES = len(_COUNTS), sum(_COUNTS)

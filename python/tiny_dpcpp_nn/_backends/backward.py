@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._backends.operation import Operation
 from .._reference.derivatives import vjp
+from .operation import Operation
 
 Kept = Callable[[tuple, Sequence[Tensor]], tuple[Tensor | None, ...]]
 

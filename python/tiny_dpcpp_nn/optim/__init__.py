@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from ._backends.tensors import check_storage, readable
-from ._model.config.reader import as_number
-from ._module.base import spec_of, warn_of_hidden_grid
-from ._operations.adam import adam_step
-from ._reference.adam import BLOCK, step_counts
-from ._torch_internals import is_capturing, wrapped_on_demand
+from .._backends.tensors import check_storage, readable
+from .._model.config.reader import as_number
+from .._module.base import spec_of, warn_of_hidden_grid
+from .._torch_internals import is_capturing, wrapped_on_demand
+from ._reference import BLOCK, step_counts
+from ._step import adam_step
 
 __all__ = ["Adam"]
 

@@ -3,7 +3,7 @@
 import torch
 
 from .._backends.operation import Operation
-from .._reference.adam import BLOCK, reference_adam_step
+from ._reference import BLOCK, reference_adam_step
 
 
 def _example(generator: torch.Generator) -> tuple:
