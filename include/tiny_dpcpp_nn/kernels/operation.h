@@ -1,5 +1,5 @@
 // An operation is a kernel that is not part of a model. It is written once, and runs on every back
-// end. docs/architecture.md has the recipe.
+// end. docs/internals/architecture.md has the recipe.
 //
 //   struct Scale : PerThread<Scale> {
 //     Index n;
