@@ -14,6 +14,7 @@ from torch.optim.optimizer import (
 
 import tiny_dpcpp_nn as tnn
 from support import MODULES, draw_inputs, grid, make, mlp
+from tiny_dpcpp_nn._module import owners
 from tiny_dpcpp_nn.optim._step import adam_step
 
 SETTINGS = {"lr": 0.01, "betas": (0.8, 0.95), "eps": 1e-6, "l2_reg": 0.05}
@@ -193,7 +194,8 @@ def test_a_reparametrized_grid_stays_sparse(any_backend, change):
     assert not has_moved.all()
 
 
-def test_a_grid_of_another_size_is_reported():
+@pytest.mark.parametrize("config", [{}, {"otype": "Composite", "nested": [{}]}])
+def test_a_grid_of_another_size_stays_sparse(config):
     class Tiled(torch.nn.Module):
         def forward(self, values):
             return values.repeat(2)
@@ -202,11 +204,39 @@ def test_a_grid_of_another_size_is_reported():
             return values[: len(values) // 2]
 
     module = parametrize.register_parametrization(MODULES["grid"](), "params", Tiled())
-    module(draw_inputs(module, 2)).sum().backward()
-    with pytest.warns(UserWarning, match="updates all of them at every step"):
-        tnn.Adam(module.parameters()).step()
-    with pytest.warns(UserWarning, match="updates all of them at every step"):
-        tnn.Trainer(module, {"optimizer": {"otype": "Composite", "nested": [{}]}})
+    (params,) = module.parameters()
+    before = params.detach().clone()
+    optimizer = tnn.Trainer(module, {"optimizer": config}).optimizer
+    module(draw_inputs(module, 1)).sum().backward()
+    optimizer.step()
+    assert torch.equal(params != before, params.grad != 0) and not params.grad.all()
+
+
+def test_a_first_step_does_not_visit_every_module(monkeypatch):
+    modules, visits = [tnn.Encoding(2, grid(n_levels=1)) for _ in range(40)], []
+    named = torch.nn.Module.named_parameters
+    owners.spec_of(modules[0].params)
+    monkeypatch.setattr(tnn.Encoding, "named_parameters", lambda m: visits.append(m) or named(m))
+    for params in [m.params for m in modules] + [torch.nn.Parameter(torch.ones(2))] * 40:
+        take_steps(tnn.Adam([params]), params, torch.ones(1, params.numel()))
+    assert len(visits) == len(modules)
+
+
+@pytest.mark.parametrize(
+    "replace",
+    [
+        lambda module: setattr(module, "params", torch.nn.Parameter(module.params.detach())),
+        lambda module: module.load_state_dict(module.state_dict(), assign=True),
+        lambda module: module.to("meta").to_empty(device="cpu"),
+        lambda module: torch.nn.utils.parametrizations.weight_norm(module, "params", dim=None),
+    ],
+)
+def test_replaced_parameters_are_recognised(replace):
+    module = small_model()
+    assert owners.spec_of(old := module.params) is module._spec
+    replace(module)
+    assert all(owners.spec_of(params) is module._spec for params in module.parameters())
+    assert owners.spec_of(old) is None
 
 
 def test_a_parameter_that_was_replaced_is_freed():

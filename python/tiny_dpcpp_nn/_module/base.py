@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-import weakref
 from typing import Any
 
 import torch
@@ -21,6 +20,7 @@ from . import pickles
 from .attributes import derived
 from .checkpoints import convert_state_dict, size_mismatch
 from .native_view import NativeView
+from .owners import Owner
 from .plan import Plan, make_plan
 from .underflow import UnderflowWatch
 
@@ -39,30 +39,6 @@ _DERIVED = (
     "_has_warned_of_device",
 )
 
-_live_modules: weakref.WeakSet[ModuleBase] = weakref.WeakSet()
-
-
-def spec_of(params: Tensor) -> ModelSpec | None:
-    """The model whose `params` this is, or stands for under a parametrization or pruning."""
-    for module in list(_live_modules):
-        if "_spec" in vars(module):
-            for name, candidate in module.named_parameters():
-                is_source = name.startswith(("params", "parametrizations.params.original"))
-                if candidate is params and is_source:
-                    return module._spec
-    return None
-
-
-def warn_of_hidden_grid(params: Tensor) -> None:
-    spec, size = spec_of(params), params.numel()
-    # One number, such as weight normalisation's length, stands for no entry.
-    if spec and spec.n_network_params < spec.n_params and size not in (1, spec.n_params):
-        warnings.warn(
-            f"a parametrization keeps a grid's {spec.n_params} parameters as {size} values, so "
-            "the optimizer cannot tell its entries apart, and updates all of them at every step",
-            stacklevel=2,
-        )
-
 
 def _checked_dtype(name: str, dtype: Any) -> torch.dtype | None:
     if dtype is not None and dtype not in _DTYPES:
@@ -71,14 +47,8 @@ def _checked_dtype(name: str, dtype: Any) -> torch.dtype | None:
     return dtype  # type: ignore[no-any-return]
 
 
-class ModuleBase(torch.nn.Module):
+class ModuleBase(Owner):
     _n_active_levels: int | None = None  # also for pickles that lack it
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        """Every copy comes this way, and not every one through `__init__` or `__setstate__`."""
-        module = super().__new__(cls)
-        _live_modules.add(module)
-        return module
 
     def __init__(
         self,
@@ -144,7 +114,7 @@ class ModuleBase(torch.nn.Module):
             self._current_plan(self.params)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
+        super()._apply(*args, **kwargs)
         self._plan_ahead()
         return self
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._model.layout import layers
-from .._module.base import spec_of
+from .._module.owners import hides_grid, spec_of
 
 
 class Block(NamedTuple):
@@ -29,7 +29,7 @@ class Piece(NamedTuple):
     def of(cls, params: Tensor) -> "Piece":
         spec = spec_of(params)
         if spec is None or spec.n_params != params.numel():
-            return cls(params, [Block(tuple(params.shape))])
+            return cls(params, [Block(tuple(params.shape), hides_grid(spec, params))])
         blocks = []
         if spec.network:
             pairs = layers(spec.network, torch.empty(spec.n_network_params, device="meta"))

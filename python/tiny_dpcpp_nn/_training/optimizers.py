@@ -15,7 +15,6 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from .._model.config.reader import Reader, is_list
-from .._module.base import warn_of_hidden_grid
 from ..optim import Adam
 from .averages import Average, ExponentialMean, WindowAverage
 from .blocks import Piece
@@ -157,8 +156,6 @@ class Recipe:
             raise ValueError(f"{name} must be a list of one or more optimizers, but is {configs!r}")
         children = [Reader(f"{name}[{i}]", config) for i, config in enumerate(configs)]
         counts = _counts(name, children, sum(params.numel() for params in scope.params))
-        for params in scope.params:  # The nested optimizers see only ranges.
-            warn_of_hidden_grid(params)
         nested, ranges, start = [], [], 0
         for child, count in zip(children, counts, strict=True):
             if found := _ranges(scope.pieces, start, start + count):

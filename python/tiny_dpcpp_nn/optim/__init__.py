@@ -11,7 +11,7 @@ from torch.optim.optimizer import ParamsT
 
 from .._backends.tensors import check_storage, readable
 from .._model.config.reader import as_number
-from .._module.base import spec_of, warn_of_hidden_grid
+from .._module.owners import hides_grid, spec_of
 from .._torch_internals import is_capturing, wrapped_on_demand
 from ._reference import BLOCK, step_counts
 from ._step import adam_step
@@ -129,9 +129,10 @@ def _flat(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def _n_dense(params: Tensor) -> int:
     """How many values come before the grid entries, if there are any."""
-    warn_of_hidden_grid(params)
     spec = spec_of(params)
-    return spec.n_network_params if spec and spec.n_params == params.numel() else params.numel()
+    if spec and spec.n_params == params.numel():
+        return spec.n_network_params
+    return 0 if hides_grid(spec, params) else params.numel()
 
 
 def _new_state(params: Tensor) -> dict[str, Any]:
