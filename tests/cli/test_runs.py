@@ -320,6 +320,28 @@ def test_new_run_keeps_the_earlier_checkpoint(cli, commands, tmp_path):
     assert torch.load(tmp_path / "previous.pt", weights_only=True)["step"] == 2
 
 
+def test_no_run_loses_what_another_learned(cli, commands, tmp_path):
+    command, contents = [*commands["fit-image"], "--output", tmp_path], []
+    for steps in (1, 2, 3, 4):
+        cli(*command, "--steps", steps)
+        if steps == 3:
+            (tmp_path / "checkpoint.pt").write_bytes(b"damaged")
+        contents += [(tmp_path / name).read_bytes() for name in ("checkpoint.pt", "result.png")]
+    stems = ("previous-1", "previous", "unreadable-1")
+    names = [stem + end for stem in stems for end in (".pt", "/result.png")]
+    assert [(tmp_path / name).read_bytes() for name in names] == contents[:6]
+
+
+@pytest.mark.parametrize("flags", [[], ["--resume"]])
+def test_pictures_of_two_runs_are_never_mixed(cli, commands, tmp_path, flags):
+    command = [*commands["nerf"], "--output", tmp_path]
+    cli(*command, "--steps", 1, "--test-views", 2, "--frames", 1)
+    (tmp_path / "test_plan.png").touch()
+    cli(*command, "--steps", 2, *flags)
+    assert {path.name for path in tmp_path.glob("t*")} == {"test_000.png", "test_plan.png"}
+    assert len(list(tmp_path.glob("*/t*"))) == 3
+
+
 @pytest.mark.parametrize(
     ("config", "flags", "cause"),
     [

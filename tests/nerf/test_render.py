@@ -81,8 +81,18 @@ def test_turntable(cli, learned, tmp_path):
         assert (turntable.n_frames, turntable.size) == (3, (20, 20))
     nearness = read_image(tmp_path / "depth_002.png")[..., 0]
     assert nearness[0, 0] == 0 and nearness[12, 10] > 0.1
-    printed = cli("render", learned[0], "--frames", 1, "--downscale", 2, "--output", tmp_path)
-    assert "colour_001.png on are of an earlier run" in printed
+    earlier = {path.name: path.read_bytes() for path in tmp_path.glob("[cdt]*")}
+    cli("render", learned[0], "--frames", 1, "--downscale", 2, "--output", tmp_path)
+    assert [path.name for path in tmp_path.glob("colour*")] == ["colour_000.png"]
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("pictures-1/*")} == earlier
+
+
+def test_a_mesh_that_cannot_fit_is_refused_before_any_frame(cli, learned, tmp_path):
+    pytest.importorskip("trimesh")
+    for resolution in (25_600, 2**62):
+        flags = ["--mesh", tmp_path / "a.ply", "--mesh-resolution", resolution, "--frames", 1]
+        assert "GB of memory" in cli("render", learned[0], *flags, "--output", tmp_path, status=1)
+    assert not list(tmp_path.iterdir())
 
 
 def test_mesh_lies_on_the_solids_in_the_scenes_coordinates(cli, learned, tmp_path):

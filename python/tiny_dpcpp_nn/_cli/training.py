@@ -20,6 +20,7 @@ from ..trainer import Trainer
 from .arguments import add_device_argument, at_least, choose_device
 from .checkpoint import Checkpoint
 from .grid_scale import with_level_scale
+from .outputs import PICTURES, set_pictures_aside, set_run_aside
 from .processes import Team, deferred_interrupts, determinism, join_team, local_rank, will_lead
 from .stopwatch import Stopwatch
 
@@ -137,9 +138,10 @@ def _train(task_type: type[Task], args: argparse.Namespace, path: Path) -> None:
         if team.leads:
             print(f"Learning {task.description} {_describe(trainer.model, device, team)}")
             if not saved:
-                _set_aside(path)
+                set_run_aside(path)
         _run_steps(task, trainer, progress, path)
         if team.leads:
+            set_pictures_aside(args.output, PICTURES)  # of the steps before a resume
             task.report(trainer)
 
 
@@ -183,14 +185,6 @@ def _adopt_flags(
         setattr(args, name, kept)
     if args.steps is None:
         args.steps = saved.settings["steps"]
-
-
-def _set_aside(path: Path) -> None:
-    """Keeps an earlier run's checkpoint, unless that run never took a step."""
-    with contextlib.suppress(FileError):
-        if not path.exists() or Checkpoint.load(path).step == 0:
-            return
-    print(f"The earlier checkpoint is now {path.replace(path.with_stem('previous'))}")
 
 
 def _describe(model: torch.nn.Module, device: torch.device, team: Team) -> str:

@@ -5,10 +5,12 @@ are fused into a signed distance (Curless and Levoy, 1996), and that is meshed.
 """
 
 import dataclasses
+import math
 import warnings
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool3d, grid_sample, max_pool3d
@@ -26,6 +28,7 @@ STRAY_FRACTION = 0.002  # of the points, which may lie outside each face of the 
 MIN_WEIGHT = 0.1  # of a typical voxel's
 MIN_PIECE = 0.005  # of the largest; smaller ones are specks of haze
 SUMS_AT_ONCE = 2**18
+BYTES_PER_VOXEL, BYTES_PER_RAY = 64, 72  # at the peak
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,15 +54,11 @@ def write_mesh(path: Path, model: SceneModel, stage: Stage, resolution: int) -> 
     from trimesh import Trimesh
     from trimesh.graph import connected_component_labels
 
+    _require_memory(_trace(model, stage, 2**12).points, resolution)
     hits = _trace(model, stage, RAYS_PER_SQUARE * resolution**2)
     if not len(hits.points):
         raise ValueError("the scene has no surface to mesh. Train it for longer")
-    some = hits.points[:: 1 + len(hits.points) // 2**20]
-    low, high = some.quantile(torch.tensor([STRAY_FRACTION, 1 - STRAY_FRACTION]), dim=0)
-    voxel = max(float((high - low).max()), 1e-3) / resolution
-    margin = BAND + 1 + resolution // 32
-    corner = low - margin * voxel
-    shape = (((high - low) / voxel).ceil().long() + 2 * margin).tolist()
+    corner, voxel, shape = _volume(hits.points, resolution)
     sums = _fuse(dataclasses.replace(hits, points=(hits.points - corner) / voxel), shape)
 
     weights = sums[0]
@@ -94,6 +93,26 @@ def write_mesh(path: Path, model: SceneModel, stage: Stage, resolution: int) -> 
     with write_atomically(path) as file:
         mesh.export(file, "ply")
     return len(mesh.faces)
+
+
+def _volume(points: Tensor, resolution: int) -> tuple[Tensor, float, list[int]]:
+    """The lowest corner, a voxel's side and the shape of a volume round the points."""
+    some = points[:: 1 + len(points) // 2**20]
+    low, high = some.quantile(torch.tensor([STRAY_FRACTION, 1 - STRAY_FRACTION]), dim=0)
+    voxel = max(float((high - low).max()), 1e-3) / resolution
+    margin = BAND + 1 + resolution // 32
+    shape = [math.ceil(side) + 2 * margin for side in ((high - low) / voxel).tolist()]
+    return low - margin * voxel, voxel, shape
+
+
+def _require_memory(some_points: Tensor, resolution: int) -> None:
+    shape = _volume(some_points, resolution)[2] if len(some_points) else [resolution] * 3
+    needed = BYTES_PER_VOXEL * math.prod(shape) + BYTES_PER_RAY * RAYS_PER_SQUARE * resolution**2
+    if needed > (free := psutil.virtual_memory().available):
+        raise ValueError(
+            f"a mesh of resolution {resolution} needs {needed / 1e9:,.1f} GB of memory, but "
+            f"{free / 1e9:.1f} GB are free. Lower the resolution: memory grows with its cube"
+        )
 
 
 def _trace(model: SceneModel, stage: Stage, n_rays: int) -> Hits:

@@ -5,7 +5,6 @@ The training pictures are not needed.
 
 import argparse
 import statistics
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ from ..._files.paths import PictureFinder
 from ...rays import Cameras
 from ..arguments import add_device_argument, at_least, choose_device
 from ..checkpoint import Checkpoint
+from ..outputs import FRAMES, set_pictures_aside
 from . import camera_keys, format_1, mesh, rig, views
 from .camera_keys import Size
 from .command import BUILT_IN, TURNTABLE_SECONDS, Nerf
@@ -76,6 +76,9 @@ def run(args: argparse.Namespace) -> None:
         stage = _stage(saved, args.scene or args.cameras)
         model = _model(saved, stage, device)
 
+    if args.mesh:
+        n_faces = mesh.write_mesh(args.mesh, model, stage, args.mesh_resolution)
+        print(f"The mesh, of {n_faces:,} triangles, is {args.mesh}")
     n_frames = (0 if args.mesh else N_FRAMES) if args.frames is None else args.frames
     animation = args.output / "turntable.gif"
     if args.cameras:
@@ -87,12 +90,9 @@ def run(args: argparse.Namespace) -> None:
         side = max(1, int(stage.cameras.sizes[0].max()) // args.downscale)
         cameras = rig.turntable(stage.cameras, n_frames, side)
         with sole_writer(animation):
-            frames = _write_frames(model, stage, cameras, args.output)
+            frames = _write_frames(model, stage, cameras, args.output, animated=True)
             write_animation(animation, frames, TURNTABLE_SECONDS)
         print(f"The turntable is {animation}")
-    if args.mesh:
-        n_faces = mesh.write_mesh(args.mesh, model, stage, args.mesh_resolution)
-        print(f"The mesh, of {n_faces:,} triangles, is {args.mesh}")
 
 
 def _stage(saved: Checkpoint, scene: Path | None) -> Stage:
@@ -143,8 +143,11 @@ def _read_cameras(path: Path, stage: Stage, usual_size: Size, downscale: int) ->
     return stage.place(camera_keys.stack(rows), tuple(origin.tolist()))
 
 
-def _write_frames(model: SceneModel, stage: Stage, cameras: Cameras, output: Path) -> list[Tensor]:
-    """Returns small copies, for an animation."""
+def _write_frames(
+    model: SceneModel, stage: Stage, cameras: Cameras, output: Path, animated: bool = False
+) -> list[Tensor]:
+    """If `animated`, returns small copies."""
+    set_pictures_aside(output, FRAMES)
     cameras, background = cameras.to(model.device), stage.background.to(model.device)
     small, seconds = [], []
     for i in trange(len(cameras), desc="Frames", leave=False, disable=None):
@@ -155,12 +158,11 @@ def _write_frames(model: SceneModel, stage: Stage, cameras: Cameras, output: Pat
         write_side_by_side(output / f"depth_{i:03}.png", _nearness(distances))
         with write_atomically(output / f"depth_{i:03}.npy") as file:
             np.save(file, (distances * stage.radius).numpy())
-        factor = -(-max(colours.shape[:2]) // ANIMATION_SIDE)
-        small.append(colours[::factor, ::factor].clone())
+        if animated:
+            factor = -(-max(colours.shape[:2]) // ANIMATION_SIDE)
+            small.append(colours[::factor, ::factor].clone())
     print(f"A frame took {1000 * statistics.median_low(seconds):.1f} ms")
     print(f"The colours and depths of {len(cameras)} frames are in {output}")
-    if (first_stale := output / f"colour_{len(cameras):03}.png").exists():
-        warnings.warn(f"the frames from {first_stale} on are of an earlier run", stacklevel=1)
     return small
 
 
