@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from tiny_dpcpp_nn._cli import main
-from tiny_dpcpp_nn._cli.nerf import still_life
+from tiny_dpcpp_nn.nerf import _synthetic as synthetic
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ class SceneFolder:
 
 @pytest.fixture(scope="session")
 def small_views():
-    return still_life.render_views(10, 24, torch.device("cpu"))[1]
+    return synthetic.render_views(10, 24, torch.device("cpu"))[1]
 
 
 @pytest.fixture(scope="session")

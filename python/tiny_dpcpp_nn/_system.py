@@ -91,13 +91,3 @@ def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
         program = shutil.which(command[0]) or command[0]
         status = subprocess.call([program, *command[1:]], env=environment)
         sys.exit(ctypes.c_int32(status).value)
-
-
-def physical_memory() -> int:
-    """In bytes."""
-    if sys.platform != "win32":
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    else:
-        kibibytes = ctypes.c_ulonglong(2**40)  # stays if the firmware does not say
-        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kibibytes))
-        return kibibytes.value << 10

@@ -23,9 +23,9 @@ from PIL import ExifTags, Image
 from nerf.test_nerf import CONFIG
 from support import assert_close
 from tiny_dpcpp_nn import Trainer
-from tiny_dpcpp_nn._cli.checkpoint import Checkpoint
 from tiny_dpcpp_nn._cli.processes import deferred_interrupts
 from tiny_dpcpp_nn._files.access import FileError
+from tiny_dpcpp_nn._files.checkpoint import Checkpoint
 
 STORED = Path(__file__).parents[1] / "stored" / "commands"
 DECAYED_AVERAGE = {

@@ -8,9 +8,9 @@ from PIL import Image
 
 import tiny_dpcpp_nn as tnn
 from cli.test_runs import STORED, saved
-from tiny_dpcpp_nn._cli.grid_scale import with_level_scale
 from tiny_dpcpp_nn._files.access import FileError
 from tiny_dpcpp_nn._files.configs import read_config
+from tiny_dpcpp_nn._training.defaults import with_level_scale
 
 GRID = {"otype": "HashGrid", "n_levels": 4, "log2_hashmap_size": 10, "base_resolution": 2}
 

@@ -11,10 +11,10 @@ from PIL import Image
 from cli.test_runs import saved
 from nerf.test_nerf import CONFIG, held_out_psnr
 from nerf.test_scenes import read_views
-from tiny_dpcpp_nn._cli.nerf import still_life
-from tiny_dpcpp_nn._cli.nerf.scene import set_stage
 from tiny_dpcpp_nn._files.access import FileError
 from tiny_dpcpp_nn._files.images import to_bytes
+from tiny_dpcpp_nn.nerf import _synthetic as synthetic
+from tiny_dpcpp_nn.nerf._scene import set_stage
 
 
 def radial_lens(keys, is_fisheye):
@@ -52,7 +52,7 @@ LENSES = {
 def shoot(folder, keys, local, n_views=24):
     """Writes views from inside a painted sphere of radius 2. Returns each view's directions."""
     folder.mkdir()
-    poses = still_life._cameras(n_views, 0, 1).poses
+    poses = synthetic._cameras(n_views, 0, 1).poses
     poses[:, :, 3] *= 0.4
     frames, all_directions = [], []
     for i, pose in enumerate(poses):

@@ -7,10 +7,10 @@ from PIL import Image
 from torch.nn.functional import normalize
 
 from support import assert_close, grid, mlp
-from tiny_dpcpp_nn._cli.nerf.learning import SceneTrainer
-from tiny_dpcpp_nn._cli.nerf.model import SceneModel
-from tiny_dpcpp_nn._cli.nerf.still_life import render_views
 from tiny_dpcpp_nn._files.images import over, to_bytes
+from tiny_dpcpp_nn.nerf._model import SceneModel
+from tiny_dpcpp_nn.nerf._step import SceneTrainer
+from tiny_dpcpp_nn.nerf._synthetic import render_views
 from tiny_dpcpp_nn.rays import PixelBatch
 
 CONFIG = {

@@ -11,9 +11,9 @@ from PIL import Image
 from cli.test_runs import STORED, saved
 from nerf.test_nerf import CONFIG
 from tiny_dpcpp_nn._cli import main
-from tiny_dpcpp_nn._cli.nerf import still_life
 from tiny_dpcpp_nn._files.access import sole_writer
 from tiny_dpcpp_nn._files.images import over, psnr, read_image
+from tiny_dpcpp_nn.nerf import _synthetic as synthetic
 
 SCALE, SHIFT = 10, np.array([300.0, -20, 5])
 
@@ -21,7 +21,7 @@ SCALE, SHIFT = 10, np.array([300.0, -20, 5])
 @pytest.fixture(scope="module")
 def learned(tmp_path_factory, write_scene_in):
     folder = tmp_path_factory.mktemp("learned")
-    scene = write_scene_in(folder / "scene", still_life.render_views(4, 1, torch.device("cpu"))[0])
+    scene = write_scene_in(folder / "scene", synthetic.render_views(4, 1, torch.device("cpu"))[0])
     for frame in scene.transforms["frames"]:
         for row, shift in zip(frame["transform_matrix"], SHIFT, strict=False):
             row[3] = SCALE * row[3] + shift
@@ -43,7 +43,7 @@ def learned(tmp_path_factory, write_scene_in):
 
 def true_distances(rays):
     rays = rays.flatten(0, -2).T
-    return torch.stack([solid.distance(rays[:3], rays[3:]) for solid in still_life.SOLIDS]).amin(0)
+    return torch.stack([solid.distance(rays[:3], rays[3:]) for solid in synthetic.SOLIDS]).amin(0)
 
 
 def test_cameras_of_a_file_in_colour_and_depth(cli, learned, tmp_path):
@@ -104,7 +104,7 @@ def test_mesh_lies_on_the_solids_in_the_scenes_coordinates(cli, learned, tmp_pat
     np.testing.assert_allclose(
         [points.min(0), points.max(0)], [[-1, -1, -0.52], [1, 1, 0.56]], atol=0.15
     )
-    ball = still_life.SOLIDS[1]
+    ball = synthetic.SOLIDS[1]
     outwards = points - ball.centre
     on_ball = (np.linalg.norm(outwards, axis=1) < 0.45) & (outwards[:, 2] > 0)
     assert np.median(np.linalg.norm(outwards[on_ball], axis=1)) == pytest.approx(0.32, abs=0.05)

@@ -7,11 +7,11 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from tiny_dpcpp_nn._cli.nerf import rig
-from tiny_dpcpp_nn._cli.nerf.scene import Views, set_stage
-from tiny_dpcpp_nn._cli.nerf.transforms import read_capture
-from tiny_dpcpp_nn._cli.nerf.views import load_views
 from tiny_dpcpp_nn._files.access import FileError
+from tiny_dpcpp_nn.nerf import _layout as layout
+from tiny_dpcpp_nn.nerf._scene import Views, set_stage
+from tiny_dpcpp_nn.nerf._transforms import read_capture
+from tiny_dpcpp_nn.nerf._views import load_views
 
 EVERY_EIGHTH = [0, 8, 16]
 THE_REST = [i for i in range(24) if i % 8]
@@ -114,7 +114,7 @@ def test_placement_ignores_the_origin_and_the_unit(small_views):
     )
     first, second = (set_stage(views).cameras for views in (small_views, moved))
     torch.testing.assert_close(first.poses, second.poses, atol=1e-4, rtol=0)
-    torch.testing.assert_close(rig.vertical(first), torch.tensor([0.0, 0, 1]), atol=0.01, rtol=0)
+    torch.testing.assert_close(layout.vertical(first), torch.tensor([0.0, 0, 1]), atol=0.01, rtol=0)
 
 
 def test_background_decides_the_extent(small_views):
@@ -230,8 +230,8 @@ def test_paths_in_another_case_list_each_folder_once(scene, monkeypatch):
 
 def test_turntable_stays_on_the_side_that_was_seen(small_views):
     cameras = set_stage(small_views).cameras
-    whole = rig.positions(rig.turntable(cameras, 12, 16))
+    whole = layout.positions(layout.turntable(cameras, 12, 16))
     assert whole[:, 0].min() < -1 and whole[:, 0].max() > 1
-    side = cameras[rig.positions(cameras)[:, 0] > 0]
-    swing = rig.positions(rig.turntable(side, 12, 16))
+    side = cameras[layout.positions(cameras)[:, 0] > 0]
+    swing = layout.positions(layout.turntable(side, 12, 16))
     assert swing[:, 0].min() > 0 and swing[:, 1].min() < -1 and swing[:, 1].max() > 1

@@ -7,11 +7,9 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from . import fit_image, run
+from . import fit_image, nerf, render, run
 from .bench import command as bench
 from .doctor import command as doctor
-from .nerf import command as nerf
-from .nerf import render
 
 # Each module has add_arguments(parser) and run(args) -> exit status or None.
 COMMANDS = {

@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
+from .._files.checkpoint import Checkpoint
 from .._files.exr import is_exr, write_exr
 from .._files.images import over, psnr, read_image, write_side_by_side
+from .._training.defaults import adam_with_decay
 from ..modules import NetworkWithInputEncoding
 from ..trainer import Trainer
-from .checkpoint import Checkpoint
 from .processes import Team
-from .training import Task, adam_with_decay, add_training_arguments, train
+from .training import Task, add_training_arguments, train
 
 DEFAULT_IMAGE = Path(__file__).parent.parent / "_data" / "astronaut.png"
 N_LEVELS = 16

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from .._files.access import FileError
-from .checkpoint import Checkpoint
+from .._files.checkpoint import Checkpoint
 
 # The names of the pictures that `render` writes, and of those that any command does.
 FRAMES = r"(colour|depth)_\d{3,}\.(png|npy)|turntable\.gif"

@@ -13,13 +13,13 @@ import torch
 from tqdm import tqdm
 
 from .._files.access import FileError, blaming, sole_writer
+from .._files.checkpoint import Checkpoint
 from .._files.configs import read_config
 from .._files.images import psnr
 from .._model.config.reader import Reader
+from .._training.defaults import with_level_scale
 from ..trainer import Trainer
 from .arguments import add_device_argument, at_least, choose_device
-from .checkpoint import Checkpoint
-from .grid_scale import with_level_scale
 from .outputs import PICTURES, set_pictures_aside, set_run_aside
 from .processes import Team, deferred_interrupts, determinism, join_team, local_rank, will_lead
 from .stopwatch import Stopwatch
@@ -86,18 +86,6 @@ def add_training_arguments(parser: argparse.ArgumentParser, command: str, batch_
         metavar="SECONDS",
         help="the time between checkpoints (default: %(default)s)",
     )
-
-
-def adam_with_decay(steps: int) -> dict[str, Any]:
-    """An optimizer config whose rate falls three times in the second half of a run."""
-    return {
-        "otype": "ExponentialDecay",
-        "decay_start": max(100, steps // 2),
-        "decay_interval": max(50, steps // 5),
-        "decay_end": steps,
-        "decay_base": 0.33,
-        "nested": {"otype": "Adam", "learning_rate": 1e-2, "beta2": 0.99, "epsilon": 1e-15},
-    }
 
 
 def train(task_type: type[Task], args: argparse.Namespace) -> None:

@@ -3,12 +3,12 @@
 import math
 from typing import NamedTuple
 
+import psutil
 import torch
 from torch import Tensor
 
 from .._operations.rays import marching as operations
 from .._reference.rays.marching import MAX_STEPS
-from .._system import physical_memory
 from ._packing import RayIntervals, RaySamples
 
 _SAMPLE_BYTES = 16
@@ -40,7 +40,7 @@ def _require_rays(rays_o: Tensor, rays_d: Tensor) -> None:
 def _memory_bytes(device: torch.device) -> int:
     if device.type in ("cuda", "xpu"):
         return int(torch.get_device_module(device).get_device_properties(device).total_memory)
-    return physical_memory()
+    return psutil.virtual_memory().total
 
 
 def _too_small(name: str, step_size: float, consequence: str) -> ValueError:

@@ -1,9 +1,21 @@
-"""Sizes a grid to the data where a config leaves that open, as instant-ngp does."""
+"""What `fit-image` and `nerf` choose where a config leaves it open."""
 
 from typing import Any
 
 from .._model.config.encoding import OTYPES
 from .._model.config.reader import Reader
+
+
+def adam_with_decay(steps: int) -> dict[str, Any]:
+    """An optimizer config whose rate falls three times in the second half of a run."""
+    return {
+        "otype": "ExponentialDecay",
+        "decay_start": max(100, steps // 2),
+        "decay_interval": max(50, steps // 5),
+        "decay_end": steps,
+        "decay_base": 0.33,
+        "nested": {"otype": "Adam", "learning_rate": 1e-2, "beta2": 0.99, "epsilon": 1e-15},
+    }
 
 
 def with_level_scale(encoding: Any, finest_resolution: float) -> Any:

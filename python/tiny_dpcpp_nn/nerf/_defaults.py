@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..training import adam_with_decay
+from .._training.defaults import adam_with_decay
 
 
 def default_config(longest_side: int, bounded: bool, on_cpu: bool, steps: int) -> dict[str, Any]:

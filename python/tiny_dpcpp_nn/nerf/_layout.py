@@ -5,7 +5,7 @@ import math
 import torch
 from torch.nn.functional import normalize
 
-from ...rays import Cameras, Lens
+from ..rays import Cameras, Lens
 
 WIDEST_GAP = math.radians(120)  # between cameras that still surround a scene
 PLAIN_VIEW = math.radians(70)  # for a turntable of a scene seen through other lenses

@@ -16,10 +16,10 @@ from torch import Tensor
 from torch.nn.functional import avg_pool3d, grid_sample, max_pool3d
 from tqdm import tqdm
 
-from ..._files.access import write_atomically
-from ..._files.images import to_bytes
-from .model import SceneModel
-from .scene import Stage
+from .._files.access import write_atomically
+from .._files.images import to_bytes
+from ._model import SceneModel
+from ._scene import Stage
 
 RAYS_PER_SQUARE = 48  # for each square of voxels in a side of the volume
 BAND = 3  # voxels on each side of a surface

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._files.access import FileError, write_atomically
+from .access import FileError, write_atomically
 
 FORMAT_VERSION = 2
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.functional import normalize
 
-from ..._model.config.reader import as_flag
-from ...rays import Cameras, Lens
+from .._model.config.reader import as_flag
+from ..rays import Cameras, Lens
 
 Keys = dict[str, Any]
 Size = tuple[int, int]  # width, height

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ...rays import Cameras, Lens
-from . import rig
+from ..rays import Cameras, Lens
+from . import _layout as layout
 
 BOX_MARGIN = 1.1
 PLAIN_BORDER_FRACTION = 0.8
@@ -75,22 +75,22 @@ def set_stage(train: Views, bounded: bool | None = None) -> Stage:
     background = _plain_background(train)
     if bounded is None:
         bounded = background is not None
-    cameras, places = train.cameras, rig.positions(train.cameras)
+    cameras, places = train.cameras, layout.positions(train.cameras)
     is_black = background is not None and background.max() < BLACK
-    if is_black and rig.have_lens(cameras, Lens.FISHEYE).any():
+    if is_black and layout.have_lens(cameras, Lens.FISHEYE).any():
         warnings.warn(
             "the fisheye pictures have black edges, which are taken for the scene's background. "
             "If they lie outside the lens's circle, hide them with a mask",
             stacklevel=1,
         )
-    sees_all_round = bool(rig.have_lens(cameras, Lens.EQUIRECTANGULAR).all())
-    focus = places.mean(0) if sees_all_round else rig.focus(cameras)
+    sees_all_round = bool(layout.have_lens(cameras, Lens.EQUIRECTANGULAR).all())
+    focus = places.mean(0) if sees_all_round else layout.focus(cameras)
     distances = (places - focus).norm(dim=1)
     if sees_all_round:
         radius = 2 * distances.max()
     elif bounded:
         half_views = (cameras.sizes / 2 / cameras.focals).amax(1)
-        is_flat = rig.have_lens(cameras, Lens.PERSPECTIVE)
+        is_flat = layout.have_lens(cameras, Lens.PERSPECTIVE)
         half_views = half_views.where(is_flat, half_views.clamp(max=1))
         radius = BOX_MARGIN * (distances * half_views).median()
     else:

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d
 
-from ..._files.access import FileError, blaming
-from ..._files.images import over, read_image, to_bytes
-from ..._files.paths import PictureFinder
-from ...rays import Cameras
-from . import camera_keys
-from .camera_keys import Camera, Size
-from .scene import Views
-from .transforms import Capture, Frame, warn, warn_of_keys
+from .._files.access import FileError, blaming
+from .._files.images import over, read_image, to_bytes
+from .._files.paths import PictureFinder
+from ..rays import Cameras
+from . import _camera_keys as camera_keys
+from ._camera_keys import Camera, Size
+from ._scene import Views
+from ._transforms import Capture, Frame, warn, warn_of_keys
 
 ORIGIN_STEP = 64
 MAX_THREADS = 8

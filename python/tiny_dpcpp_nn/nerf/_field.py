@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from ..._files.access import blaming
-from ..._model.config.reader import Reader, canonical
-from ...modules import Encoding, Network, NetworkWithInputEncoding
-from ...rays import Samples, join_features
+from .._files.access import blaming
+from .._model.config.reader import Reader, canonical
+from ..modules import Encoding, Network, NetworkWithInputEncoding
+from ..rays import Samples, join_features
 
 N_GEOMETRY_FEATURES = 16
 # Nearer to their camera, samples get less gradient. The farthest camera is 1 from the centre, so a

@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-from ..._files.access import blaming
-from ..._files.images import to_bytes
-from ..checkpoint import Checkpoint
-from . import camera_keys, views
-from .scene import Views, set_stage
-from .transforms import Capture
+from .._files.access import blaming
+from .._files.checkpoint import Checkpoint
+from .._files.images import to_bytes
+from . import _camera_keys as camera_keys
+from . import _views as views
+from ._scene import Views, set_stage
+from ._transforms import Capture
 
 
 def upgrade_state(trainer: dict[str, Any]) -> None:

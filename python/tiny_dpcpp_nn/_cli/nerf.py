@@ -11,22 +11,24 @@ from typing import Any
 import torch
 from tqdm import trange
 
-from ..._files.access import blaming
-from ..._files.images import over, psnr, write_animation, write_side_by_side
-from ...rays import PixelBatch, PixelPool
-from ...trainer import Trainer
-from ..arguments import at_least
-from ..checkpoint import Checkpoint
-from ..processes import Team
-from ..training import Task, add_training_arguments, train
-from . import camera_keys, format_1, rig
-from .defaults import default_config
-from .learning import SceneTrainer
-from .model import SceneModel
-from .scene import Stage, set_stage
-from .still_life import render_views
-from .transforms import read_capture
-from .views import load_views
+from .._files.access import blaming
+from .._files.checkpoint import Checkpoint
+from .._files.images import over, psnr, write_animation, write_side_by_side
+from ..nerf import _camera_keys as camera_keys
+from ..nerf import _format_1 as format_1
+from ..nerf import _layout as layout
+from ..nerf._defaults import default_config
+from ..nerf._model import SceneModel
+from ..nerf._scene import Stage, set_stage
+from ..nerf._step import SceneTrainer
+from ..nerf._synthetic import render_views
+from ..nerf._transforms import read_capture
+from ..nerf._views import load_views
+from ..rays import PixelBatch, PixelPool
+from ..trainer import Trainer
+from .arguments import at_least
+from .processes import Team
+from .training import Task, add_training_arguments, train
 
 BUILT_IN = "still life"
 TURNTABLE_SECONDS = 4
@@ -136,7 +138,8 @@ class Nerf(Task):
         model.load_state_dict(trainer.inference_model.state_dict())
         self._report_test_views(model)
         if self.args.frames:
-            tour = rig.turntable(self.stage.cameras, self.args.frames, 200 if self.on_cpu else 480)
+            side = 200 if self.on_cpu else 480
+            tour = layout.turntable(self.stage.cameras, self.args.frames, side)
             tour, path = tour.to(self.device), self.args.output / "turntable.gif"
             indices = trange(len(tour), desc="Turntable", leave=False, disable=None)
             frames = [model.picture(tour, i, self.background).colours / 255 for i in indices]

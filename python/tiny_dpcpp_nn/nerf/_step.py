@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._operations.features import join_features, join_features_backward
-from ..._reference.losses import LOSSES
-from ..._training.direct import DirectCall, is_direct
-from ...rays import PixelBatch, Samples, ray_loss
-from ...trainer import Trainer
-from .field import N_GEOMETRY_FEATURES, calming_distances
-from .model import SceneModel
+from .._operations.features import join_features, join_features_backward
+from .._reference.losses import LOSSES
+from .._training.direct import DirectCall, is_direct
+from ..rays import PixelBatch, Samples, ray_loss
+from ..trainer import Trainer
+from ._field import N_GEOMETRY_FEATURES, calming_distances
+from ._model import SceneModel
 
 DISTORTION_RAMP = 500  # steps; before there are surfaces, that loss would push all to the sky
 _NAMES = {loss: name for name, loss in LOSSES.items()}

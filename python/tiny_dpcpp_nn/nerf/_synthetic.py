@@ -7,10 +7,10 @@ from collections.abc import Callable
 import torch
 from torch.nn.functional import normalize
 
-from ..._files.images import to_bytes
-from ...rays import Cameras
-from .rig import look_at_origin
-from .scene import Views
+from .._files.images import to_bytes
+from ..rays import Cameras
+from ._layout import look_at_origin
+from ._scene import Views
 
 SIDE = 160
 N_TRAIN_VIEWS = 64

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..._backends.operation import backend_for
-from ..._files.images import to_bytes
-from ..._model.config.reader import Reader
-from ...rays import (
+from .._backends.operation import backend_for
+from .._files.images import to_bytes
+from .._model.config.reader import Reader
+from ..rays import (
     Cameras,
     CubeSampler,
     OccGridEstimator,
@@ -20,8 +20,7 @@ from ...rays import (
     Samples,
     composite,
 )
-from ..stopwatch import wait_for
-from .field import RadianceField
+from ._field import RadianceField
 
 MIN_DENSITY = 3  # of an occupied cell
 MAX_DENSITY = 1e6
@@ -158,7 +157,8 @@ class SceneModel(torch.nn.Module):
         traced = torch.empty_like(traced).index_copy_(0, pixels, traced).view(height, width, 4)
         # A copy that does not block goes to pinned memory, which is several times as fast.
         colours = to_bytes(traced[..., :3]).to("cpu", non_blocking=True)
-        wait_for(self.device)
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
         return Picture(colours, traced[..., 3], time.perf_counter() - start)
 
 

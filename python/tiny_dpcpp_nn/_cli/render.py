@@ -12,20 +12,24 @@ import torch
 from torch import Tensor
 from tqdm import trange
 
-from ..._files.access import FileError, blaming, sole_writer, write_atomically
-from ..._files.images import write_animation, write_side_by_side
-from ..._files.paths import PictureFinder
-from ...rays import Cameras
-from ..arguments import add_device_argument, at_least, choose_device
-from ..checkpoint import Checkpoint
-from ..outputs import FRAMES, set_pictures_aside
-from . import camera_keys, format_1, mesh, rig, views
-from .camera_keys import Size
-from .command import BUILT_IN, TURNTABLE_SECONDS, Nerf
-from .model import SceneModel
-from .scene import Stage, set_stage
-from .still_life import render_views
-from .transforms import find_transforms, read_capture, read_frames, warn_of_keys
+from .._files.access import FileError, blaming, sole_writer, write_atomically
+from .._files.checkpoint import Checkpoint
+from .._files.images import write_animation, write_side_by_side
+from .._files.paths import PictureFinder
+from ..nerf import _camera_keys as camera_keys
+from ..nerf import _format_1 as format_1
+from ..nerf import _layout as layout
+from ..nerf import _mesh as mesh
+from ..nerf import _views as views
+from ..nerf._camera_keys import Size
+from ..nerf._model import SceneModel
+from ..nerf._scene import Stage, set_stage
+from ..nerf._synthetic import render_views
+from ..nerf._transforms import find_transforms, read_capture, read_frames, warn_of_keys
+from ..rays import Cameras
+from .arguments import add_device_argument, at_least, choose_device
+from .nerf import BUILT_IN, TURNTABLE_SECONDS, Nerf
+from .outputs import FRAMES, set_pictures_aside
 
 N_FRAMES = 40
 ANIMATION_SIDE = 480  # at most
@@ -88,7 +92,7 @@ def run(args: argparse.Namespace) -> None:
             _write_frames(model, stage, cameras, args.output)
     elif n_frames:
         side = max(1, int(stage.cameras.sizes[0].max()) // args.downscale)
-        cameras = rig.turntable(stage.cameras, n_frames, side)
+        cameras = layout.turntable(stage.cameras, n_frames, side)
         with sole_writer(animation):
             frames = _write_frames(model, stage, cameras, args.output, animated=True)
             write_animation(animation, frames, TURNTABLE_SECONDS)

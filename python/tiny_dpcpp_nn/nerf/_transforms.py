@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..._files.access import FileError, blaming
-from ..._files.json_files import read_json_object
-from ..._files.paths import PictureFinder
-from . import camera_keys
-from .camera_keys import Keys, Size
+from .._files.access import FileError, blaming
+from .._files.json_files import read_json_object
+from .._files.paths import PictureFinder
+from . import _camera_keys as camera_keys
+from ._camera_keys import Keys, Size
 
 HOLD_OUT_EVERY = 8
 LISTS = ("train_filenames", "test_filenames", "val_filenames")
