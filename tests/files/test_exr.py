@@ -31,6 +31,14 @@ def test_linear_light_is_read_onto_srgbs_curve(tmp_path, dtype, names, alpha):
     torch.testing.assert_close(got, expected, atol=1e-3, rtol=0)
 
 
+def test_other_primaries_are_followed(tmp_path):
+    green_first = (0.3, 0.6, 0.64, 0.33, 0.15, 0.06, 0.3127, 0.329)
+    channels = {"R": LINEAR, "G": 0 * LINEAR, "B": 0 * LINEAR}
+    got = read_image(save(tmp_path / "a.exr", channels, chromaticities=green_first))
+    expected = torch.stack([0 * CURVED, CURVED, 0 * CURVED], -1)
+    torch.testing.assert_close(got[..., :3], expected, atol=1e-3, rtol=0)
+
+
 def test_pixels_lie_where_the_windows_say(tmp_path):
     corners = {"dataWindow": [(1, -1), (3, 0)], "displayWindow": [(0, 0), (4, 1)]}
     windows = {name: tuple(np.array(x, np.int32) for x in box) for name, box in corners.items()}

@@ -1,7 +1,10 @@
+import itertools
+
 import numpy as np
 import pytest
+import tifffile
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 from tiny_dpcpp_nn._files.access import FileError, write_atomically
 from tiny_dpcpp_nn._files.images import over, read_image
@@ -47,6 +50,70 @@ def test_deep_grey_tiffs(tmp_path):
         read_image(tmp_path / "b.tif")
 
 
+ALPHA = (255 - GREY // 2)[..., None]
+OPAQUE, GREYS = np.dstack([RGB, 0 * GREY + 255]), np.dstack([GREY_AS_RGB, 0 * GREY + 255])
+TIFF_KINDS = {  # what is stored, its tags, and what it shows
+    "rgb": (RGB, "rgb", None, OPAQUE),
+    "rgba": (np.dstack([RGB, ALPHA]), "rgb", [2], np.dstack([RGB, ALPHA])),
+    "premultiplied": (np.dstack([RGB * (ALPHA / 255), ALPHA]), "rgb", [1], np.dstack([RGB, ALPHA])),
+    "grey": (GREY, "minisblack", None, GREYS),
+    "inverted": (255 - GREY, "miniswhite", None, GREYS),
+    "grey-alpha": (np.dstack([GREY, ALPHA]), "minisblack", [2], np.dstack([GREY_AS_RGB, ALPHA])),
+    "cmyk": (np.dstack([255 - RGB, 0 * GREY]), "separated", None, OPAQUE),
+    "lab": (RGB, "cielab", None, None),
+}
+
+
+@pytest.mark.parametrize("kind", TIFF_KINDS)
+def test_a_tiff_is_read_rightly_or_refused(tmp_path, kind):
+    values, photometric, extra, expected = TIFF_KINDS[kind]
+    path, n_read = tmp_path / "a.tif", 0
+    for dtype, planar, compression, tile in itertools.product(
+        ["u1", "<u2", ">u2", "i1", "<f4", ">f4"], [False, True], [None, "zlib"], [None, (16, 16)]
+    ):
+        white = 1 if "f" in dtype else np.iinfo(dtype).max
+        stored = (values / 255 * white).astype(dtype)
+        planar = planar and stored.ndim == 3
+        tifffile.imwrite(
+            path,
+            stored.transpose(2, 0, 1) if planar else stored,
+            photometric=photometric,
+            extrasamples=extra,
+            planarconfig="separate" if planar else None,
+            compression=compression,
+            tile=tile,
+        )
+        try:
+            got = read_image(path)
+        except FileError as error:
+            assert "Save it" in str(error)
+        else:
+            np.testing.assert_allclose(255 * got, expected, atol=3, err_msg=f"{dtype} {planar}")
+            n_read += 1
+    assert n_read >= 4 or expected is None
+
+
+def test_tiffs_that_pillow_would_misread_are_named(tmp_path):
+    deep = RGB.transpose(2, 0, 1).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "planar.tif", deep, photometric="rgb", planarconfig="separate")
+    tifffile.imwrite(tmp_path / "lab.tif", RGB, photometric="cielab")
+    tifffile.imwrite(tmp_path / "raw.tif", RGB, subfiletype=1)
+    for name, cause in {"planar": "planar TIFF of 16", "lab": "LAB", "raw": "raw file"}.items():
+        with pytest.raises(FileError, match=cause):
+            read_image(tmp_path / f"{name}.tif")
+
+
+def test_a_colour_profile_is_followed(tmp_path):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"....").replace(b"gXYZ", b"rXYZ").replace(b"....", b"gXYZ")
+    rgba = np.dstack([RGB, ALPHA])
+    for profile, order, error in ((srgb, [0, 1, 2, 3], 0), (swapped, [1, 0, 2, 3], 1)):
+        Image.fromarray(rgba).save(tmp_path / "a.png", icc_profile=profile)
+        got = (255 * read_image(tmp_path / "a.png")).round()
+        np.testing.assert_allclose(got, rgba[..., order], atol=error)
+    assert torch.equal(read_image(tmp_path / "a.png", use_profile=False), torch.tensor(rgba) / 255)
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
 def test_exif_rotation(tmp_path, name):
     exif = Image.Exif()
@@ -81,7 +148,7 @@ def test_bad_images_are_named(tmp_path):
             read_image(tmp_path / name)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -101,9 +168,10 @@ def test_json_as_editors_save_it(tmp_path, text, encoding):
         (b'{\n"a": 1\n"b": 2}', "line 3"),
         (b"[1]", "found a list"),
         (b"[" * 100_000, "nested too deeply"),
-        (b"\x89PNG\r\n\x1a\n\0\0", "not a text file"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "line 1 is not UTF-8"),
+        ('{\n"a": "é"}'.encode("cp1252"), "line 2 is not UTF-8"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_bad_json_is_named(tmp_path, content, cause):
     (tmp_path / "a.json").write_bytes(content)

@@ -1,6 +1,7 @@
 """Errors that name their file, and writes that leave no half-written one."""
 
 import contextlib
+import json
 import os
 import shutil
 import tempfile
@@ -32,6 +33,16 @@ def blaming(path: object) -> Iterator[None]:
         if path is None or isinstance(error, FileError):
             raise
         raise FileError(path, error) from error
+
+
+def read_text(path: Path) -> str:
+    with blaming(path):
+        data = path.read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FileError(path, f"line {line} is not UTF-8 text. Save the file as UTF-8") from None
 
 
 @contextlib.contextmanager

@@ -1,29 +1,19 @@
-"""JSON with comments and trailing commas, in any encoding that an editor picks."""
+"""JSON with comments and trailing commas, in UTF-8, UTF-16 or UTF-32."""
 
 import json
 import os
 from pathlib import Path
 from typing import Any
 
-from .access import blaming
+from .access import blaming, read_text
 
 
 def read_json_object(path: str | os.PathLike[str]) -> dict[str, Any]:
     with blaming(path):
-        value = _parse(_decode(Path(path).read_bytes()))
+        value = _parse(read_text(Path(path)))
         if not isinstance(value, dict):
             raise ValueError(f"expected a JSON object {{...}}, but found a {type(value).__name__}")
     return value
-
-
-def _decode(data: bytes) -> str:
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8" or b"\0" in data:
-            raise ValueError("not a text file in UTF-8, UTF-16 or UTF-32") from None
-        return data.decode("cp1252", errors="replace")
 
 
 def _parse(text: str) -> Any:
