@@ -2,7 +2,7 @@
 
 #include "cpu/threads.h"
 #include "operations/operation.h"
-#include "tiny_dpcpp_nn/kernels/optimizer/adam.h"
+#include "tiny_dpcpp_nn/kernels/training/adam.h"
 
 namespace tdnn::cpu {
 namespace {

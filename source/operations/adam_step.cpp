@@ -1,6 +1,6 @@
 // The C++ API's way to the Adam operation.
 #include "operations/operation.h"
-#include "tiny_dpcpp_nn/kernels/optimizer/adam.h"
+#include "tiny_dpcpp_nn/kernels/training/adam.h"
 
 namespace tdnn {
 

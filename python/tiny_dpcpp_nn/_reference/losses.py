@@ -62,7 +62,7 @@ def _log_l1(prediction: Tensor, target: Tensor) -> Tensor:
     return (prediction - target).abs().log1p().mean()
 
 
-# In the order of Loss::Kind in kernels/optimizer/loss.h. Pickles name each function.
+# In the order of Loss::Kind in kernels/training/loss.h. Pickles name each function.
 LOSSES: dict[str, Loss] = {
     "L1": l1_loss,
     "L2": mse_loss,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-BLOCK = 256  # the parameters that share a count, as kernels/optimizer/adam.h explains
+BLOCK = 256  # the parameters that share a count, as kernels/training/adam.h explains
 _MOST = BLOCK * 3 // 4
 
 

@@ -1,7 +1,7 @@
 // Compositing, the loss against a pixel, the distortion loss and their gradients, in one kernel.
 #pragma once
 
-#include "tiny_dpcpp_nn/kernels/optimizer/loss.h"
+#include "tiny_dpcpp_nn/kernels/training/loss.h"
 #include "tiny_dpcpp_nn/kernels/rays/packing.h"
 
 namespace tdnn::kernels {
