@@ -68,7 +68,7 @@ void forward(const Model& model, const VectorView& params, const MatrixView& x, 
 void backward(const Model& model, const VectorView& params, const MatrixView& x,
               const OptionalMatrix& features, const MatrixView& dy, const OptionalMatrix& v,
               const OptionalMatrix& dy_first_order, const OptionalMatrix& dx,
-              const std::optional<VectorView>& dparams, const OptionalMatrix& ddy, float loss_scale,
+              const std::optional<VectorView>& dparams, const OptionalMatrix& ddy,
               bool deterministic, Address stream, int n_threads, py::handle allocate) {
   if (ddy && !v) refuse("ddy", "needs v");
   ModelBackward call;
@@ -84,7 +84,6 @@ void backward(const Model& model, const VectorView& params, const MatrixView& x,
   call.dx = rules.inputs.output("dx", dx);
   call.ddy = rules.outputs.output("ddy", ddy);
   if (dparams && n_params) call.dparams = checked_vector("dparams", *dparams, n_params);
-  call.loss_scale = loss_scale;
   call.deterministic = deterministic;
   if (!call.dx.data && !call.dparams && !call.ddy.data) return;
   run(model, call, make_context(stream, n_threads), allocate);
@@ -111,7 +110,7 @@ PYBIND11_MODULE(_native, module) {
       .def("forward", &bindings::forward, "params"_a, "x"_a, "y"_a, "features"_a, "stream"_a,
            "n_threads"_a, "allocate"_a)
       .def("backward", &bindings::backward, "params"_a, "x"_a, "features"_a, "dy"_a, "v"_a,
-           "dy_first_order"_a, "dx"_a, "dparams"_a, "ddy"_a, "loss_scale"_a, "deterministic"_a,
+           "dy_first_order"_a, "dx"_a, "dparams"_a, "ddy"_a, "deterministic"_a,
            "stream"_a, "n_threads"_a, "allocate"_a);
   module.def("make_cpu_backend", &make_cpu_backend);
   bind_derivatives(module);

@@ -49,7 +49,6 @@ struct Backward {
   float* dparams = nullptr;
   Matrix ddy;  // second order: the gradient with respect to dy, which is J v
 
-  float loss_scale = 1;        // applied to a float16 dy inside the call, and divided out again
   bool deterministic = false;  // the same call must give the same bits
 };
 

@@ -48,7 +48,6 @@ class Model:
         dx: tuple[int, int, int, int, int] | None,
         dparams: tuple[int, int] | None,
         ddy: tuple[int, int, int, int, int] | None,
-        loss_scale: float,
         deterministic: bool,
         stream: int,
         n_threads: int,

@@ -162,7 +162,6 @@ class NativeExecutor(Executor):
             None if dx is None else matrix_view(dx),
             None if dparams is None else vector_view(dparams),
             None if ddy is None else matrix_view(ddy),
-            loss_scale,
             torch.are_deterministic_algorithms_enabled(),
             self._stream(),
             torch.get_num_threads(),

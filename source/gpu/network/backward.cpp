@@ -7,6 +7,13 @@ namespace {
 
 // The records of one launch. Longer launches waste less time on starting and on their slabs.
 constexpr Index kMaxRecordBytes = Index(512) << 20;
+// A dy of up to this size is read by each sub-group sooner than a kernel is launched for it.
+constexpr Index kMaxOwnBytes = 8 << 10;
+constexpr Index kSampledRows = 1021;  // from which a scale is guessed
+
+Index bytes_of(const Matrix& matrix, Index n_rows, int n_columns) {
+  return (matrix.stride ? n_rows : 1) * n_columns * (matrix.dtype == DType::float32 ? 4 : 2);
+}
 
 mlp::RecordLayout record_of(const mlp::BackwardShape& shape) {
   return {shape.layers, true, shape.stashes_derivatives()};
@@ -41,8 +48,7 @@ BackwardPass::Plan BackwardPass::plan_for(const NetworkBackward& call) const {
       layout_.access(call.dx, layout_.spec.n_inputs),
       second_order ? layout_.access(call.dv, layout_.spec.n_inputs) : 0,
       second_order ? layout_.access(call.ddy, layout_.spec.n_outputs) : 0,
-      call.dparams != nullptr,
-      layout_.dtype == DType::float16 && (second_order || call.dy.dtype == DType::float32)};
+      call.dparams != nullptr};
   plan.tiling = layout_.planner->backward_tiling(layout_, plan.shape);
   plan.shape.dx |= layout_.collected(call.dx, layout_.spec.n_inputs, plan.tiling,
                                      backward_local_bytes(layout_, plan.tiling));
@@ -152,35 +158,62 @@ const Kernel& BackwardPass::kernel_for(const Plan& plan) const {
   });
 }
 
-mlp::Scaling BackwardPass::find_maxima(const NetworkBackward& call, float* maxima,
-                                       void* stream) const {
+// Only where dy would not stay cached between two reads, and weight gradients show an overflow.
+// Beside the traffic of records, a second read is small.
+bool BackwardPass::guesses_scale(const Plan& plan, const NetworkBackward& call) const {
+  return layout_.dtype == DType::float16 && !call.v.data && call.dparams && !plan.tiling.ring &&
+         bytes_of(call.dy, call.n_rows, layout_.spec.n_outputs) >
+             std::max(layout_.info().cache_bytes / 2, kMaxOwnBytes);
+}
+
+mlp::Scaling BackwardPass::find_scaling(const NetworkBackward& call, mlp::Attempt attempt,
+                                        const Context& context) const {
+  if (layout_.dtype != DType::float16) return {};
   const NetworkSpec& spec = layout_.spec;
-  return layout_.find_maxima(
-      {call.n_rows, call.dy, call.v, call.dy_first_order, spec.n_outputs, spec.n_inputs, maxima},
-      stream);
+  if (!call.v.data && bytes_of(call.dy, call.n_rows, spec.n_outputs) <= kMaxOwnBytes) {
+    return {nullptr, 0, call.dy.stride ? int(call.n_rows) : 1};
+  }
+  mlp::MaximaArgs args{call.n_rows, call.dy, call.v, call.dy_first_order, spec.n_outputs, spec.n_inputs,
+                       static_cast<float*>(context.workspace), attempt};
+  if (attempt.is_guess()) {
+    const Index step = call.n_rows / kSampledRows | 1;  // odd, so as to meet every part of a ray
+    args.n_rows = divide_up(call.n_rows, step);
+    args.dy.stride *= step;
+  }
+  return layout_.find_maxima(args, context.stream);
 }
 
 void BackwardPass::launch(const NetworkBackward& call, const Context& context,
                           const mlp::Encoded& encoded) const {
-  Device& device = *layout_.device;
   void* const stream = context.stream;
   if (call.n_rows == 0) {
-    if (call.dparams) device.zero(call.dparams, layout_.spec.n_params() * sizeof(float), stream);
+    if (call.dparams) {
+      layout_.device->zero(call.dparams, layout_.spec.n_params() * sizeof(float), stream);
+    }
     return;
   }
   Plan plan = plan_for(call);
   plan_inboxes(plan, call, encoded);
-  const Kernel& kernel = kernel_for(plan);
   char* const workspace = static_cast<char*>(context.workspace);
-  float* const slabs = reinterpret_cast<float*>(workspace + plan.slabs);
-
   if (plan.tiling.ring) {
     layout_.pack(call.params, workspace + plan.packed, mlp::TapeLayout::backward(plan.shape),
                  stream);
   } else if (!plan.tiling.resident) {
     layout_.pack(call.params, workspace + plan.packed, true, stream);
   }
-  if (plan.slabs_are_shared) device.zero(slabs, plan.end - plan.slabs, stream);
+  // A source adds some terms to its input's gradient, which a second attempt would add again.
+  if (!guesses_scale(plan, call) || encoded.dx.data) return run(plan, call, encoded, {}, context);
+  int* const overflowed = reinterpret_cast<int*>(workspace + plan.unscale + sizeof(float));
+  for (int is_second : {false, true}) run(plan, call, encoded, {overflowed, is_second}, context);
+}
+
+void BackwardPass::run(const Plan& plan, const NetworkBackward& call, const mlp::Encoded& encoded,
+                       mlp::Attempt attempt, const Context& context) const {
+  const Kernel& kernel = kernel_for(plan);
+  void* const stream = context.stream;
+  char* const workspace = static_cast<char*>(context.workspace);
+  float* const slabs = reinterpret_cast<float*>(workspace + plan.slabs);
+  if (plan.slabs_are_shared) layout_.device->zero(slabs, plan.end - plan.slabs, stream);
   mlp::BackwardArgs args{
       plan.shape,
       {0, 0, call.params, workspace + plan.packed, call.x, layout_.spec.input_padding, encoded},
@@ -190,21 +223,22 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context,
       call.dx,
       call.dv,
       call.ddy,
-      plan.shape.rescale ? find_maxima(call, reinterpret_cast<float*>(workspace), stream)
-                         : mlp::Scaling{nullptr, 0, call.loss_scale},
+      find_scaling(call, attempt, context),
       workspace + plan.stash,
       reinterpret_cast<float*>(workspace + plan.unscale),
       slabs,
       std::max(plan.n_slabs, 1),
-      plan.slabs_are_shared};
+      plan.slabs_are_shared,
+      attempt};
   for (Index& row = args.pass.first_row; row < call.n_rows; row += plan.launch_rows) {
     args.pass.end_row = std::min(row + plan.launch_rows, call.n_rows);
     kernel.launch(plan.n_groups, args, stream);
     if (plan.n_panels) sum_records(plan, args, stream);
     args.slabs_are_set = true;
   }
-
-  if (call.dparams) layout_.reduce(slabs, plan.n_slabs, args.unscale, call.dparams, stream);
+  if (call.dparams) {
+    layout_.reduce(slabs, plan.n_slabs, args.unscale, call.dparams, stream, attempt);
+  }
 }
 
 }  // namespace tdnn::gpu

@@ -24,7 +24,11 @@ class BackwardPass {
   void plan_records(Plan& plan, const NetworkBackward& call) const;
   void sum_records(const Plan& plan, const mlp::BackwardArgs& args, void* stream) const;
   const Kernel& kernel_for(const Plan& plan) const;
-  mlp::Scaling find_maxima(const NetworkBackward& call, float* maxima, void* stream) const;
+  bool guesses_scale(const Plan& plan, const NetworkBackward& call) const;
+  mlp::Scaling find_scaling(const NetworkBackward& call, mlp::Attempt attempt,
+                            const Context& context) const;
+  void run(const Plan& plan, const NetworkBackward& call, const mlp::Encoded& encoded,
+           mlp::Attempt attempt, const Context& context) const;
 
   NetworkLayout layout_;
   KernelName source_;

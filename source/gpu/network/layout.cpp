@@ -145,15 +145,15 @@ mlp::Scaling NetworkLayout::find_maxima(const mlp::MaximaArgs& args, void* strea
       int(std::min<Index>(mlp::kMaxima, divide_up(n_values, 16 * mlp::kHelperThreads)));
   device->kernel({"mlp/scaling.h", "mlp::Maxima"}, {mlp::kHelperThreads, 256})
       .launch(n_groups, args, stream);
-  return {args.maxima, n_groups, 1};
+  return {args.maxima, n_groups};
 }
 
 void NetworkLayout::reduce(const float* slabs, int n_slabs, const float* unscale, float* dparams,
-                           void* stream) const {
+                           void* stream, mlp::Attempt attempt) const {
   const int lane_width = !has_tensor_cores() ? 0 : info().vector_atomics ? 4 : 1;
   device->kernel({"mlp/reduce.h", "mlp::Reduce"}, {mlp::kHelperThreads, mlp::kHelperThreads * 16})
       .launch(layers.slab_floats() / (n_slabs <= 16 ? mlp::kHelperThreads : mlp::kReduceFloats),
-              mlp::ReduceArgs{layers, slabs, n_slabs, lane_width, unscale, dparams}, stream);
+              mlp::ReduceArgs{layers, slabs, n_slabs, lane_width, unscale, dparams, attempt}, stream);
 }
 
 }  // namespace tdnn::gpu

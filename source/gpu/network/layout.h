@@ -74,7 +74,7 @@ struct NetworkLayout {
   mlp::Scaling find_maxima(const mlp::MaximaArgs& args, void* stream) const;
   // Adds up the slabs, times *unscale, as the parameters' gradient.
   void reduce(const float* slabs, int n_slabs, const float* unscale, float* dparams,
-              void* stream) const;
+              void* stream, mlp::Attempt attempt = {}) const;
 
  private:
   std::string packing_unit() const;

@@ -109,7 +109,6 @@ struct BackwardShape {
   int activation, output_activation;
   int x, dy, v, dy_first_order, dx, dv, ddy;  // access bits
   int dparams;                                // whether they are wanted
-  int rescale;                  // whether dy, v and dy_first_order are scaled from their maxima
   int inbox = 0, dy_inbox = 0;  // as in ForwardShape
   int rereads_inbox = 0;        // the source needs its input for dx too, so two inboxes take turns
 
@@ -154,7 +153,18 @@ struct ForwardArgs {
 struct Scaling {
   const float* maxima;  // kMaxima for each scaled matrix, of which n_maxima are set
   int n_maxima;
-  float loss_scale;  // for a call that does not rescale
+  int n_own_rows = 0;  // if not 0, dy has only this many, and each sub-group reads them all itself
+};
+
+// Reading a large dy once more for its maximum would cost a tenth of backward. So the first attempt
+// guesses the scale from a sample. A second, with the true maximum, is always queued behind it, and
+// its kernels return at once unless a weight gradient overflowed.
+struct Attempt {
+  int* overflowed = nullptr;  // null for a call that makes only one
+  int is_second = false;
+
+  TDNN_ANYWHERE bool is_guess() const { return overflowed && !is_second; }
+  TDNN_ANYWHERE bool is_needless() const { return is_second && !*overflowed; }
 };
 
 struct BackwardArgs {
@@ -167,6 +177,7 @@ struct BackwardArgs {
   float* slabs;
   int n_slabs;        // fewer than there are writers only if they add atomically
   int slabs_are_set;  // if not, a writer's first sums overwrite its slab
+  Attempt attempt = {};
 };
 
 struct PackArgs {
@@ -181,6 +192,7 @@ struct MaximaArgs {
   Matrix dy, v, dy_first_order;
   int dy_columns, v_columns;
   float* maxima;
+  Attempt attempt = {};
 };
 
 struct ReduceArgs {
@@ -190,6 +202,7 @@ struct ReduceArgs {
   int lane_width;  // for by_lane_to_row_major(), or 0 if a block is row-major
   const float* unscale;
   float* dparams;
+  Attempt attempt;
 };
 
 constexpr int kHelperThreads = 256;  // of the pack, maxima and reduce kernels

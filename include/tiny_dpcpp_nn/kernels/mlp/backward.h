@@ -40,6 +40,7 @@ class Backward {
   static constexpr int kLanes = Unit::kLanes;
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
+    if (kOrder == 1 && args.attempt.is_needless()) return;
     typename Gradients::Held held{};
     typename Trace<C>::Carried carried;
     Backward(args, C::Resolver::resolve(args.shape), local, held, carried).run();
@@ -50,7 +51,7 @@ class Backward {
                        typename Gradients::Held& held, typename Trace<C>::Carried& carried)
       : args_(args),
         shape_(shape),
-        scales_(find_scales<kLanes, kOrder>(shape, args.scaling)),
+        scales_(find_scales<Unit, kOrder>(shape, args)),
         unscale_(1 / scales_.dy / scales_.v),
         inboxes_(opened_inboxes(args, shape, local)),
         weights_(shape.layers, args.pass, local),

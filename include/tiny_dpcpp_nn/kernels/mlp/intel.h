@@ -64,7 +64,6 @@ struct IntelBackwardPlan {
     shape.dy = kShorts;
     shape.v = kOrder == 2 ? kFloats : 0;
     shape.dparams = true;
-    shape.rescale = kOrder == 2;
     return shape;
   }
 };

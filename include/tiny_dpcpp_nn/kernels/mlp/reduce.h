@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/mlp/params.h"
+#include "tiny_dpcpp_nn/kernels/mlp/scaling.h"
 
 namespace tdnn::kernels::mlp {
 
@@ -12,6 +13,7 @@ struct Reduce {
   static constexpr int kThreads = kHelperThreads, kMinGroups = 1, kLanes = arch::kLanes;
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
+    if (args.attempt.is_needless()) return;
     const int slab_floats = args.layers.slab_floats();
     if (arch::n_groups() * kReduceFloats == slab_floats) return add_many(args, local);
     const int index = arch::group() * kThreads + arch::thread();
@@ -64,6 +66,7 @@ struct Reduce {
                                 : weight_place(layers, block, row, column);
     if (place.n_stored > 0 && !(is_bias && column)) {
       args.dparams[place.first] = place.is_used ? total : 0;
+      if (args.attempt.is_guess() && !is_finite(total)) *args.attempt.overflowed = true;
     }
   }
 };

@@ -1,8 +1,8 @@
-// Keeps gradients inside float16's range. A float32 upstream gradient may have any size, so it is
-// scaled by a power of two chosen from its largest finite element.
+// Keeps gradients inside float16's range. An upstream gradient may have any size, so it is scaled
+// by a power of two chosen from its largest finite element.
 #pragma once
 
-#include "tiny_dpcpp_nn/kernels/arch/arch.h"
+#include "tiny_dpcpp_nn/kernels/arch/vectors.h"
 #include "tiny_dpcpp_nn/kernels/mlp/args.h"
 
 namespace tdnn::kernels::mlp {
@@ -14,6 +14,52 @@ TDNN_DEVICE float sub_group_max(float value) {
     value = arch::max(value, arch::shuffle_xor(value, mask));
   }
   return value;
+}
+
+TDNN_DEVICE bool is_finite(float value) { return arch::abs(value) <= 3.4028234e38f; }
+
+// The largest finite magnitude in one thread's share of a float32 or float16 matrix.
+template <int kLoadsInFlight>
+TDNN_DEVICE float largest_of_share(const Matrix& matrix, bool is_float, Index n_rows, int n_columns,
+                                   int thread, int n_threads) {
+  float largest = 0;
+  const auto take = [&](float value) TDNN_INLINE {
+    largest = arch::max(largest, is_finite(value) ? arch::abs(value) : 0);
+  };
+  if (matrix.stride == 0) n_rows = 1;
+
+  Index done = 0;  // elements
+  if (matrix.stride == n_columns && reinterpret_cast<unsigned long long>(matrix.data) % 16 == 0) {
+    const Index n_runs = n_rows * n_columns >> (is_float ? 2 : 3);  // of 16 bytes
+    TDNN_NO_UNROLL
+    for (Index first = thread; first < n_runs; first += kLoadsInFlight * n_threads) {
+      Vec<unsigned, 4> runs[kLoadsInFlight];
+      TDNN_UNROLL
+      for (int i = 0; i < kLoadsInFlight; i++) {
+        const Index run = first + i * n_threads < n_runs ? first + i * n_threads : first;
+        runs[i] = arch::load_vector<4>(static_cast<const unsigned*>(matrix.data) + 4 * run);
+      }
+      TDNN_UNROLL
+      for (int i = 0; i < 4 * kLoadsInFlight; i++) {
+        const unsigned word = runs[i / 4][i % 4];
+        take(is_float ? bit_cast<float>(word) : arch::unpack(Half{}, word)[0]);
+        if (!is_float) take(arch::unpack(Half{}, word)[1]);
+      }
+    }
+    done = n_runs << (is_float ? 2 : 3);
+    if (done == n_rows * n_columns) return largest;
+  }
+
+  const int row_step = n_threads / n_columns, column_step = n_threads % n_columns;
+  int column = int((done + thread) % n_columns);
+  for (Index row = (done + thread) / n_columns; row < n_rows; row += row_step) {
+    const Index i = row * matrix.stride + column;
+    take(is_float ? static_cast<const float*>(matrix.data)[i]
+                  : arch::unpack(Half{}, static_cast<const unsigned short*>(matrix.data)[i])[0]);
+    column += column_step;
+    if (column >= n_columns) column -= n_columns, row++;
+  }
+  return largest;
 }
 
 // The factors on dy and on v. dy_first_order, and the gradients to x and the parameters, have both.
@@ -39,16 +85,29 @@ TDNN_DEVICE float power_of_two(int exponent) {
   return bit_cast<float>((exponent < -126 ? 1 : exponent > 126 ? 253 : exponent + 127) << 23);
 }
 
-template <int kLanes, int kOrder>
-TDNN_DEVICE Scales find_scales(const BackwardShape& shape, const Scaling& scaling) {
-  if (!shape.rescale) return {scaling.loss_scale, 1};
-  const float dy = largest_in<kLanes>(scaling, 0);
-  if constexpr (kOrder == 1) return {power_of_two(shift_to(3, dy)), 1};
+template <class Unit, int kOrder>
+TDNN_DEVICE Scales find_scales(const BackwardShape& shape, const BackwardArgs& args) {
+  constexpr int kLanes = Unit::kLanes;
+  if constexpr (Unit::Format::kDType != DType::float16) return {1, 1};
+  const Scaling& scaling = args.scaling;
+  // dy's largest element goes near 2^exponent. An exponential multiplies it by up to 2^16.
+  const bool grows = (shape.output_activation & kActivationBits) == int(Activation::exponential);
+  const int exponent = grows ? -3 : 3;
+  float dy = largest_in<kLanes>(scaling, 0);
+  if constexpr (kOrder == 1) {
+    if (scaling.n_own_rows) {
+      dy = sub_group_max<kLanes>(largest_of_share<kLanes / 4>(
+          args.dy, shape.dy & kFloat32, scaling.n_own_rows, shape.layers.n_outputs, arch::lane(),
+          kLanes));
+    }
+    // After a sample of zeros the scale is so large that any other element overflows.
+    return {power_of_two(dy == 0 ? 126 : shift_to(exponent, dy)), 1};
+  }
   const float v = largest_in<kLanes>(scaling, 1);
   const float first_order = shape.dy_first_order ? largest_in<kLanes>(scaling, 2) : 0;
-  int dy_shift = shift_to(3, dy), v_shift = shift_to(0, v);
+  int dy_shift = shift_to(exponent, dy), v_shift = shift_to(0, v);
   if (first_order > 0) {  // the larger of the two terms sets the common scale
-    const int excess = dy_shift + v_shift - shift_to(3, first_order);
+    const int excess = dy_shift + v_shift - shift_to(exponent, first_order);
     if (dy == 0) {
       dy_shift -= excess;
     } else if (v == 0) {
@@ -67,9 +126,18 @@ struct Maxima {
   static constexpr int kThreads = kHelperThreads, kMinGroups = 1, kLanes = arch::kLanes;
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
+    const Attempt& attempt = args.attempt;
+    if (attempt.is_needless()) return;
+    if (attempt.is_guess() && arch::group() == 0 && arch::thread() == 0) *attempt.overflowed = false;
     float* partial = reinterpret_cast<float*>(local);
     const auto share = [&](int index, const Matrix& matrix, int n_columns) TDNN_INLINE {
-      const float largest = sub_group_max<kLanes>(scan(matrix, args.n_rows, n_columns));
+      const auto scan = [&](bool is_float) TDNN_INLINE {
+        return largest_of_share<4>(matrix, is_float, args.n_rows, n_columns,
+                                   arch::group() * kThreads + arch::thread(),
+                                   arch::n_groups() * kThreads);
+      };
+      const float largest = sub_group_max<kLanes>(
+          !matrix.data ? 0 : matrix.dtype == DType::float32 ? scan(true) : scan(false));
       if (arch::lane() == 0) partial[kScaledMatrices * arch::sub_group() + index] = largest;
     };
     share(0, args.dy, args.dy_columns);
@@ -82,44 +150,6 @@ struct Maxima {
       largest = arch::max(largest, partial[kScaledMatrices * i + arch::thread()]);
     }
     args.maxima[arch::thread() * kMaxima + arch::group()] = largest;
-  }
-
- private:
-  static TDNN_DEVICE float finite_max(float largest, float value) {
-    return arch::abs(value) <= 3.4028234e38f ? arch::max(largest, arch::abs(value)) : largest;
-  }
-
-  static TDNN_DEVICE float scan(const Matrix& matrix, Index n_rows, int n_columns) {
-    if (!matrix.data) return 0;
-    if (matrix.stride == 0) n_rows = 1;
-    const int thread = arch::group() * kThreads + arch::thread();
-    const int n_threads = arch::n_groups() * kThreads;
-    float largest = 0;
-
-    Index done = 0;  // elements
-    if (matrix.dtype == DType::float32 && matrix.stride == n_columns &&
-        reinterpret_cast<unsigned long long>(matrix.data) % 16 == 0) {
-      done = n_rows * n_columns / 4 * 4;
-      _Pragma("unroll 4") for (Index i = thread; i < done / 4; i += n_threads) {
-        const auto run = static_cast<const Vec<float, 4>*>(matrix.data)[i];
-        TDNN_UNROLL
-        for (int j = 0; j < 4; j++) largest = finite_max(largest, run[j]);
-      }
-    }
-
-    const int row_step = n_threads / n_columns, column_step = n_threads % n_columns;
-    int column = int((done + thread) % n_columns);
-    for (Index row = (done + thread) / n_columns; row < n_rows; row += row_step) {
-      const Index i = row * matrix.stride + column;
-      largest = finite_max(
-          largest,
-          matrix.dtype == DType::float32
-              ? static_cast<const float*>(matrix.data)[i]
-              : arch::unpack(Half{}, static_cast<const unsigned short*>(matrix.data)[i])[0]);
-      column += column_step;
-      if (column >= n_columns) column -= n_columns, row++;
-    }
-    return largest;
   }
 };
 

@@ -4,7 +4,8 @@ Every library gets the same float32 inputs through its public modules. A cell is
 call in milliseconds and, on a GPU, after a slash, the time in which any kernel or copy ran. "infer"
 runs under no_grad. "train" is forward and backward, and "train-dx" also asks for the input's
 gradient. "step" adds an L2 loss and torch's fused Adam. "eikonal" back-propagates through the input
-gradient. A second table has the calls of `tiny_dpcpp_nn.rays`, beside its reference in torch.
+gradient. On a GPU all give float16 outputs, but for "+default", which is this package with its usual
+float32 ones. A second table has the calls of `tiny_dpcpp_nn.rays`, beside its reference in torch.
 """
 
 import argparse
@@ -20,7 +21,7 @@ import torch
 from ..._files.access import write_atomically
 from ..._version import __version__
 from ..arguments import add_device_argument, at_least, choose_device
-from .libraries import LIBRARIES, OURS, build, default_libraries
+from .libraries import LIBRARIES, OUR_DEFAULT, OURS, build, default_libraries
 from .ray_calls import RAY_WORKLOADS, ray_libraries, time_rays
 from .timing import measure, speed_up
 from .workloads import WORKLOADS, Workload, make_call
@@ -82,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
     for name, row in rows.items():
         for library in (library for library in row if "error" in row[library]):
             print(f"{name} failed with {library}: {row[library]['error']}")
-    return any("error" in row.get(OURS, {}) for row in rows.values())
+    return any("error" in row.get(ours, {}) for row in rows.values() for ours in (OURS, OUR_DEFAULT))
 
 
 def _model_rows(args: argparse.Namespace, device: torch.device, libraries: list[str]) -> Rows:
@@ -128,9 +129,9 @@ def _attempt(time: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, 
 def _time(
     library: str, workload: Workload, mode: str, inputs: list[torch.Tensor]
 ) -> dict[str, Any]:
-    model = build(library, workload).to(inputs[0].device)
+    model = build(library, workload, inputs[0].device).to(inputs[0].device)
     cell = {"rows": len(inputs[0]), **measure(make_call(model, mode, inputs[0]), inputs)}
-    return {**cell, "backend": model.backend} if library == OURS else cell
+    return {**cell, "backend": model.backend} if library.startswith(OURS) else cell
 
 
 def _device_name(device: torch.device) -> str:
@@ -155,7 +156,7 @@ def _print_head(size: str, libraries: list[str]) -> None:
 def _print_result(name: str, size: int, row: dict[str, Any], by_wall: bool) -> float | None:
     """Gives the speed-up."""
     ours = row.get(OURS, {})
-    ratio = speed_up(ours, [row[lib] for lib in row if lib != OURS], by_wall)
+    ratio = speed_up(ours, [row[lib] for lib in row if not lib.startswith(OURS)], by_wall)
     cells = [_show(cell) for cell in row.values()]
     _print_row(name, size, ours.get("backend", ""), cells, f"{ratio:.2f}" if ratio else "")
     return ratio

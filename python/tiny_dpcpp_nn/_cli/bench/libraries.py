@@ -14,7 +14,8 @@ from ...modules import Encoding, Network
 from .workloads import Workload
 
 OURS = "tiny_dpcpp_nn"
-LIBRARIES = (OURS, "torch", "torch.compile", "tinycudann", "tinycudann+jit")
+OUR_DEFAULT = f"{OURS}+default"  # with float32 outputs, where the others give float16
+LIBRARIES = (OURS, OUR_DEFAULT, "torch", "torch.compile", "tinycudann", "tinycudann+jit")
 
 _PRIMES = (1, 2654435761, 805459861)
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -78,7 +79,7 @@ class TorchMLP(nn.Module):
 
 
 def default_libraries(device: torch.device) -> list[str]:
-    libraries = [OURS, "torch"]
+    libraries = [OURS, "torch"] if device.type == "cpu" else [OURS, OUR_DEFAULT, "torch"]
     if device.type == "cuda" and importlib.util.find_spec("tinycudann"):
         try:
             _import("tinycudann")
@@ -96,7 +97,7 @@ def _import(name: str) -> Any:
     return library
 
 
-def build(library: str, workload: Workload) -> Any:
+def build(library: str, workload: Workload, device: torch.device) -> Any:
     if library.startswith("torch"):
         model = nn.Sequential()
         if workload.encoding and workload.encoding["otype"] == "HashGrid":
@@ -109,21 +110,22 @@ def build(library: str, workload: Workload) -> Any:
             return model
         torch.compiler.reset()
         return torch.compile(model, dynamic=False)
-    name, _, jit = library.partition("+")
-    fused = _build_fused(name, workload)
+    name, _, variant = library.partition("+")
+    is_half = library == OURS and device.type != "cpu"
+    fused = _build_fused(name, workload, {"output_dtype": torch.float16} if is_half else {})
     for module in fused.modules():
-        if jit and hasattr(module, "jit_fusion"):
+        if variant == "jit" and hasattr(module, "jit_fusion"):
             module.jit_fusion = True
     return fused
 
 
-def _build_fused(name: str, workload: Workload) -> Any:
+def _build_fused(name: str, workload: Workload, options: dict[str, Any]) -> Any:
     library, sizes = _import(name), (workload.n_inputs, workload.n_outputs)
     if not workload.network:
-        return library.Encoding(workload.n_inputs, workload.encoding)
+        return library.Encoding(workload.n_inputs, workload.encoding, **options)
     if not workload.encoding:
-        return library.Network(*sizes, workload.network)
+        return library.Network(*sizes, workload.network, **options)
     if name == "tinycudann" and "eikonal" in workload.modes:  # Its MLP has no second derivative.
         encoding = library.Encoding(workload.n_inputs, workload.encoding)
         return nn.Sequential(encoding, TorchMLP(workload, workload.network))
-    return library.NetworkWithInputEncoding(*sizes, workload.encoding, workload.network)
+    return library.NetworkWithInputEncoding(*sizes, workload.encoding, workload.network, **options)

@@ -37,7 +37,7 @@ class TapedBackward {
       : args_(args),
         shape_(shape),
         record_{shape.layers, true, shape.stashes_derivatives()},
-        scales_(find_scales<kLanes, kOrder>(shape, args.scaling)),
+        scales_(find_scales<typename C::Unit, kOrder>(shape, args)),
         unscale_(1 / scales_.dy / scales_.v),
         walk_(registers, TapeLayout::backward(shape), args.pass.packed, local) {}
 
