@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn
 
 
@@ -57,6 +58,13 @@ WINDOWS = Names(
 NAMES = WINDOWS if sys.platform == "win32" else LINUX
 
 _FIRST_WINDOWS_FAULT = 0x80000000
+
+
+def user_cache() -> Path:
+    """The folder that holds the kernel cache too."""
+    caches = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    usual = Path(caches or Path.home() / ".cache", "tiny_dpcpp_nn")
+    return Path(os.environ.get("TINY_DPCPP_NN_CACHE_DIR") or usual)
 
 
 def describe_crash(status: int) -> str | None:

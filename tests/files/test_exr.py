@@ -82,5 +82,6 @@ def test_scenes_of_exr_pictures(scene):
     got = torch.stack(read_views(scene.save())[1].images)
     assert torch.equal(got, torch.stack(scene.views.images)[EVERY_EIGHTH])
     save(scene.path / "images" / "r_0.exr", {"Y": np.full((16, 16), 3, np.float32)})
-    with pytest.warns(UserWarning, match="1 pictures have values above 1"):
-        read_views(scene.path)
+    bright, usual, _ = read_views(scene.path)[1].images
+    assert bright[0, 0].tolist() == pytest.approx([1.6125, 1.6125, 1.6125, 1], abs=1e-3)
+    assert torch.equal(usual, (scene.views.images[8] / 255).half())

@@ -14,7 +14,6 @@ from nerf.test_scenes import read_views
 from tiny_dpcpp_nn._files.access import FileError
 from tiny_dpcpp_nn._files.images import to_bytes
 from tiny_dpcpp_nn.nerf import _synthetic as synthetic
-from tiny_dpcpp_nn.nerf._scene import set_stage
 
 
 def radial_lens(keys, is_fisheye):
@@ -110,13 +109,17 @@ def test_pixels_with_no_inverse_are_left_out_with_a_warning(tmp_path):
     assert (train.masks[0] != has_inverse).sum() <= 8  # on the fold itself
 
 
-def test_a_fisheyes_black_corners_get_a_warning(tmp_path):
-    keys = {"w": 32, "h": 32, "fl_x": 6, "is_fisheye": True}
-    shoot(tmp_path / "scene", keys, radial_lens(keys, True), 3)
-    with pytest.warns(UserWarning, match="no inverse"):
-        train, _ = read_views(tmp_path / "scene")
-    with pytest.warns(UserWarning, match="black edges.*mask"):
-        set_stage(train)
+@pytest.mark.parametrize(("half_angle", "is_circle"), [(1.5, True), (0.5, False)])
+def test_a_fisheyes_black_corners_are_left_out(tmp_path, half_angle, is_circle):
+    """A narrow disc is no lens's circle, but a ball in front of black."""
+    keys = {"w": 48, "h": 32, "fl_x": 12, "is_fisheye": True}
+    local = radial_lens(keys, True)
+    angles = torch.from_numpy(np.arccos(-local[..., 2]))
+    local[angles > half_angle] = np.nan
+    shoot(tmp_path / "scene", keys, local, 3)
+    for views in read_views(tmp_path / "scene"):
+        assert views.usable(0)[angles < half_angle - 0.15].all()
+        assert views.usable(0)[angles > half_angle].any() != is_circle
 
 
 def cover(scene, convention, seed):

@@ -9,16 +9,15 @@ from PIL import ExifTags, Image
 
 from tiny_dpcpp_nn._files.access import FileError
 from tiny_dpcpp_nn.nerf import _layout as layout
+from tiny_dpcpp_nn.nerf._readers import load_views, read_capture
 from tiny_dpcpp_nn.nerf._scene import Views, set_stage
-from tiny_dpcpp_nn.nerf._transforms import read_capture
-from tiny_dpcpp_nn.nerf._views import load_views
 
 EVERY_EIGHTH = [0, 8, 16]
 THE_REST = [i for i in range(24) if i % 8]
 
 
 def read_views(path, downscale=1, n_test_views=8):
-    return load_views(read_capture(path), downscale, n_test_views)
+    return load_views(read_capture(path, downscale), downscale, n_test_views)
 
 
 def assert_views(got, scene, indices):
@@ -76,7 +75,7 @@ def test_downscale_keeps_the_field_of_view(scene):
     [
         ({"camera_model": "FISHEYE624"}, "FISHEYE624' is not supported.*PINHOLE"),
         ({"orthographic": True}, "orthographic' is not supported"),
-        ({"k4": 0.1}, "OPENCV with k4"),
+        ({"K": [[9, 0, 0], [0, 9, 0], [8, 8, 1]]}, "K.* in pixels"),
         ({"is_fisheye": "perhaps"}, "is_fisheye.* true or false"),
         ({"camera_angle_x": None}, "no focal length"),
         ({"camera_angle_x": 40}, "radians"),
@@ -84,7 +83,7 @@ def test_downscale_keeps_the_field_of_view(scene):
         ({"w": 30, "h": 10}, "16 x 16.*30 x 10"),
         ({"w": 30}, '16 x 16.*lacks "h"'),
         ({"mask_path": "absent.png"}, "no mask .*absent"),
-        ({"file_path": "C:\\data\\r_3.png"}, "Windows drive"),
+        ({"file_path": 3}, "file_path.* is 3"),
         ({"transform_matrix": [[1, 2], [3]]}, "3 or 4 rows"),
         ({"transform_matrix": [[0] * 4] * 4}, "rotation"),
     ],
@@ -98,8 +97,9 @@ def test_bad_frames_are_named(scene, change, cause):
 
 
 def test_scenes_without_enough_frames(scene):
+    (scene.path / "empty").mkdir()
     with pytest.raises(FileError, match="neither"):
-        read_views(scene.path, 1, 8)
+        read_views(scene.path / "empty", 1, 8)
     with pytest.raises(FileError, match="one or more frames"):
         read_views(scene.save(frames=[]), 1, 8)
     with pytest.raises(FileError, match="no frame is left"):
@@ -194,7 +194,7 @@ def test_a_frames_lens_wins_however_it_is_given(scene):
         ({"is_fisheye": True, "p1": 0.1}, "not used: p1$"),
         ({"latlong": True, "w": 16, "fl_x": 20, "k1": 0.1}, "not used: fl_x, k1$"),
         ({"camera_model": "EQUIRECTANGULAR", "fl_x": 5}, "not used: fl_x$"),
-        ({"equirectangular": True}, "even in latitude, though instant-ngp"),
+        ({"fx": 30, "fl_x": 22}, "not used: .*fx$"),
         ({"fl_x": 30}, "not used: camera_angle_x$"),
         ({"x_fov": 400}, "not used: x_fov$"),
         ({"k1": 0.1, "k2": 0.2, "distortion_params": [0.3, 0.2, 0, 0, 0, 0]}, "not used: k1$"),

@@ -14,16 +14,14 @@ from tqdm import trange
 from .._files.access import blaming
 from .._files.checkpoint import Checkpoint
 from .._files.images import over, psnr, write_animation, write_side_by_side
-from ..nerf import _camera_keys as camera_keys
 from ..nerf import _format_1 as format_1
 from ..nerf import _layout as layout
 from ..nerf._defaults import default_config
 from ..nerf._model import SceneModel
+from ..nerf._readers import camera_keys, load_views, read_capture
 from ..nerf._scene import Stage, set_stage
 from ..nerf._step import SceneTrainer
 from ..nerf._synthetic import render_views
-from ..nerf._transforms import read_capture
-from ..nerf._views import load_views
 from ..rays import PixelBatch, PixelPool
 from ..trainer import Trainer
 from .arguments import at_least
@@ -75,10 +73,11 @@ class Nerf(Task):
         self.on_cpu = device.type == "cpu"
         args.batch_size = args.batch_size or (2**14 if self.on_cpu else 2**18)
         args.downscale = args.downscale or 1
-        capture = read_capture(args.scene) if args.scene else None
+        capture = read_capture(args.scene, args.downscale) if args.scene else None
         self.finest_resolution = 2048
         if capture:
-            views, self.test = load_views(capture, args.downscale, args.test_views)
+            views, test = load_views(capture, args.downscale, args.test_views)
+            self.test = test or views
             self.data_id = views.digest()
             with blaming(capture.path):
                 self.finest_resolution *= max(

@@ -15,17 +15,14 @@ from tqdm import trange
 from .._files.access import FileError, blaming, sole_writer, write_atomically
 from .._files.checkpoint import Checkpoint
 from .._files.images import write_animation, write_side_by_side
-from .._files.paths import PictureFinder
-from ..nerf import _camera_keys as camera_keys
 from ..nerf import _format_1 as format_1
 from ..nerf import _layout as layout
 from ..nerf import _mesh as mesh
-from ..nerf import _views as views
-from ..nerf._camera_keys import Size
 from ..nerf._model import SceneModel
+from ..nerf._readers.camera_files import read_cameras
+from ..nerf._readers.stored import as_trained
 from ..nerf._scene import Stage, set_stage
 from ..nerf._synthetic import render_views
-from ..nerf._transforms import find_transforms, read_capture, read_frames, warn_of_keys
 from ..rays import Cameras
 from .arguments import add_device_argument, at_least, choose_device
 from .nerf import BUILT_IN, TURNTABLE_SECONDS, Nerf
@@ -87,7 +84,8 @@ def run(args: argparse.Namespace) -> None:
     animation = args.output / "turntable.gif"
     if args.cameras:
         width, height = (stage.cameras.sizes[0] * saved.settings["downscale"]).tolist()
-        cameras = _read_cameras(args.cameras, stage, (width, height), args.downscale)
+        cameras, _ = read_cameras(args.cameras, stage.cameras, (width, height), args.downscale)
+        cameras = stage.place(cameras, (0, 0, 0))
         with sole_writer(animation):
             _write_frames(model, stage, cameras, args.output)
     elif n_frames:
@@ -112,7 +110,7 @@ def _stage(saved: Checkpoint, scene: Path | None) -> Stage:
     if not scene:
         raise ValueError(advice)
     try:
-        if train := format_1.training_views(saved, read_capture(scene)):
+        if train := as_trained(saved, scene):
             return set_stage(train, bounded)
     except FileError as error:
         raise ValueError(f"{advice}. {error}") from None
@@ -127,24 +125,6 @@ def _model(saved: Checkpoint, stage: Stage, device: torch.device) -> SceneModel:
     model = SceneModel(saved.settings["config"], stage.bounded, 0, device, for_training=False)
     model.load_state_dict(state)
     return model
-
-
-def _read_cameras(path: Path, stage: Stage, usual_size: Size, downscale: int) -> Cameras:
-    """A frame's size is the one stated, else that of its picture, else the usual one."""
-    path = find_transforms(path)
-    frames = read_frames(path, PictureFinder(path.parent), need_paths=False)
-    origin, rows, sizes = views.local_origin(frames[0]), [], []
-    for frame in frames:
-        with blaming(frame.source):
-            size = usual_size
-            if frame.image and not frame.keys.keys() >= {"w", "h"}:
-                size = views.size_of(views.read_as_calibrated(frame.image, frame.keys))
-            w, h = camera_keys.stated_size(frame.keys, size)
-            sizes.append((round(w), round(h)))
-            rows.append(camera_keys.read_camera(frame.keys, sizes[-1], downscale, origin))
-    warn_of_keys(path, frames, sizes)
-    views.seen_pixels(path, frames, rows)
-    return stage.place(camera_keys.stack(rows), tuple(origin.tolist()))
 
 
 def _write_frames(

@@ -72,7 +72,7 @@ def _as_displayed(rgba: np.ndarray, header: dict) -> np.ndarray:
 def write_exr(path: Path, colours: np.ndarray) -> None:
     library, content = import_extra("OpenEXR", "exr", "OpenEXR"), io.BytesIO()
     header = {"compression": library.ZIP_COMPRESSION, "type": library.scanlineimage}
-    library.File(header, {"RGB": _to_linear(colours)}).write(content)
+    library.File(header, {"RGB": to_linear(colours)}).write(content)
     with write_atomically(path) as file:
         file.write(content.getbuffer())
 
@@ -82,6 +82,6 @@ def _to_srgb(linear: np.ndarray) -> np.ndarray:
     return np.where(np.abs(linear) <= 0.0031308, 12.92 * linear, np.copysign(curved, linear))
 
 
-def _to_linear(srgb: np.ndarray) -> np.ndarray:
+def to_linear(srgb: np.ndarray) -> np.ndarray:
     curved = ((np.abs(srgb) + 0.055) / 1.055) ** 2.4
     return np.where(np.abs(srgb) <= 0.04045, srgb / 12.92, np.copysign(curved, srgb))

@@ -4,9 +4,12 @@ import importlib
 from typing import Any
 
 
+def missing_extra(extra: str, purpose: str) -> ValueError:
+    return ValueError(f"{purpose} needs an extra: pip install 'tiny-dpcpp-nn[{extra}]'")
+
+
 def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        advice = f"pip install 'tiny-dpcpp-nn[{extra}]'"
-        raise ValueError(f"{purpose} needs an extra: {advice} ({error})") from None
+        raise missing_extra(extra, purpose) from error

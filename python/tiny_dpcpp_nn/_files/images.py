@@ -150,15 +150,15 @@ def psnr(colours: torch.Tensor, target: torch.Tensor) -> float:
 
 def write_side_by_side(path: Path, *images: torch.Tensor) -> None:
     with write_atomically(path) as file:
-        _to_pillow(torch.cat(images, 1)).save(file, "PNG", compress_level=2)
+        to_pillow(torch.cat(images, 1)).save(file, "PNG", compress_level=2)
 
 
 def write_animation(path: Path, frames: Sequence[torch.Tensor], seconds: float) -> None:
-    first, *rest = map(_to_pillow, frames)
+    first, *rest = map(to_pillow, frames)
     duration = 1000 * seconds / len(frames)
     with write_atomically(path) as file:
         first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)
 
 
-def _to_pillow(colours: torch.Tensor) -> Image.Image:
+def to_pillow(colours: torch.Tensor) -> Image.Image:
     return Image.fromarray(to_bytes(colours).cpu().numpy())

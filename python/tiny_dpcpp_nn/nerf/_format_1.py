@@ -1,19 +1,14 @@
 """What a checkpoint of format 1 needs, to be used as one of today's."""
 
-import hashlib
 import warnings
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from .._files.access import blaming
 from .._files.checkpoint import Checkpoint
-from .._files.images import to_bytes
-from . import _camera_keys as camera_keys
-from . import _views as views
-from ._scene import Views, set_stage
-from ._transforms import Capture
+from ._readers import Capture
+from ._readers.stored import as_trained
+from ._scene import set_stage
 
 
 def upgrade_state(trainer: dict[str, Any]) -> None:
@@ -37,7 +32,7 @@ def upgrade_state(trainer: dict[str, Any]) -> None:
 
 def upgrade_data(saved: Checkpoint, capture: Capture, data_id: str) -> None:
     """Gives it today's fingerprint and its stage, if it was trained on this capture."""
-    if not (train := training_views(saved, capture)):
+    if not (train := as_trained(saved, capture.path)):
         return
     if train.digest() != data_id:
         warnings.warn(
@@ -47,32 +42,3 @@ def upgrade_data(saved: Checkpoint, capture: Capture, data_id: str) -> None:
             stacklevel=1,
         )
     saved.data, saved.extras = data_id, set_stage(train, saved.settings["bounded"]).to_dict()
-
-
-def training_views(saved: Checkpoint, capture: Capture) -> Views | None:
-    """The capture as it was read for this checkpoint, or None if that learned another."""
-    origin, downscale = views.local_origin(capture.train[0]), saved.settings["downscale"]
-    rows, images = [], []
-    for frame in capture.train:
-        assert frame.image
-        own = {key: value for key, value in frame.own_keys.items() if value is not None}
-        with blaming(frame.source):
-            keys = camera_keys.combine({}, frame.shared_keys | own)
-            image = views.read_as_calibrated(frame.image, keys, turns=(True, False))
-            rows.append(camera_keys.read_camera(keys, views.size_of(image), downscale, origin))
-        images.append(to_bytes(views.shrink(image, downscale)))
-    cameras = camera_keys.stack(rows)
-    lenses = [] if cameras.distortions is None else [cameras.distortions[:, :5]]
-    # Its fingerprint is of one of these.
-    whole = [cameras.poses, cameras.sizes, cameras.focals, cameras.centres, *lenses]
-    poses = [camera_keys.read_pose(frame.keys, torch.float32) for frame in capture.train]
-    if all(saved.data != _digest([*arrays, *images]) for arrays in (whole, poses)):
-        return None
-    return Views(cameras, images, [None] * len(images), tuple(origin.tolist()))
-
-
-def _digest(arrays: Iterable[torch.Tensor]) -> str:
-    digest = hashlib.sha256()
-    for values in arrays:
-        digest.update(values.numpy().tobytes())
-    return digest.hexdigest()

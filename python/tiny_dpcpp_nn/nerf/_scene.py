@@ -1,8 +1,9 @@
 """Posed pictures, and how their scene lies in the model's space."""
 
 import dataclasses
+import functools
 import hashlib
-import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,17 +13,27 @@ from . import _layout as layout
 
 BOX_MARGIN = 1.1
 PLAIN_BORDER_FRACTION = 0.8
-BLACK = 0.05
 
 Vector = tuple[float, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class Views:
+    """Posed pictures. Each list has an item for each camera."""
+
     cameras: Cameras
-    images: list[torch.Tensor]  # each [height, width, 4] RGBA bytes
+    images: list[torch.Tensor]  # each [height, width, 4] RGBA: bytes, or float16 if brighter than 1
     masks: list[torch.Tensor | None]  # each False at the pixels to leave out, which hold zeros
     origin: Vector = (0, 0, 0)  # where the poses are measured from, in the scene's coordinates
+    depths: list[torch.Tensor | None] | None = None  # each [height, width], along the rays, or 0
+    points: torch.Tensor | None = None  # [n, 3] on the scene's surfaces, measured as the poses are
+    seen_points: list[torch.Tensor] | None = None  # the rows of `points` that each view shows
+    names: list[str] | None = None
+
+    @property
+    def scene_cameras(self) -> Cameras:
+        """The cameras in the scene's own coordinates, with float64 poses."""
+        return moved(self.cameras, torch.tensor(self.origin, dtype=torch.float64))
 
     def digest(self) -> str:
         digest = hashlib.sha256()
@@ -36,7 +47,33 @@ class Views:
         return torch.tensor(True).expand(self.images[index].shape[:2]) if mask is None else mask
 
     def has_clear_pixels(self) -> bool:
-        return any(((x[..., 3] < 255) & self.usable(i)).any() for i, x in enumerate(self.images))
+        alphas = (image[..., 3][self.usable(i)] for i, image in enumerate(self.images))
+        return any((x < (1 if x.is_floating_point() else 255)).any() for x in alphas)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """The views to learn from, and those that are held out."""
+
+    train: Views
+    test: Views | None = None
+    name: str = "the scene"
+    downscale: int = 1
+    aabb_scale: float = 1
+    box: Vector | None = None  # x, y and z of two corners, if it is known to hold everything
+    path: Path | None = None  # from which it was read
+    known_as: str | None = None  # stands in for a digest of the pictures
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """By which a checkpoint knows what it was trained on."""
+        return self.known_as or self.train.digest()
+
+
+def moved(cameras: Cameras, shift: torch.Tensor) -> Cameras:
+    poses = cameras.poses.to(shift.dtype, copy=True)
+    poses[:, :, 3] += shift.to(poses.device)
+    return dataclasses.replace(cameras, poses=poses)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,9 +92,9 @@ class Stage:
     def place(self, cameras: Cameras, origin: Vector) -> Cameras:
         """Moves cameras into the model's space."""
         poses = cameras.poses.clone()
-        centre = torch.tensor([a - b for a, b in zip(self.centre, origin, strict=True)])
+        centre = poses.new_tensor([a - b for a, b in zip(self.centre, origin, strict=True)])
         poses[:, :, 3] = (poses[:, :, 3] - centre) / self.radius
-        return dataclasses.replace(cameras, poses=poses)
+        return dataclasses.replace(cameras, poses=poses.float())
 
     def with_views(self, train: Views) -> "Stage":
         return dataclasses.replace(self, cameras=self.place(train.cameras, train.origin))
@@ -76,13 +113,6 @@ def set_stage(train: Views, bounded: bool | None = None) -> Stage:
     if bounded is None:
         bounded = background is not None
     cameras, places = train.cameras, layout.positions(train.cameras)
-    is_black = background is not None and background.max() < BLACK
-    if is_black and layout.have_lens(cameras, Lens.FISHEYE).any():
-        warnings.warn(
-            "the fisheye pictures have black edges, which are taken for the scene's background. "
-            "If they lie outside the lens's circle, hide them with a mask",
-            stacklevel=1,
-        )
     sees_all_round = bool(layout.have_lens(cameras, Lens.EQUIRECTANGULAR).all())
     focus = places.mean(0) if sees_all_round else layout.focus(cameras)
     distances = (places - focus).norm(dim=1)

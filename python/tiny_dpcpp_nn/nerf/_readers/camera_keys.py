@@ -4,39 +4,48 @@ import contextlib
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from .._model.config.reader import as_flag
-from ..rays import Cameras, Lens
+from ..._model.config.reader import as_flag
+from ...rays import Cameras, Lens
 
 Keys = dict[str, Any]
 Size = tuple[int, int]  # width, height
 Pair = tuple[float, float]
 
+EQUAL_AREA = getattr(Lens, "EQUAL_AREA", Lens.EQUIRECTANGULAR)
 MODELS = {
-    **dict.fromkeys(
-        ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL"), Lens.PERSPECTIVE
-    ),
+    **dict.fromkeys(("OPENCV", "FULL_OPENCV", "RADIAL", "SIMPLE_RADIAL"), Lens.PERSPECTIVE),
+    **dict.fromkeys(("PINHOLE", "SIMPLE_PINHOLE"), Lens.PERSPECTIVE),
     **dict.fromkeys(("OPENCV_FISHEYE", "RADIAL_FISHEYE", "SIMPLE_RADIAL_FISHEYE"), Lens.FISHEYE),
+    **dict.fromkeys(("FISHEYE", "SIMPLE_FISHEYE"), Lens.FISHEYE),
     "EQUIRECTANGULAR": Lens.EQUIRECTANGULAR,
+    "EQUAL_AREA": EQUAL_AREA,
 }
+PANORAMAS = (Lens.EQUIRECTANGULAR, EQUAL_AREA)
 FLAGS = {  # instant-ngp's, with the model that each stands for
     "is_fisheye": "OPENCV_FISHEYE",
     "latlong": "EQUIRECTANGULAR",
-    "equirectangular": "EQUIRECTANGULAR",
+    "equirectangular": "EQUAL_AREA",
     "orthographic": "orthographic",
 }
 FOCAL_KEYS = {axis: (f"fl_{axis}", f"camera_angle_{axis}", f"{axis}_fov") for axis in "xy"}
 FOCAL_TOLERANCE = 0.01  # within which two keys give the same focal length
-DISTORTION_KEYS = ("k1", "k2", "k3", "p1", "p2", "k4")
+DISTORTION_KEYS = ("k1", "k2", "k3", "p1", "p2", "k4", "k5", "k6")
 DISTORTION_PARAMS = ("k1", "k2", "k3", "k4", "p1", "p2")  # nerfstudio's list of them
+ALIASES = {  # each with the key that it stands in for
+    **{"fx": "fl_x", "fy": "fl_y", "width": "w", "height": "h"},
+    **dict.fromkeys(("transform_matrix_start", "transform_matrix_end"), "transform_matrix"),
+}
 KEYS = {
     *FLAGS,
+    *ALIASES,
     *FOCAL_KEYS["x"],
     *FOCAL_KEYS["y"],
     *DISTORTION_KEYS,
-    *("camera_model", "distortion_params", "transform_matrix", "w", "h", "cx", "cy"),
+    *("camera_model", "distortion_params", "transform_matrix", "K", "w", "h", "cx", "cy"),
 }
 
 
@@ -52,7 +61,8 @@ class Camera(NamedTuple):
 
 
 def stack(rows: list[Camera]) -> Cameras:
-    poses, sizes, focals, centres, *optional = map(torch.stack, zip(*rows, strict=True))
+    poses, sizes, focals, centres, distortions, lenses = map(torch.stack, zip(*rows, strict=True))
+    optional = distortions if distortions[:, 6:].any() else distortions[:, :6], lenses
     return Cameras(poses, sizes, focals, centres, *(x if x.any() else None for x in optional))
 
 
@@ -77,7 +87,22 @@ def _tidy(keys: Keys) -> Keys:
     if not isinstance(values, list) or len(values) not in (0, len(DISTORTION_PARAMS)):
         names = ", ".join(DISTORTION_PARAMS)
         raise ValueError(f'"distortion_params" must be a list of {names}, but is {values!r}')
-    return keys | dict(zip(DISTORTION_PARAMS, values, strict=False))
+    implied = {name: keys[alias] for alias, name in reversed(ALIASES.items()) if alias in keys}
+    return _from_matrix(keys) | implied | keys | dict(zip(DISTORTION_PARAMS, values, strict=False))
+
+
+def _from_matrix(keys: Keys) -> Keys:
+    if "K" not in keys:
+        return {}
+    with contextlib.suppress(TypeError, ValueError):
+        matrix = np.array(keys["K"], float)
+        matrix = matrix[:3, :3] if matrix.shape in ((3, 4), (4, 4)) else matrix.reshape(3, 3)
+        (fx, skew, cx), (zero, fy, cy), last = matrix.tolist()
+        if abs(skew) <= 1e-4 * abs(fx) and [zero, *last] == [0, 0, 0, 1] and max(cx, cy) > 1:
+            return {"fl_x": fx, "fl_y": fy, "cx": cx, "cy": cy}
+    raise ValueError(
+        f'"K" must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] in pixels, but is {keys["K"]!r}'
+    )
 
 
 def overruled_by_list(keys: Keys) -> list[str]:
@@ -96,8 +121,6 @@ def lens_of(keys: Keys) -> Lens:
     model = next((meaning for name, meaning in FLAGS.items() if flag(keys, name)), _model(keys))
     if "ftheta_p0" in keys:
         model = "f-theta"
-    if MODELS.get(model) == Lens.PERSPECTIVE and number(keys, "k4", 0):
-        model += " with k4"
     if model not in MODELS:
         raise ValueError(
             f"the camera model {model!r} is not supported. Undistort the pictures to one of "
@@ -113,7 +136,12 @@ def unused(keys: Keys, size: Size) -> list[str]:
     agrees = {name: flag(keys, name) == (MODELS.get(FLAGS[name]) == lens) for name in FLAGS}
     agrees["camera_model"] = MODELS.get(_model(keys)) == lens
     agrees |= {key: not number(keys, key, 0) for key in _without_effect(lens)}
-    if lens == Lens.EQUIRECTANGULAR:
+    agrees |= {alias: keys.get(alias) == keys.get(name) for alias, name in ALIASES.items()}
+    agrees["K"] = all(
+        math.isclose(value, number(keys, key, 0), rel_tol=FOCAL_TOLERANCE)
+        for key, value in _from_matrix(keys).items()
+    )
+    if lens in PANORAMAS:
         used = {"fl_x": fx * math.pi, "fl_y": fy * math.pi, "cx": cx, "cy": cy}
         agrees |= {key: abs(number(keys, key, value) - value) <= 1 for key, value in used.items()}
     else:
@@ -127,7 +155,18 @@ def unused(keys: Keys, size: Size) -> list[str]:
 
 
 def _without_effect(lens: Lens) -> tuple[str, ...]:
-    return {Lens.FISHEYE: ("p1", "p2"), Lens.EQUIRECTANGULAR: DISTORTION_KEYS}.get(lens, ())
+    if lens in PANORAMAS:
+        return DISTORTION_KEYS
+    return ("p1", "p2", "k5", "k6") if lens == Lens.FISHEYE else ()
+
+
+def _distortion(keys: Keys, lens: Lens) -> list[float]:
+    """k4 multiplies r^8, except in OpenCV's rational model, where k4 to k6 divide."""
+    ignored = _without_effect(lens)
+    *first, k4, k5, k6 = (0.0 if k in ignored else number(keys, k, 0) for k in DISTORTION_KEYS)
+    if k5 or k6 or (lens == Lens.PERSPECTIVE and _model(keys) == "FULL_OPENCV"):
+        return [*first, 0, k4, k5, k6]
+    return [*first, k4, 0, 0, 0]
 
 
 def stated_size(keys: Keys, default: Size) -> Pair:
@@ -138,15 +177,12 @@ def read_camera(keys: Keys, size: Size, downscale: int, origin: torch.Tensor) ->
     """For a picture of `size`, which may have been resized since it was calibrated."""
     lens, (w, h) = lens_of(keys), stated_size(keys, size)
     focal, centre = _intrinsics(keys, w, h)
-    ignored = _without_effect(lens)
-    distortion = [0.0 if key in ignored else number(keys, key, 0) for key in DISTORTION_KEYS]
+    distortion = torch.tensor(_distortion(keys, lens))
     pose = read_pose(keys)
     pose[:, 3] -= origin
     whole, small = torch.tensor(size), torch.tensor(shrunk(size, downscale))
     focals, centres = torch.tensor([focal, centre]) * whole / torch.tensor([w, h]) * (small / whole)
-    return Camera(
-        pose.float(), small, focals, centres, torch.tensor(distortion), torch.tensor(lens.value)
-    )
+    return Camera(pose.float(), small, focals, centres, distortion, torch.tensor(lens.value))
 
 
 def shrunk(size: Size, factor: int) -> Size:
@@ -156,6 +192,8 @@ def shrunk(size: Size, factor: int) -> Size:
 def _intrinsics(keys: Keys, w: float, h: float) -> tuple[Pair, Pair]:
     """The focal lengths and the centre, in a picture of the stated size."""
     centre = number(keys, "cx", w / 2), number(keys, "cy", h / 2)
+    if lens_of(keys) == 3:
+        return (w / 2 / math.pi, h / 2), (w / 2, h / 2)
     if lens_of(keys) == Lens.EQUIRECTANGULAR:
         return _panorama(keys, w, h, centre)
     fx, fy = _focal(keys, "x", w), _focal(keys, "y", h)
