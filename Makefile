@@ -34,7 +34,7 @@ demo: venv
 	else $(MAKE) --no-print-directory install SYCL=OFF; fi
 	$(VENV)/bin/tiny-dpcpp-nn fit-image $(ARGS)
 
-test: install-all $(VENV)/extra-test $(VENV)/extra-plot $(VENV)/extra-digits
+test: install-all $(VENV)/extra-test $(addprefix $(VENV)/extra-,plot digits openvino)
 	$(PY) -m cmake --build $(BUILD) --target benchmarks
 	TDNN_BENCHMARKS=$(BUILD)/benchmarks $(PY) -m pytest $(ARGS)
 

@@ -20,6 +20,7 @@ INTEGRATED_GPU_SLOT = "0000:00:02.0"
 EXTRA_OPTIONS = {
     "lint": ["--ignore-installed"],  # The Makefile runs the linters from this environment's bin/.
     "digits": ["--no-deps"],  # Only a data file is read.
+    "openvino": ["--no-deps"],  # which leaves out its telemetry
 }
 
 

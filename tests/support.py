@@ -12,7 +12,7 @@ import torch
 import tiny_dpcpp_nn as tnn
 from tiny_dpcpp_nn._model.layout import layers
 from tiny_dpcpp_nn._model.spec import Activation
-from tiny_dpcpp_nn._reference.network import activate
+from tiny_dpcpp_nn._reference.activations import activate
 from tiny_dpcpp_nn._reference.network import network as reference_network
 from tiny_dpcpp_nn._reference.stages import encoding_stage
 

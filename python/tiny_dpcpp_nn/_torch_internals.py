@@ -62,7 +62,7 @@ engine_run: Callable[[], int] = _private("_C._current_graph_task_id", lambda: -1
 _will_execute = _private("_C._will_engine_execute_node", lambda node: None)
 _transforms = _private("_C._functorch.get_interpreter_stack", lambda: None)
 # A product whose last step is the ReLU, where the device's library has one.
-addmm_relu = _private("_addmm_activation", lambda *args, out: torch.addmm(*args, out=out).relu_())
+addmm_relu = _private("_addmm_activation", lambda *args: torch.addmm(*args).relu_())
 
 
 def is_recorded() -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from ._model.spec import NetworkSpec
 from ._module import checkpoints, conversion
 from ._module.attributes import derived
 from ._module.base import Device, ModuleBase
-from ._module.derivatives import derivatives, refresh_params
+from ._module.derivatives import chosen_outputs, derivatives, refresh_params
 
 __all__ = [
     "Encoding",
@@ -46,7 +46,7 @@ class Module(ModuleBase):
 
     def tables(self) -> list[Tensor]:
         """Writable [entry, feature] views of the levels of the encoding's grids."""
-        grids = self._spec.encoding.leaves() if self._spec.encoding else []
+        grids = self._spec.grids
         shapes = [(level.n_entries, grid.count) for grid in grids for level in grid.levels]
         sizes = [self._spec.n_network_params] + [rows * columns for rows, columns in shapes]
         _, *pieces = self.params.detach().split(sizes)
@@ -63,27 +63,36 @@ class Module(ModuleBase):
             return
         if not isinstance(params, Tensor):
             raise TypeError(f"params must be a torch.Tensor, but is a {type(params).__name__}")
+        if not isinstance(self.params, torch.nn.Parameter):
+            raise RuntimeError(
+                "this module's params is computed, by a parametrization or by pruning, so "
+                "set_params would have no effect. Call it before adding those"
+            )
         values = checkpoints.convert_argument(self._spec, params)
         self.params[: len(values)] = values
 
-    def derivatives(self, x: Tensor, order: int = 2) -> tuple[Tensor, ...]:
+    def derivatives(
+        self, x: Tensor, order: int = 2, outputs: int | slice | Sequence[int] | None = None
+    ) -> tuple[Tensor, ...]:
         """`y, first, second`, or with `order=1` only the first two.
 
         Both derivatives are [..., n_output_dims, n_input_dims], and at least float32. `second`
-        holds the pure second derivative along each input, so its sum is the Laplacian.
+        holds the pure second derivative along each input, so its sum is the Laplacian. With
+        `outputs`, each is only its part `[..., outputs, :]`. `y` always has every output.
         """
         refresh_params(self)
         order, params = as_count("order", order, 1, 2), self.params
+        chosen = chosen_outputs(outputs, self._n_outputs)
         plan = self._current_plan(params)
         self._check_call(x, params)
-        rows, is_matrix = self._ready_for_torch(x, params), x.dim() == 2
-        rows = rows if is_matrix else rows.unsqueeze(0).flatten(0, -2)
-        results = derivatives(plan, rows, params, order)
-        if results[0].dtype == torch.float16 and not torch.compiler.is_compiling():
-            self._underflow.attach(results[0])
-        if is_matrix:
-            return results
-        return tuple([result.reshape(x.shape[:-1] + result.shape[1:]) for result in results])
+        y, *parts = derivatives(plan, self._as_rows(x, params), params, order, chosen)
+        if y.dtype == torch.float16 and not torch.compiler.is_compiling():
+            self._underflow.attach(y)
+        if not (outputs is None or isinstance(outputs, slice | list | tuple | range)):
+            parts = [part.squeeze(1) for part in parts]
+        if x.dim() == 2:
+            return y, *parts
+        return tuple([result.reshape(x.shape[:-1] + result.shape[1:]) for result in (y, *parts)])
 
     def to_torch(self) -> torch.nn.Sequential:
         """An equal module of plain torch operations, with a copy of the parameters."""

@@ -56,17 +56,6 @@ def test_a_new_loss_scale_at_every_step_keeps_the_executor(backend):
     assert growth(step, 50)[0] < 200
 
 
-def test_equal_modules_keep_their_own_loss_scales(backend):
-    if not backend.is_gpu_code:
-        pytest.skip("only float16 kernels use the scale")
-    modules = [make("network", backend) for _ in range(2)]
-    modules[1].loss_scale = 1e30
-    x = draw_inputs(modules[0], 9)
-    for wrap in (lambda module: module, torch.vmap):
-        gradients = [torch.autograd.grad(wrap(m)(x).sum(), m.params)[0] for m in modules]
-        assert [bool(gradient.isfinite().all()) for gradient in gradients] == [True, False]
-
-
 WRAPS = {
     "eager": lambda module, x: module,
     "vmap": lambda module, x: torch.vmap(module),

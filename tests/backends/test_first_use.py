@@ -1,5 +1,6 @@
 """A kernel is made wrong by putting another's SPIR-V in its place, in a copy of the kernels."""
 
+import itertools
 import re
 import shutil
 import uuid
@@ -20,7 +21,7 @@ from support import (
     randomize,
 )
 from tiny_dpcpp_nn import _backends
-from tiny_dpcpp_nn._backends import first_use, launchers, probe
+from tiny_dpcpp_nn._backends import first_use, launchers, probe, torch_probe
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
 from tiny_dpcpp_nn._cli import main
 from tiny_dpcpp_nn.optim._step import adam_step
@@ -60,7 +61,7 @@ def spoil(kernels, direction, family="mlp", width="16_"):
 
 
 def network():
-    return randomize(tdnn.Network(7, 3, mlp(16)))
+    return randomize(tdnn.Network(7, 3, mlp(16), dtype=torch.float16))
 
 
 def as_in_a_new_process(monkeypatch):
@@ -169,7 +170,7 @@ def test_a_large_grid_is_checked_with_slopes_in_a_smaller_table(monkeypatch):
     def watched(executor, x, params, keep_features):
         y, kept = forward(executor, x, params, keep_features)
         if len(x) == probe.N_ROWS:
-            seen.append((len(params), kept is not None))
+            seen.append((len(params), bool(kept.private)))
         return y, kept
 
     monkeypatch.setattr(NativeExecutor, "forward", watched)
@@ -239,3 +240,20 @@ def test_right_kernels_pass_however_ill_conditioned_the_model(dtype, activation,
         warnings.simplefilter("error")
         derivatives(module, draw_inputs(module, 1), torch.ones(1, 1), torch.ones(1, 3))
     assert module.backend == "sycl"
+
+
+@pytest.mark.parametrize("name", ["cumsum", "index_add", "nonzero"])
+def test_a_wrong_operation_of_torch_names_the_driver(backend, monkeypatch, name):
+    calls = torch_probe.USED_BY_PROGRAMS if name == "nonzero" else torch_probe.NEEDED
+    right, n_calls = calls[name], itertools.count()
+
+    def wrong_on_the_device(x, indices):
+        result = right(x, indices)
+        return result if next(n_calls) % 2 else result[::2] if name == "nonzero" else result * 2
+
+    monkeypatch.setitem(calls, name, wrong_on_the_device)
+    driver = re.escape(_backends.select("sycl", backend.device).native.description())
+    module, message = network(), f"failed its check on {driver}: torch's {name} has"
+    expectation = pytest.warns if name == "nonzero" else pytest.raises
+    with expectation(RuntimeWarning if name == "nonzero" else RuntimeError, match=message):
+        module(draw_inputs(module, 1))

@@ -62,9 +62,9 @@ def backward_calls(monkeypatch):
     """Of each call: whether it had v, and whether dy_first_order."""
     calls, original = [], MatmulExecutor.backward
 
-    def record(self, x, params, dy, v, features, wanted, dy_first_order, loss_scale):
+    def record(self, x, params, dy, v, saved, wanted, dy_first_order=None):
         calls.append((v is not None, dy_first_order is not None))
-        return original(self, x, params, dy, v, features, wanted, dy_first_order, loss_scale)
+        return original(self, x, params, dy, v, saved, wanted, dy_first_order)
 
     monkeypatch.setattr(MatmulExecutor, "backward", record)
     return calls

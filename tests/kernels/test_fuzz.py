@@ -114,7 +114,7 @@ def leaves(n_dims, is_sampled):
 
 
 @st.composite
-def models(draw, is_sampled):
+def models(draw, is_sampled, is_gpu_code):
     """The class, its arguments and its active levels. `is_sampled` keeps to quick compiles."""
     kind = draw(st.sampled_from([tnn.NetworkWithInputEncoding, tnn.Network, tnn.Encoding]))
     dtypes = [None] if is_sampled else [None, torch.bfloat16]
@@ -122,6 +122,8 @@ def models(draw, is_sampled):
         dtypes.append(torch.float32)
     arguments = {"dtype": draw(st.sampled_from(dtypes))}
     arguments["output_dtype"] = draw(st.sampled_from([None, torch.float32]))
+    if is_gpu_code and arguments == {"dtype": None, "output_dtype": None}:
+        arguments["dtype"] = torch.float16  # and so is the output
     if kind is tnn.Network:
         arguments["n_input_dims"] = draw(st.integers(1, 170))
     else:
@@ -203,7 +205,7 @@ def test_drawn_models(backend, full):
         phases=[Phase.generate] if backend.is_gpu_code else list(Phase),
     )
     @given(
-        model=models(backend.is_emulated and not full),
+        model=models(backend.is_emulated and not full, backend.is_gpu_code),
         n_rows=st.sampled_from([131, 0, 1, 2, 16, 64, 257, 1031]) | st.integers(0, 300),
         order=st.integers(1, 2),
         offset=st.sampled_from([0, 1, 2, 3, 4]),

@@ -56,7 +56,7 @@ def test_hyperparams_has_the_defaults(any_backend):
     assert (found["n_levels"], found["n_features_per_level"], found["type"]) == (3, 2, "Dense")
     assert found["per_level_scale"] == pytest.approx(8)
     assert (native.n_params(), native.n_input_dims()) == (len(module.params), 2)
-    assert (native.n_output_dims(), native.output_precision().value) == (6, module.dtype)
+    assert (native.n_output_dims(), native.output_precision().value) == (6, module.output_dtype)
     assert torch.equal(native.initial_params(module.seed), module.params)
 
 

@@ -180,3 +180,47 @@ def test_an_intel_checkpoint_never_loses_its_bias():
     module = tnn.NetworkWithInputEncoding(3, 2, mlp(WIDTH), {"otype": "Identity"}, use_bias=False)
     with pytest.raises(RuntimeError, match="Leave use_bias out"):
         module.load_state_dict({"network.params": interleave(intel_matrices())})
+
+
+def coarse_to_fine():
+    return tnn.NetworkWithInputEncoding(3, 2, grid(initial_range=[0.1, 0.5]), mlp(), device="cpu")
+
+
+@pytest.mark.parametrize("convert", [lambda m: torch.nn.Sequential(m), tnn.Module.to_torch])
+@pytest.mark.parametrize(("saved", "before"), [(2, None), (0, 3), (None, 1), (4, 1)])
+def test_a_state_dict_keeps_the_active_levels(convert, saved, before, tmp_path):
+    source, other, x = coarse_to_fine(), coarse_to_fine(), torch.rand(9, 3)
+    source.n_active_levels, other.n_active_levels = saved, before
+    torch.save(convert(source).state_dict(), tmp_path / "state.pt")
+    state = torch.load(tmp_path / "state.pt")
+    assert any("levels" in key for key in state) == (saved in (0, 2))
+    for each in (state, {key: value.clone() for key, value in state.items()}):
+        loaded = convert(other)
+        assert loaded.load_state_dict(each) == ([], [])
+        assert torch.equal(loaded(x), convert(source)(x))
+
+
+def test_a_state_dict_that_cannot_tell_leaves_the_active_levels():
+    module, state = coarse_to_fine(), coarse_to_fine().state_dict()
+    module.n_active_levels = 2
+    state._metadata[""]["version"] = 1  # as releases before this key wrote it
+    module.load_state_dict(state)
+    module.load_state_dict({}, strict=False)
+    assert module.n_active_levels == 2
+    x = torch.rand(9, 3)
+    assert torch.equal(torch.func.functional_call(module, module.state_dict(), x), module(x))
+
+
+def test_too_many_active_levels_are_refused():
+    module = coarse_to_fine()
+    before = module.get_params()
+    with pytest.raises(RuntimeError, match=r"active_levels does not suit .* 0 to 4"):
+        module.load_state_dict({"params": before + 1, "active_levels": torch.tensor(5)})
+    assert torch.equal(module.params, before)
+
+
+def test_set_params_refuses_to_write_where_it_would_be_lost():
+    module = coarse_to_fine()
+    torch.nn.utils.parametrize.register_parametrization(module, "params", torch.nn.Tanh())
+    with pytest.raises(RuntimeError, match="params is computed"):
+        module.set_params(module.get_params())

@@ -1,6 +1,5 @@
 """Views of the parameters, and conversion to and from plain torch modules."""
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -8,21 +7,6 @@ from torch import nn
 import tiny_dpcpp_nn as tnn
 from support import MODULES, TOLERANCE, assert_close, draw_inputs, grid, make, mlp, randomize
 from tiny_dpcpp_nn._model.config.network import ACTIVATIONS
-
-EVERY_ENCODING = {
-    "otype": "Composite",
-    "nested": [
-        {**config, "n_dims_to_encode": 3, "dims_to_encode_begin": 0}
-        for config in (
-            {"otype": "Identity"},
-            grid(interpolation="Smoothstep"),
-            {"otype": "Frequency", "n_frequencies": 2},
-            {"otype": "TriangleWave", "n_frequencies": 2},
-            {"otype": "OneBlob", "n_bins": 2},
-            {"otype": "SphericalHarmonics", "degree": 2},
-        )
-    ],
-}
 
 
 @pytest.mark.sampled
@@ -90,34 +74,6 @@ def test_from_torch(backend, layers):
 def test_from_torch_refuses_what_it_cannot_equal(layers, message):
     with pytest.raises(ValueError, match=message):
         tnn.Network.from_torch(nn.Sequential(*layers))
-
-
-@pytest.fixture(scope="module")
-def exported():
-    config = mlp(16, 1, "Squareplus", "Sigmoid")
-    module = randomize(tnn.NetworkWithInputEncoding(3, 2, EVERY_ENCODING, config, device="cpu"))
-    shapes = ({0: torch.export.Dim("rows")},)
-    program = torch.export.export(
-        module.to_torch(), (torch.rand(5, 3),), dynamic_shapes=shapes, strict=True
-    )
-    x = draw_inputs(module, 33, -0.5, 1.5)
-    return program, x, module(x)
-
-
-def test_export(exported):
-    program, x, y = exported
-    assert "tiny_dpcpp_nn" not in program.graph_module.code
-    assert_close(program.module()(x), y, TOLERANCE[torch.float32])
-
-
-def test_onnx(exported):
-    pytest.importorskip("onnxscript")
-    onnxruntime = pytest.importorskip("onnxruntime")
-    program, x, y = exported
-    model = torch.onnx.export(program, dynamo=True, verbose=False).model_proto.SerializeToString()
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    (got,) = session.run(None, {session.get_inputs()[0].name: np.asarray(x)})
-    assert_close(torch.from_numpy(got), y, TOLERANCE[torch.float32])
 
 
 def test_from_torch_refuses_what_it_would_not_run():

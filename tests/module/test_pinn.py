@@ -21,8 +21,10 @@ from support import (
     randomize,
     reference_of,
 )
-from tiny_dpcpp_nn._backends.expander import Expander
+from tiny_dpcpp_nn._backends.executor import NativeExecutor
+from tiny_dpcpp_nn._backends.jet_kernels import JetKernels
 from tiny_dpcpp_nn._model.config import network as network_config
+from tiny_dpcpp_nn._reference.stages import TorchPart
 
 NAMES = [name for name in network_config.ACTIVATIONS if name != "Linear"]
 
@@ -50,9 +52,11 @@ def with_gradients(results, upstream, x, module):
 def kernels():
     """Counts the native calls."""
     with (
-        mock.patch.object(Expander, "forward", autospec=True, side_effect=Expander.forward) as one,
         mock.patch.object(
-            Expander, "backward", autospec=True, side_effect=Expander.backward
+            JetKernels, "forward", autospec=True, side_effect=JetKernels.forward
+        ) as one,
+        mock.patch.object(
+            JetKernels, "backward", autospec=True, side_effect=JetKernels.backward
         ) as two,
     ):
         yield lambda: (one.call_count, two.call_count)
@@ -98,7 +102,9 @@ def test_networks(backend, kernels, case, order):
     network = randomize(tnn.Network(*NETWORKS[case]))
     assert network.backend == expected_backend(backend, network)
     check(network, 37 if case == "whole-tiles" else 131, order)
-    assert kernels() == ((1, 1) if network.backend == backend.name else (0, 0))
+    takes_backward_passes = order == 1 and case in ("poisson", "many-inputs", "skips", "256")
+    is_fused = network.backend == backend.name
+    assert kernels() == ((1, 1) if is_fused and not takes_backward_passes else (0, 0))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -140,6 +146,12 @@ ENCODINGS = {
     "frequency": {"otype": "Frequency", "n_frequencies": 10},
     "harmonics": {"otype": "SphericalHarmonics", "degree": 3},
     "grid": grid(interpolation="Smoothstep"),
+    "linear grid": grid(bounds=[-1, 2]),
+    "triplane": {
+        "otype": "Composite",
+        "reduction": "Product",
+        "nested": [grid(dims_to_encode=pair) for pair in ([0, 1], [0, 2], [1, 2])],
+    },
 }
 
 
@@ -152,8 +164,43 @@ def test_behind_an_encoding(backend, kernels, case, order, n_outputs):
     assert kernels() == ((0, 0) if n_outputs == 1 else (1, 1))
 
 
+@pytest.mark.parametrize(
+    ("case", "order"), [*((case, 1) for case in ENCODINGS), ("linear grid", 2)]
+)
+@pytest.mark.sampled("linear grid-1")
+def test_an_encodings_derivatives_are_native(backend, case, order):
+    module = randomize(tnn.Encoding(3, ENCODINGS[case]))
+    check(module, order=order)
+    with mock.patch.object(TorchPart, "__call__", side_effect=AssertionError):
+        module.derivatives(draw_inputs(module, 9).requires_grad_(), order)[1].sum().backward()
+
+
 def test_an_encoding_alone():
     check(randomize(tnn.Encoding(3, ENCODINGS["grid"], device="cpu")))
+
+
+@pytest.mark.parametrize("outputs", [0, -1, [4, 1], (2,), slice(1, None), slice(None, None, 4)])
+@pytest.mark.parametrize("order", [1, 2])
+def test_chosen_outputs(outputs, order):
+    module = tnn.NetworkWithInputEncoding(3, 5, ENCODINGS["grid"], mlp(16, 1, "Tanh"), device="cpu")
+    x = draw_inputs(randomize(module), 12).view(3, 4, 3).requires_grad_()
+    y, *whole = reference_of(module).derivatives(x, order)
+    got, expected = module.derivatives(x, order, outputs), [w[..., outputs, :] for w in whole]
+    for value, wanted in zip(got, [y, *expected], strict=True):
+        assert_close(value, wanted, 2 * TOLERANCE[torch.float32])
+    gradients = [grad(first.square().sum(), x)[0] for first in (got[1], expected[0])]
+    assert_close(*gradients, 2 * TOLERANCE[torch.float32])
+
+
+def test_one_chosen_output_takes_the_calls_that_autograd_would(kernels):
+    module = tnn.NetworkWithInputEncoding(3, 16, grid(), mlp(), device="cpu")
+    original = NativeExecutor.backward
+    with mock.patch.object(
+        NativeExecutor, "backward", autospec=True, side_effect=original
+    ) as calls:
+        y, normal = module.derivatives(torch.rand(9, 3), 1, outputs=0)
+        (y.sum() + normal.square().sum()).backward()
+    assert (normal.shape, calls.call_count, kernels()) == ((9, 3), 2, (0, 0))
 
 
 @pytest.mark.parametrize("case", ["poisson", "narrow", "grid"])
@@ -242,22 +289,24 @@ def test_a_hook_on_x_leaves_the_derivatives_alone():
     assert torch.equal(module.derivatives(x, 1)[1], module.derivatives(x.detach(), 1)[1])
 
 
-def test_derivatives_can_be_differentiated_twice():
-    network = randomize(tnn.Network(*NETWORKS["narrow"], device="cpu"))
+@pytest.mark.parametrize("name", NAMES)
+def test_derivatives_can_be_differentiated_twice(name):
+    network = randomize(tnn.Network(3, 2, mlp(16, 1, name, "Sigmoid"), device="cpu"))
     x = draw_inputs(network, 9).requires_grad_()
 
-    def biharmonic(module):
-        return partial(partial(module.derivatives(x)[2].sum((1, 2)), x)[:, 0], x)
+    def biharmonic(second):
+        return partial(partial(second.sum((1, 2)), x)[:, 0], x)
 
-    assert_close(
-        biharmonic(network), biharmonic(reference_of(network)), 2 * TOLERANCE[torch.float32]
-    )
+    expected = biharmonic(by_autograd(reference_of(network), x)[2])
+    assert_close(biharmonic(network.derivatives(x)[2]), expected, 2 * TOLERANCE[torch.float32])
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ((torch.rand(4, 3), 3), "order must be an integer from 1 to 2, but is 3"),
+        ((torch.rand(4, 3), 1, 2), "outputs must be an integer from -2 to 1, but is 2"),
+        ((torch.rand(4, 3), 1, []), "outputs must select at least one"),
         ((torch.rand(4, 2),), r"x must have shape \[..., 3\]"),
     ],
 )
@@ -291,7 +340,7 @@ def test_drawn_networks(backend, full):
         def new_buffer(_, shape, dtype=torch.float32):
             return guard.new((torch.Size(shape).numel(),), dtype).view(shape)
 
-        with mock.patch.object(Expander, "new_buffer", new_buffer):
+        with mock.patch.object(JetKernels, "new_buffer", new_buffer):
             check(network, draw(st.integers(33, 300)), draw(st.integers(1, 2)))
         guard.assert_intact()
 

@@ -1,4 +1,4 @@
-"""Autocast changes nothing inside a module, and a gradient that underflows is reported."""
+"""No digits are lost by default: not to autocast, to float16 outputs or to narrowed inputs."""
 
 import warnings
 
@@ -17,6 +17,7 @@ from support import (
     make,
     mlp,
     randomize,
+    reference_of,
 )
 from tiny_dpcpp_nn._module.underflow import N_WATCHED_CALLS
 
@@ -118,3 +119,71 @@ def test_a_float32_output_does_not_underflow(any_backend):
     module = make("network", any_backend, dtype=torch.float16, output_dtype=torch.float32)
     assert underflow_warnings(module, [1e-10] * 6) == []
     assert module.params.grad.any()
+
+
+@pytest.mark.parametrize("kind", MODULES)
+def test_the_output_is_float32_unless_a_dtype_is_given(any_backend, kind):
+    module = make(kind, any_backend)
+    x = draw_inputs(module, 3)
+    assert module(x).dtype == module.derivatives(x, 1)[0].dtype == torch.float32
+    assert MODULES[kind](store_params_as_full_precision=False).output_dtype == torch.float32
+    assert MODULES[kind](dtype=torch.float16).output_dtype == torch.float16
+    assert module.bfloat16().output_dtype == torch.bfloat16
+
+
+def test_default_settings_learn_from_a_mean_over_a_million_values(backend):
+    """Each value's gradient starts below float16's smallest normal number, and ends below 2^-24."""
+    x = torch.rand(2**14, 2, device=backend.device)
+    target = (x @ torch.randn(2, 64, device=x.device)).tanh() / 32
+
+    def final_loss(model):
+        optimizer = torch.optim.Adam(model.parameters(), 3e-3, eps=1e-15)
+        for _ in range(40):
+            optimizer.zero_grad()
+            loss = (model(x) - target).square().mean()
+            loss.backward()
+            optimizer.step()
+        return float(loss.detach())
+
+    model = tnn.Network(2, 64, mlp(16, 1, "Tanh"))
+    model.weights()[-1].zero_()
+    assert (model.backend, target.numel()) == (backend.name, 2**20)
+    expected = final_loss(reference_of(model).to(x.device, torch.float32))
+    assert expected < 0.2 * float(target.square().mean())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert final_loss(model) == pytest.approx(expected, rel=0.02)
+
+
+ORIGIN = [512_345.3, 4_412_345.7, 120.0]
+FAR_ENCODINGS = {
+    "grid": lambda low: grid(bounds=[low, [value + 100 for value in low]], base_resolution=64),
+    "identity": lambda low: {"otype": "Identity", "scale": 0.01, "offset": -low[0] / 100},
+    "frequency": lambda low: {"otype": "Frequency", "n_frequencies": 3},
+}
+
+
+@pytest.mark.parametrize("name", FAR_ENCODINGS)
+@pytest.mark.parametrize("n_outputs", [1, 4])
+@pytest.mark.sampled("1-grid")
+def test_float64_inputs_keep_their_digits_at_map_coordinates(any_backend, name, n_outputs):
+    origin = {"grid": ORIGIN, "identity": ORIGIN[:1] * 3, "frequency": [4e6, 5e5, 120]}[name]
+    far, near = (
+        tnn.NetworkWithInputEncoding(3, n_outputs, FAR_ENCODINGS[name](low), mlp(16, 1, "Tanh"))
+        for low in (origin, [0.0] * 3)
+    )
+    far.load_state_dict(randomize(near).state_dict())
+    assert far.backend == any_backend.name
+    offsets = torch.rand(64, 3, dtype=torch.float64) * 100
+    x = offsets + torch.tensor(origin, dtype=torch.float64)
+    if far.device.type == "cuda":
+        x = x.cuda()
+    tolerance, dy = max(TOLERANCE[far.dtype], 1e-4), torch.randn(64, n_outputs) / 16
+    expected = derivatives(reference_of(near), offsets, dy)
+    for key, got in derivatives(far, x, dy).items():
+        assert_close(got, expected[key], tolerance, key)
+    exact = reference_of(near).derivatives(offsets, 1)
+    for got, wanted in zip(far.derivatives(x, 1), exact, strict=True):
+        assert_close(got, wanted, tolerance)
+    if name == "grid":
+        assert_close(far.to_torch().cpu()(x.cpu()), expected["y"], 1e-4)

@@ -12,7 +12,8 @@ from torch.autograd import Function
 
 from .._backends.backward import Backward
 from .._backends.choice import Backend
-from .._torch_internals import is_batched, is_eager, is_forward_mode, is_plain_call, is_transforming
+from .._backends.route import Route, route
+from .._torch_internals import is_batched
 from .operators import library
 
 Shapes = Callable[..., Sequence[Sequence[int]]]
@@ -83,13 +84,11 @@ class Differentiable:
         self._apply = super(Function, type(name, (Function,), methods)).apply  # type: ignore[misc,arg-type]
 
     def __call__(self, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling():
-            return self._operator(*arguments)
         tensors = [arguments[i] for i in self._tensor_places if arguments[i] is not None]
-        if not is_plain_call(*tensors):
-            is_transformed = is_transforming() or is_forward_mode()
-            return (self._forward.reference if is_transformed else self._operator)(*arguments)
-        backend = self._forward.backend(tensors)
+        way = route(*tensors)
+        if way is Route.OPERATOR:
+            return self._operator(*arguments)
+        backend = self._forward.backend(tensors) if way is Route.KERNEL else None
         if backend is None:
             return self._forward.reference(*arguments)
         if torch.is_grad_enabled() and True in [each.requires_grad for each in tensors]:
@@ -115,17 +114,17 @@ class Differentiable:
         bits = sum([1 << i for i, want in enumerate(wanted) if want])
         rest = [*saved[len(self._tensor_places) :], *gradients]
         given = [gradient for gradient in gradients if gradient is not None]
+        way = route(arguments[0], *given)
+        # torch batches no operator that takes a list.
+        has_operator = way is Route.OPERATOR and not any(map(is_batched, given))
         found: Sequence[Tensor | None]
         if not given:
             found = ()
-        elif torch.is_grad_enabled() or is_transforming() or is_forward_mode():
+        elif torch.is_grad_enabled() or not (has_operator or way is Route.KERNEL):
             found = self._backward.composed(arguments, gradients, wanted)
-        elif not is_eager(arguments[0], *given):
-            if any(map(is_batched, given)):  # torch batches no operator that takes a list
-                found = self._backward.composed(arguments, gradients, wanted)
-            else:
-                results = iter(self._backward_operator(*arguments, rest, bits))
-                found = [next(results) if want else None for want in wanted]
+        elif has_operator:
+            results = iter(self._backward_operator(*arguments, rest, bits))
+            found = [next(results) if want else None for want in wanted]
         elif backend and not backend.is_checked:
             found = _listed(self._backward.launch(backend, (*arguments, *rest, bits)))
         else:

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .registry import find
+from .._backends.executor import Saved
+from .registry import find, keep
 
 library = torch.library.Library("tiny_dpcpp_nn", "DEF")
-library.define("forward(Tensor x, Tensor params, str key, bool keep_features) -> (Tensor, Tensor)")
+library.define("forward(Tensor x, Tensor params, str key, bool saves) -> (Tensor, Tensor)")
 library.define(
     "backward(Tensor x, Tensor params, Tensor dy, Tensor? v, Tensor? features, str key, "
     "bool want_dx, bool want_dparams, bool want_ddy) -> (Tensor, Tensor, Tensor)"
@@ -27,31 +28,32 @@ def _filled(results: Sequence[Tensor | None], x: Tensor) -> tuple[Tensor, ...]:
     return tuple(x.new_empty(0) if result is None else result for result in results)
 
 
-# These detach x, since what is kept must have a row for each of x's, whatever x requires.
-def _forward(x: Tensor, params: Tensor, key: str, keep_features: bool) -> Any:
-    executor = find(key).executor
-    return _filled(
-        executor.forward(x.detach(), params, keep_features and executor.n_features > 0), x
-    )
+def is_absent(features: Tensor) -> bool:
+    return features.dim() != 2
 
 
-def _fake_forward(x: Tensor, params: Tensor, key: str, keep_features: bool) -> Any:
-    find(key).keep()
-    return _filled(find(key).executor.new_outputs(x.detach(), keep_features), x)
+# These detach x, so that all that is saved has a row for each of x's, as vmap needs.
+def _forward(x: Tensor, params: Tensor, key: str, saves: bool) -> Any:
+    executor = find(key)
+    y, saved = executor.forward(x.detach(), params, saves and executor.n_features > 0)
+    return _filled((y, saved.features), x)
+
+
+def _fake_forward(x: Tensor, params: Tensor, key: str, saves: bool) -> Any:
+    keep(find(key))
+    return _filled(find(key).new_outputs(x.detach(), saves), x)
 
 
 def _backward(
     x: Tensor, params: Tensor, dy: Tensor, v: Any, features: Any, key: str, *wanted: bool
 ) -> Any:
-    callee = find(key)
-    scale = callee.loss_scale
-    return _filled(callee.executor.backward(x, params, dy, v, features, wanted, None, scale), x)
+    return _filled(find(key).backward(x, params, dy, v, Saved(features), wanted), x)
 
 
 def _fake_backward(
     x: Tensor, params: Tensor, dy: Tensor, v: Any, features: Any, key: str, *wanted: bool
 ) -> Any:
-    return _filled(find(key).executor.new_gradients(x, params, dy, wanted), x)
+    return _filled(find(key).new_gradients(x, params, dy, wanted), x)
 
 
 def _batched(op: Callable[..., Any], size: int, dims: Any, args: Any, as_rows: bool) -> Any:
@@ -84,7 +86,7 @@ def _batched_forward(info: Any, dims: Any, *args: Any) -> Any:
 
 
 def _batched_backward(info: Any, dims: Any, *args: Any) -> Any:
-    want_dparams = args[7]
+    *_, want_dparams, _ = args
     return _batched(backward, info.batch_size, dims, args, dims[1] is None and not want_dparams)
 
 

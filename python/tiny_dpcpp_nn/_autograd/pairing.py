@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from .._backends.executor import Saved
 from .._torch_internals import engine_run, will_run
 
 
@@ -23,7 +24,7 @@ class Term(NamedTuple):
     params: Tensor
     dy: Tensor
     v: Tensor | None
-    features: Tensor | None
+    saved: Saved
 
 
 class Pair:

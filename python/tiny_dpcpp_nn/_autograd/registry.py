@@ -1,7 +1,7 @@
-"""The executors in use, by name: an operator takes only tensors and constants.
+"""The executors in use, by key: an operator takes only tensors and constants.
 
 Equal models share an executor, which lasts as long as a module, an autograd node or a traced graph
-needs it. Its name is the same in every process, so that compilers' caches hit.
+needs it. Its key is the same in every process, so that compilers' caches hit.
 """
 
 import hashlib
@@ -14,30 +14,24 @@ _executors: weakref.WeakValueDictionary[str, Executor] = weakref.WeakValueDictio
 _traced: set[Executor] = set()
 
 
-class Callee:
-    """An executor, and the loss scale that its backward calls get. `key` names the two."""
-
-    def __init__(self, name: str, executor: Executor, loss_scale: float) -> None:
-        self.key, self.executor, self.loss_scale = f"{name} {loss_scale!r}", executor, loss_scale
-
-    def keep(self) -> None:
-        """For a traced graph, which holds only the key, and may outlive the module."""
-        _traced.add(self.executor)
-
-
-def share(identity: object, make: Callable[[], Executor], loss_scale: float) -> Callee:
+def share(identity: object, make: Callable[[], Executor]) -> Executor:
     """Calls `make` unless an executor whose `identity` has the same repr is in use."""
-    name = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-    executor = _executors.get(name) or _executors.setdefault(name, make())
-    return Callee(name, executor, loss_scale)
+    key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+    executor = _executors.get(key) or _executors.setdefault(key, make())
+    executor.key = key
+    return executor
 
 
-def find(key: str) -> Callee:
-    name, _, loss_scale = key.partition(" ")
-    executor = _executors.get(name)
+def keep(executor: Executor) -> None:
+    """For a traced graph, which holds only the key, and may outlive the module."""
+    _traced.add(executor)
+
+
+def find(key: str) -> Executor:
+    executor = _executors.get(key)
     if executor is None:
         raise RuntimeError(
             "this graph calls a tiny_dpcpp_nn module that does not exist in this process. "
             "Export module.to_torch() for a graph that stands alone"
         )
-    return Callee(name, executor, float(loss_scale))
+    return executor

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from .._model.spec import ModelSpec, NetworkSpec
-from .._reference.expansions import Expansion
+from .._reference.jets import Jet
 from .choice import Backend
 from .executor import NativeExecutor
-from .expander import Expander
+from .jet_kernels import JetKernels
 
 
 @contextlib.contextmanager
@@ -54,23 +54,21 @@ def passes(
     params = torch.empty(spec.n_params)
     y, _ = executor.forward(x, params, False)
     yield traffic(x, y)
-    _, features = executor.forward(x, params, True)
+    _, saved = executor.forward(x, params, True)
     scratch.clear()
     for v in (None, x):
         for is_deterministic in (False, True):
             with determinism(is_deterministic):
-                dx, _, ddy = executor.backward(
-                    x, params, y, v, features, (True, True, v is not None)
-                )
-            yield traffic(x, y, v, features, dx, ddy)
+                dx, _, ddy = executor.backward(x, params, y, v, saved, (True, True, v is not None))
+            yield traffic(x, y, v, saved.features, dx, ddy)
 
 
 def derivative_passes(
     native: Any, spec: NetworkSpec, dtype: torch.dtype, n_rows: int, stream: int = 0
 ) -> None:
     """Runs `Module.derivatives` and its backward to the parameters."""
-    expander = Expander(
+    kernels = JetKernels(
         spec, dtype, Backend("dry run", torch.device("cpu"), None, native, lambda: stream)
     )
-    x, params = Expansion(torch.empty(n_rows, spec.n_inputs)), torch.empty(spec.n_params)
-    expander.backward(x, params, 2, expander.forward(x, params, 2), (False, False, False, True))
+    x, params = Jet(torch.empty(n_rows, spec.n_inputs)), torch.empty(spec.n_params)
+    kernels.backward(x, params, 2, kernels.forward(x, params, 2), (False, False, False, True))

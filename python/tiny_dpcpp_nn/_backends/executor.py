@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,13 +18,27 @@ from .tensors import DTYPE_CODES, matrix_view, readable, vector_view
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
 
-def _as_rows(features: Tensor, x: Tensor) -> Tensor:
-    return features.view(x.shape[0], -1) if features.dim() == 1 else features
+class Saved(NamedTuple):
+    """What a forward call keeps for its backward calls, which work out whatever is missing."""
+
+    # A row for each sample: the encoding's features, then the activations that a network keeps.
+    features: Tensor | None = None
+    # In the executor's own form, which only an eager call passes on: one vector of the features and
+    # the grids' slopes, or the results of `+matmul`'s layers.
+    private: Sequence[Any] = ()
+
+
+NOTHING_SAVED = Saved()
+
+
+def _as_rows(saved: Saved, x: Tensor) -> Any:
+    return saved.private[0].view(x.shape[0], -1) if saved.private else saved.features
 
 
 class Executor(ABC):
     """Runs one model. It sums in float32, multiplies in `dtype` and writes `output_dtype`."""
 
+    key: str  # by which an operator finds it
     is_rejected = False  # true once the reference runs in its place
     _feature_stride = n_slopes = 0
 
@@ -36,13 +50,7 @@ class Executor(ABC):
         self.reference = reference_stage(spec, torch.float32)
 
     @abstractmethod
-    def forward(
-        self, x: Tensor, params: Tensor, keep_features: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """y and, if wanted and there are any, the features that backward reads.
-
-        If x requires a gradient, they may be a vector that holds the grids' slopes too.
-        """
+    def forward(self, x: Tensor, params: Tensor, saves: bool) -> tuple[Tensor, Saved]: ...
 
     @abstractmethod
     def backward(
@@ -51,26 +59,26 @@ class Executor(ABC):
         params: Tensor,
         dy: Tensor,
         v: Tensor | None,
-        features: Tensor | None,
+        saved: Saved,
         wanted: Sequence[bool],
         dy_first_order: Tensor | None = None,
-        loss_scale: float = 1.0,
     ) -> Gradients:
         """The wanted gradients, to (x, params, dy), of <dy, y> or, given v, of <dy, J v>.
 
         With v, `dy_first_order` adds <dy_first_order, y> to what is differentiated.
         """
 
-    def keeps_slopes(self, x: Tensor, keep_features: bool) -> bool:
-        return bool(keep_features and self.n_slopes and x.requires_grad and x.shape[0])
+    def keeps_slopes(self, x: Tensor, saves: bool) -> bool:
+        return bool(saves and self.n_slopes and x.requires_grad and x.shape[0])
 
-    def new_outputs(self, x: Tensor, keep_features: bool) -> tuple[Tensor, Tensor | None]:
+    def new_outputs(self, x: Tensor, saves: bool) -> tuple[Tensor, Tensor | None]:
+        """y, and the memory for the features, with their slopes if it `keeps_slopes`."""
         n_rows = x.shape[0]
         y = x.new_empty((n_rows, self.n_outputs), dtype=self.output_dtype)
-        if self.keeps_slopes(x, keep_features):
+        if self.keeps_slopes(x, saves):
             n_kept = n_rows * (self._feature_stride + self.n_slopes)
             return y, x.new_empty(n_kept, dtype=self.dtype)
-        if not (keep_features and self.n_features):
+        if not (saves and self.n_features):
             return y, None
         shape, strides = (n_rows, self.n_features), (self._feature_stride, 1)
         return y, x.new_empty_strided(shape, strides, dtype=self.dtype)
@@ -118,21 +126,22 @@ class NativeExecutor(Executor):
             raise ValueError(f"{name} must have 2 dimensions, but has {matrix.dim()}")
         return readable(name, matrix, self.device)
 
-    def forward(
-        self, x: Tensor, params: Tensor, keep_features: bool
-    ) -> tuple[Tensor, Tensor | None]:
+    def forward(self, x: Tensor, params: Tensor, saves: bool) -> tuple[Tensor, Saved]:
         x, params = self._readable_matrix("x", x), self._readable_params(params)
-        y, features = self.new_outputs(x, keep_features)
+        y, features = self.new_outputs(x, saves)
+        saved = NOTHING_SAVED
+        if features is not None:
+            saved = Saved(None, (features,)) if self.keeps_slopes(x, saves) else Saved(features)
         self._model.forward(
             vector_view(params),
             matrix_view(x),
             matrix_view(y),
-            None if features is None else matrix_view(_as_rows(features, x)),
+            None if features is None else matrix_view(_as_rows(saved, x)),
             self._stream(),
             torch.get_num_threads(),
             self.new_workspace,
         )
-        return y, features
+        return y, saved
 
     def backward(
         self,
@@ -140,17 +149,15 @@ class NativeExecutor(Executor):
         params: Tensor,
         dy: Tensor,
         v: Tensor | None,
-        features: Tensor | None,
+        saved: Saved,
         wanted: Sequence[bool],
         dy_first_order: Tensor | None = None,
-        loss_scale: float = 1.0,
     ) -> Gradients:
         x, params = self._readable_matrix("x", x), self._readable_params(params)
         dy = self._readable_matrix("dy", dy)
         v = self._readable_matrix("v", v)
         dy_first_order = self._readable_matrix("dy_first_order", dy_first_order)
-        if features is not None:
-            features = self._readable_matrix("features", _as_rows(features, x))
+        features = self._readable_matrix("features", _as_rows(saved, x))
         dx, dparams, ddy = self.new_gradients(x, params, dy, wanted)
         self._model.backward(
             vector_view(params),

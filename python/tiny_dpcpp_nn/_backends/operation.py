@@ -1,20 +1,18 @@
 """Calls a kernel that is not part of a model. The architecture page says how to add one."""
 
-import contextlib
 import functools
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._reference.products import without_autocast
-from .._torch_internals import is_capturing, is_transforming
+from .._torch_internals import is_transforming
 from .choice import Backend, requested, select
+from .comparison import find_difference, usual_defaults
 from .extension import native
-from .first_use import passes_check
-from .probe import own_autograd
+from .first_use import FirstUse
 from .tensors import array_view, new_array
 
 OPERATIONS: dict[str, "Operation"] = {}
@@ -29,18 +27,6 @@ def _backend_under(settings: bytes, device: torch.device) -> Backend | None:
 def backend_for(device: torch.device) -> Backend | None:
     """The back end that runs operations on `device`, or None for the reference."""
     return _backend_under(native.settings(), device) if native else select(requested(), device)
-
-
-@contextlib.contextmanager
-def _usual_defaults() -> Iterator[None]:
-    """Examples are float32 and on the CPU, whatever the program has asked of torch."""
-    dtype = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    try:
-        with torch.device("cpu"), torch.autocast("cpu", enabled=False):
-            yield
-    finally:
-        torch.set_default_dtype(dtype)
 
 
 class Operation:
@@ -58,7 +44,7 @@ class Operation:
         self, name: str, reference: Callable[..., Any], example: Callable[[torch.Generator], tuple]
     ) -> None:
         self.name, self.reference, self.draw = name, reference, example
-        self._verdicts: dict[Backend, bool] = {}
+        self._first_uses: dict[Backend, FirstUse] = {}
         OPERATIONS[name] = self
 
     def __call__(self, *arguments: Any) -> Any:
@@ -95,30 +81,27 @@ class Operation:
         return results[0] if len(results) == 1 else results or None
 
     def is_trusted(self, backend: Backend) -> bool:
-        # A capture cannot wait. The check is left to the next call outside one.
-        if backend not in self._verdicts and not is_capturing(backend.device):
-            self._verdicts[backend] = passes_check(
-                backend, f"the {self.name} kernel", self.name, lambda: self.find_fault(backend)
-            )
-        return self._verdicts.get(backend, True)
+        if backend not in self._first_uses:
+            self._first_uses[backend] = FirstUse(backend, self.name)
+        name = f"the {self.name} kernel"
+        return self._first_uses[backend].allows(name, (), lambda: self.find_fault(backend))
 
     def example(self, device: torch.device | str = "cpu", seed: int = 0) -> tuple:
-        with _usual_defaults():
+        with usual_defaults():
             drawn = self.draw(torch.Generator().manual_seed(seed))
         return tuple(x.to(device, copy=True) if isinstance(x, Tensor) else x for x in drawn)
 
     def find_fault(self, backend: Backend, seed: int = 0) -> str | None:
         """Which result is wrong and by how much, or None. This waits for the device."""
-        with own_autograd(), _usual_defaults():
+        with usual_defaults():
             ours, theirs = self.example(backend.device, seed), self.example("cpu", seed)
             got = _by_name(self.launch(backend, ours), ours)
             expected = _by_name(self.reference(*theirs), theirs)
-            if got.keys() != expected.keys():
-                return f"it gives {list(got)}, not {list(expected)}"
-            for name, tensor in got.items():
-                if fault := _difference(tensor.cpu(), expected[name]):
-                    return f"{name} {fault}"
-        return None
+            return find_difference(got, expected, lambda name: _tolerance_for(got[name]))
+
+
+def _tolerance_for(result: Tensor) -> float:
+    return _TOLERANCE + (torch.finfo(result.dtype).eps if result.is_floating_point() else 0)
 
 
 def _by_name(results: Any, arguments: tuple) -> dict[str, Tensor]:
@@ -130,13 +113,3 @@ def _by_name(results: Any, arguments: tuple) -> dict[str, Tensor]:
         for i, value in enumerate(values)
         if isinstance(value, Tensor)
     }
-
-
-def _difference(got: Tensor, expected: Tensor) -> str | None:
-    if got.shape != expected.shape:
-        return f"has shape {list(got.shape)}, not {list(expected.shape)}"
-    limit = _TOLERANCE + (torch.finfo(got.dtype).eps if got.is_floating_point() else 0)
-    got, expected = got.double(), expected.double()
-    distance = (got - expected).where(got != expected, 0).norm()
-    error = float(distance / expected.nan_to_num(math.nan, 0, 0).norm().clamp_min(1e-30))
-    return None if error <= limit else f"has relative error {error:.2g}, above {limit:.2g}"

@@ -6,8 +6,8 @@ the error that the reference itself makes in the same precision. Only the kernel
 
 import dataclasses
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,14 +16,18 @@ from torch import Tensor
 from .._model.layout import layers
 from .._model.spec import Activation, ModelSpec, NetworkSpec, Part
 from .._reference.derivatives import composed_backward
+from .._reference.jets import Jet, network_jet
 from .._reference.stages import Stage, TorchNetwork, chain, encoding_stage, reference_stage
 from .choice import Backend
+from .comparison import find_difference, relative_error, usual_defaults
 from .executor import NativeExecutor
+from .jet_kernels import JetKernels, reference_gradients
 
 N_ROWS = 301  # several tiles and a ragged end
 _SMALL_LEVEL = 1024  # entries
 _LONG_BATCH = 1024  # from here on a grid may go to local memory, and a work-group may loop
 _MAX_REPEATS = 1024
+_N_DIRECTIONS = 3
 _ALIGNMENT = 8  # elements
 
 # Relative errors in the L2 norm. One ReLU that rounding flips moves a gradient by a few percent.
@@ -82,13 +86,6 @@ def repeats_for(n_rows: int) -> tuple[int, ...]:
     return 1, min(1 << ((n_rows - 1) // N_ROWS).bit_length(), _MAX_REPEATS)
 
 
-@contextmanager
-def own_autograd() -> Iterator[None]:
-    """Lets the reference take gradients, even inside an operator or in inference mode."""
-    with torch.inference_mode(False), torch.no_grad():
-        yield
-
-
 def with_small_tables(backend: Backend, spec: ModelSpec, dtype: torch.dtype) -> ModelSpec:
     """A model that uses the same kernels, whose grids' levels wrap around sooner.
 
@@ -120,7 +117,7 @@ def _cut_levels(spec: ModelSpec, max_entries: int) -> ModelSpec:
     return dataclasses.replace(spec, encoding=encoding)
 
 
-def scale_weights(spec: NetworkSpec, params: Tensor, size: float = 1) -> Tensor:
+def _scale_weights(spec: NetworkSpec, params: Tensor, size: float = 1) -> Tensor:
     """Turns values within 1 into parameters that keep every layer's values near `size`."""
     omega = spec.sine_omega if spec.activation == Activation.SINE else 1
     for i, (weight, bias) in enumerate(layers(spec, params)):
@@ -132,7 +129,7 @@ def scale_weights(spec: NetworkSpec, params: Tensor, size: float = 1) -> Tensor:
     return params
 
 
-def compare(
+def _compare(
     got: dict[str, Tensor],
     exact: dict[str, Tensor],
     rounded: dict[str, Tensor],
@@ -141,13 +138,12 @@ def compare(
 ) -> str | None:
     """Which result is wrong and by how much, or None. `rounded` is the reference's in `dtype`."""
     bound = (_GRADIENT_BOUND if is_gradient else _OUTPUT_BOUND)[dtype]
-    for name, expected in exact.items():
-        error = _relative_error(got[name], expected)
-        limit = bound + _ROUNDING_MARGIN * _relative_error(rounded[name], expected)
-        # If the reference overflows in this precision too, nothing can be concluded.
-        if math.isfinite(limit) and not error <= limit:
-            return f"{name} has relative error {error:.2g}, above {limit:.2g}"
-    return None
+
+    def limit_of(name: str) -> float:
+        """Not finite if the reference overflows in this precision too: nothing follows then."""
+        return bound + _ROUNDING_MARGIN * relative_error(rounded[name], exact[name], _NEGLIGIBLE)
+
+    return find_difference(got, exact, limit_of, _NEGLIGIBLE)
 
 
 class Probe:
@@ -182,14 +178,14 @@ class Probe:
         return self.executor.dtype == torch.float16 and has_small_values and is_short
 
     def _compare(self, call: Pass, size: float) -> str | None:
-        with own_autograd(), torch.device("cpu"):
+        with usual_defaults():
             inputs = self._draw(call, size)
             got = self._run_kernel(call, *inputs)
             inputs = [inputs[0].cpu(), *(matrix[:N_ROWS].cpu() for matrix in inputs[1:])]
             exact = self._run_reference(self.exact, call, *inputs)
             rounded = self._run_reference(self.rounded, call, *inputs)
             got = {name: _one_repeat(got[name], call.n_repeats) for name in exact}
-            return compare(got, exact, rounded, self.executor.dtype, call.order > 0)
+            return _compare(got, exact, rounded, self.executor.dtype, call.order > 0)
 
     def _draw(self, call: Pass, size: float) -> list[Tensor]:
         """params and the call's matrices, which keep every layer's values near `size`."""
@@ -201,7 +197,7 @@ class Probe:
         spec, dtype = self.spec, self.executor.dtype
         params = uniform(spec.n_params)
         if spec.network:
-            scale_weights(spec.network, params[: spec.n_network_params], size)
+            _scale_weights(spec.network, params[: spec.n_network_params], size)
         params[spec.n_network_params :] *= size
         x = uniform(N_ROWS, spec.n_inputs, low=0 if spec.encoding else -1)
         x *= 1 if spec.encoding else size
@@ -224,13 +220,13 @@ class Probe:
         v: Any = None,
         dy_first_order: Any = None,
     ) -> dict[str, Tensor]:
-        y, features = self.executor.forward(
+        y, saved = self.executor.forward(
             x.detach().requires_grad_(call.has_slopes), params, call.order > 0 or call.has_slopes
         )
         if call.order == 0:
             return {"y": y}
         return self._named(
-            *self.executor.backward(x, params, dy, v, features, call.wanted, dy_first_order)
+            *self.executor.backward(x, params, dy, v, saved, call.wanted, dy_first_order)
         )
 
     def _run_reference(
@@ -261,6 +257,32 @@ def _one_repeat(result: Tensor, n_repeats: int) -> Tensor:
     return result[-N_ROWS:] if result.dim() == 2 else result.cpu() / n_repeats
 
 
-def _relative_error(got: Tensor, expected: Tensor) -> float:
-    got, expected = got.cpu().double(), expected.double()
-    return float((got - expected).norm() / (expected.norm() + _NEGLIGIBLE * got.numel() ** 0.5))
+def find_jet_fault(
+    kernels: JetKernels, order: int, present: Sequence[bool], wanted: Sequence[bool]
+) -> str | None:
+    """As `Probe.find_fault`. `present` says which parts x has and, in backward, which dy has."""
+    spec, dtype, generator = kernels.spec, kernels.dtype, torch.Generator().manual_seed(0)
+
+    def uniform(*shape: int) -> Tensor:
+        return torch.empty(shape).uniform_(-1, 1, generator=generator).to(dtype).float()
+
+    def run(forward: Any, backward: Any, *place: Any) -> dict[str, Tensor]:
+        params, *parts = [t if t is None else t.to(*place) for t in drawn]
+        arguments, dy = (Jet(*parts[:3]), params, order), parts[3:]  # type: ignore[arg-type]
+        found = backward(*arguments, dy, wanted) if dy else forward(*arguments)
+        return {f"result {i}": t for i, t in enumerate(found) if t is not None}
+
+    with usual_defaults():
+        n_directions = _N_DIRECTIONS if present[1] else spec.n_inputs
+        shapes = [
+            (N_ROWS, n_directions, n) if part else (N_ROWS, n)
+            for n in (spec.n_inputs, spec.n_outputs)
+            for part in range(3)
+        ]
+        drawn = [
+            _scale_weights(spec, uniform(spec.n_params)).to(dtype).float(),
+            *(uniform(*shapes[i]) if has else None for i, has in enumerate(present)),
+        ]
+        reference = partial(network_jet, spec), partial(reference_gradients, spec)
+        got = run(kernels.forward, kernels.backward, kernels.backend.device)
+        return _compare(got, run(*reference, torch.float64), run(*reference, dtype), dtype, True)

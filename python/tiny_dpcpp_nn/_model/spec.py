@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -145,6 +146,17 @@ class Part:
             Kind.GRID: len(self.levels) * self.count,
         }[self.kind]
 
+    @property
+    def is_periodic(self) -> bool:
+        """Whether adding 2 to an input changes no feature."""
+        return self.kind in (Kind.FREQUENCY, Kind.TRIANGLE_WAVE)
+
+    @property
+    def shifts_inputs(self) -> bool:
+        """Whether its features may depend on digits of a large input that float32 lacks."""
+        has_offset = self.kind == Kind.IDENTITY and self.offset != 0
+        return has_offset or self.is_periodic or any(axis.low for axis in self.axes)
+
     def with_active_levels(self, n_levels: int) -> Part:
         return replace(self, n_active_levels=n_levels) if n_levels < len(self.levels) else self
 
@@ -168,10 +180,6 @@ class Reduction:
     def n_params(self) -> int:
         return sum([child.n_params for child in self.children])
 
-    def with_active_levels(self, n_levels: int) -> Reduction:
-        children = [child.with_active_levels(n_levels) for child in self.children]
-        return replace(self, children=tuple(children))
-
 
 @dataclass(frozen=True)
 class EncodingSpec:
@@ -188,9 +196,39 @@ class EncodingSpec:
     def n_params(self) -> int:
         return sum([part.n_params for part in self.parts])
 
-    def with_active_levels(self, n_levels: int) -> EncodingSpec:
-        """Of a spec whose levels are all active."""
-        return replace(self, parts=tuple(part.with_active_levels(n_levels) for part in self.parts))
+    @property
+    def shifts_inputs(self) -> bool:
+        return any(part.shifts_inputs for part in self.leaves())
+
+    @property
+    def is_linear_on_axes(self) -> bool:
+        """Whether the second derivative along each input is 0."""
+        linear_kinds = (Kind.CONSTANT, Kind.IDENTITY, Kind.TRIANGLE_WAVE, Kind.GRID)
+        return all(
+            isinstance(part, Part)
+            and part.kind in linear_kinds
+            and part.interpolation != Interpolation.SMOOTHSTEP
+            for part in self.parts
+        )
+
+    def with_leaves(self, leaves: Iterator[Part], n_inputs: int) -> EncodingSpec:
+        """The same sums, products and concatenations, of other parts."""
+
+        def rebuilt(part: Reduction) -> Reduction:
+            children = [child.with_leaves(leaves, n_inputs) for child in part.children]
+            return replace(part, children=tuple(children))
+
+        parts = [next(leaves) if isinstance(part, Part) else rebuilt(part) for part in self.parts]
+        return EncodingSpec(n_inputs, tuple(parts))
+
+    def on_coordinates(self) -> EncodingSpec:
+        """Gives each part inputs of its own, which have been shifted and scaled already."""
+        leaves, n_inputs = [], 0
+        for part in self.leaves():
+            offset = part.offset if part.kind == Kind.CONSTANT else 0.0
+            leaves.append(replace(part, first_input=n_inputs, axes=(), scale=1.0, offset=offset))
+            n_inputs += part.n_inputs
+        return self.with_leaves(iter(leaves), n_inputs)
 
     def leaves(self) -> list[Part]:
         """Every part, those inside reductions too, in the order of their parameters."""
@@ -228,9 +266,20 @@ class ModelSpec:
         return sum([stage.n_params for stage in self._stages])
 
     def with_active_levels(self, n_levels: int | None) -> ModelSpec:
+        """Of a spec whose levels are all active."""
         if n_levels is None or self.encoding is None:
             return self
-        return replace(self, encoding=self.encoding.with_active_levels(n_levels))
+        leaves = (part.with_active_levels(n_levels) for part in self.encoding.leaves())
+        return replace(self, encoding=self.encoding.with_leaves(leaves, self.n_inputs))
+
+    @property
+    def grids(self) -> list[Part]:
+        return [part for part in self.encoding.leaves() if part.levels] if self.encoding else []
+
+    @property
+    def n_levels(self) -> int:
+        """Of the grid that has the most."""
+        return max([len(grid.levels) for grid in self.grids], default=0)
 
     @property
     def n_network_params(self) -> int:

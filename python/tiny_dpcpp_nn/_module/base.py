@@ -18,7 +18,9 @@ from .._model.spec import ModelSpec
 from .._torch_internals import is_eager
 from . import pickles
 from .attributes import derived
+from .bounds import BoundsWatch
 from .checkpoints import convert_state_dict, size_mismatch
+from .levels import WithLevels
 from .native_view import NativeView
 from .owners import Owner
 from .plan import Plan, make_plan
@@ -36,6 +38,7 @@ _DERIVED = (
     "_choice",
     "_plan",
     "_underflow",
+    "_bounds",
     "_has_warned_of_device",
 )
 
@@ -47,9 +50,7 @@ def _checked_dtype(name: str, dtype: Any) -> torch.dtype | None:
     return dtype  # type: ignore[no-any-return]
 
 
-class ModuleBase(Owner):
-    _n_active_levels: int | None = None  # also for pickles that lack it
-
+class ModuleBase(Owner, WithLevels):
     def __init__(
         self,
         arguments: dict[str, Any],
@@ -66,6 +67,8 @@ class ModuleBase(Owner):
         self._output_dtype = _checked_dtype("output_dtype", output_dtype)
         self._loss_scale: float | None = None
         keeps_float32 = as_flag("store_params_as_full_precision", store_params_as_full_precision)
+        if not (keeps_float32 or dtype or output_dtype):
+            self._output_dtype = torch.float32
         if seed is None:
             seed = int(torch.randint(2**31, (), device="cpu"))
         self.seed = as_count("seed", seed, -(2**63), 2**64 - 1)
@@ -88,7 +91,7 @@ class ModuleBase(Owner):
         self._n_inputs, self._n_outputs = spec.n_inputs, spec.n_outputs
         self._choice = _backends.requested()
         self._plan: Plan | None = None
-        self._underflow = UnderflowWatch()
+        self._underflow, self._bounds = UnderflowWatch(), BoundsWatch(spec)
         self._has_warned_of_device = False
 
     def _initial_params(self, device: torch.device, dtype: torch.dtype) -> Tensor:
@@ -98,9 +101,8 @@ class ModuleBase(Owner):
 
     def _make_plan(self, device: torch.device, params_dtype: torch.dtype) -> Plan:
         _checked_dtype("the dtype of params", params_dtype)
-        options = (self._dtype, self._output_dtype, self._loss_scale)
         spec = self._spec.with_active_levels(self._n_active_levels)
-        return make_plan(spec, self._choice, device, params_dtype, *options)
+        return make_plan(spec, self._choice, device, params_dtype, self._dtype, self._output_dtype)
 
     def _current_plan(self, params: Tensor) -> Plan:
         plan = self._plan
@@ -173,34 +175,17 @@ class ModuleBase(Owner):
 
     @property
     def loss_scale(self) -> float:
-        """What backward multiplies a float16 upstream gradient by, and divides out again."""
-        return self._current_plan(self.params).loss_scale
+        """For tiny-cuda-nn's clients. It changes nothing: backward finds a scale for each call."""
+        is_half = self._current_plan(self.params).dtype == torch.float16
+        return self._loss_scale or (128.0 if is_half else 1.0)
 
     @loss_scale.setter
     def loss_scale(self, value: float) -> None:
         self._loss_scale = as_number("loss_scale", value, positive=True)
-        outdated, self._plan = self._plan, None
+
+    def _levels_changed(self) -> None:
+        self._plan = None
         self._plan_ahead()
-        del outdated  # only now, so that the new plan shares its executors
-
-    @property
-    def n_active_levels(self) -> int:
-        """A grid's finer levels give 0 and get no gradient. None sets it back to all of them."""
-        return self._n_levels() if self._n_active_levels is None else self._n_active_levels
-
-    @n_active_levels.setter
-    def n_active_levels(self, value: int | None) -> None:
-        if value is not None:
-            if not self._n_levels():
-                raise ValueError("n_active_levels needs a grid, but this module has none")
-            value = as_count("n_active_levels", value, 0, self._n_levels())
-        if value != self._n_active_levels:
-            self._n_active_levels, self._plan = value, None
-            self._plan_ahead()
-
-    def _n_levels(self) -> int:
-        parts = self._spec.encoding.leaves() if self._spec.encoding else []
-        return max([len(part.levels) for part in parts], default=0)
 
     def _check_call(self, x: Any, params: Tensor) -> None:
         if not isinstance(x, Tensor):
@@ -216,30 +201,34 @@ class ModuleBase(Owner):
         if params.shape != (self._n_params,):
             raise ValueError(size_mismatch(self._spec, "params", params))
 
-    def _ready_for_torch(self, x: Tensor, params: Tensor) -> Tensor:
-        """For a call in which torch reads these before a kernel does: it checks less."""
-        device = params.device
-        if torch.compiler.is_compiling():
-            return x.to(device)
-        if is_eager(x, params):
+    def _as_rows(self, x: Tensor, params: Tensor) -> Tensor:
+        """x as a matrix, for a call that does not hand it straight to a kernel."""
+        is_compiling = torch.compiler.is_compiling()
+        if not is_compiling and is_eager(x, params):  # torch will read these, and checks less
             check_storage("x", x)
             check_storage("params", params)
-        if x.device != device and not self._has_warned_of_device:
+        if not (is_compiling or x.device == params.device or self._has_warned_of_device):
             self._has_warned_of_device = True
             warnings.warn(
-                f"x is on device {x.device} but the module is on {device}, so every call copies it",
+                f"x is on device {x.device} but the module is on {params.device}, so every call "
+                "copies it",
                 stacklevel=2,
             )
-        return x.to(device)
+        rows = x if x.dim() == 2 else x.unsqueeze(0).flatten(0, -2)
+        if not is_compiling and self._bounds.n_left:
+            self._bounds.look(rows)
+        return rows
 
     def forward(self, x: Tensor) -> Tensor:
         params = self.params
         plan = self._current_plan(params)
         self._check_call(x, params)
-        is_matrix = x.dim() == 2
+        rows, is_matrix = x, x.dim() == 2
         if not (is_matrix and x.dtype in plan.direct_dtypes and x.device == plan.device):
-            x = self._ready_for_torch(x, params)
-        y = plan.stage(x if is_matrix else x.unsqueeze(0).flatten(0, -2), params)
+            plan, rows = plan.for_inputs(self._as_rows(x, params))
+        elif not torch.compiler.is_compiling() and self._bounds.n_left:
+            self._bounds.look(x)
+        y = plan.stage(rows, params)
         if y.dtype != plan.output_dtype:
             y = y.to(plan.output_dtype)
         if y.dtype == torch.float16 and not torch.compiler.is_compiling():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,10 @@ from .._model.config.model import parse_again
 from .._model.config.network import ACTIVATIONS
 from .._model.layout import layers
 from .._model.spec import Activation, ModelSpec, NetworkSpec, Nonlinearity
-from .._reference.network import LEAKY_SLOPE, activate
+from .._reference.activations import LEAKY_SLOPE, activate
 from .._reference.stages import encoding_stage
 from . import pickles
+from .levels import WithLevels
 
 _NAMES = {activation: name for name, activation in reversed(ACTIVATIONS.items())}
 _TORCH_ACTIVATIONS: dict[Activation, Callable[[Any], nn.Module]] = {
@@ -32,7 +34,23 @@ _FACTOR_KEYS = {Activation.SOFTPLUS: "softplus_beta", Activation.SINE: "sine_ome
 _NONE = Nonlinearity(Activation.NONE)
 
 
-class TorchActivation(nn.Module):
+class _Scriptable(nn.Module):
+    """torch.jit.script cannot read the reference's code, so it is given a trace of it."""
+
+    def _trace(self) -> Any:
+        raise NotImplementedError
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore", torch.jit.TracerWarning)  # about the constants
+            self._traced = self._trace()
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_traced"}
+
+
+class TorchActivation(_Scriptable):
     """An activation that torch.nn lacks. `omega` is that of a Sine."""
 
     omega = 1.0  # older pickles have none
@@ -41,8 +59,16 @@ class TorchActivation(nn.Module):
         super().__init__()
         self.name, self.omega = name, omega
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _activate(self, x: Tensor) -> Tensor:
         return activate(Nonlinearity(ACTIVATIONS[self.name], self.omega), x)
+
+    def _trace(self) -> Any:
+        return torch.jit.trace(lambda x: self._activate(x), torch.zeros(1, device="cpu"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return self._traced(x)  # type: ignore[no-any-return]
+        return self._activate(x)
 
     def extra_repr(self) -> str:
         return self.name if self.omega == 1 else f"{self.name}, omega={self.omega}"
@@ -52,13 +78,17 @@ class TorchSkip(nn.Sequential):
     """The result of these layers, followed by their input."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return torch.cat([super().forward(input), input], -1)  # type: ignore[no-untyped-call]
+        values = input
+        for layer in self:
+            values = layer(values)
+        return torch.cat([values, input], -1)
 
 
-class TorchEncoding(nn.Module):
+class TorchEncoding(_Scriptable, WithLevels):
     """The encoding of the module that was made from `arguments`."""
 
-    _n_active_levels: int | None = None  # for pickles that lack it
+    __jit_unused_properties__ = ("n_active_levels",)  # type: ignore[assignment]
+    __jit_ignored_attributes__ = ("_arguments", "_n_active_levels", "_spec", "_stages")
 
     def __init__(
         self, arguments: dict[str, Any], params: Tensor, n_active_levels: int | None = None
@@ -66,25 +96,37 @@ class TorchEncoding(nn.Module):
         super().__init__()
         self._arguments, self._n_active_levels = arguments, n_active_levels
         self.params = nn.Parameter(params) if params.numel() else None
-        self._make_stages()
+        self._levels_changed()
 
-    def _make_stages(self) -> None:
-        spec = parse_again(self._arguments).with_active_levels(self._n_active_levels).encoding
+    def _levels_changed(self) -> None:
+        self._spec = parse_again(self._arguments)
+        spec = self._spec.with_active_levels(self._n_active_levels).encoding
         assert spec
         self._stages = [encoding_stage(spec, dtype) for dtype in (torch.float32, torch.float64)]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_stages": None, "_format": pickles.FORMAT}
+        return {**super().__getstate__(), "_spec": None, "_stages": None, "_format": pickles.FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(pickles.upgraded(state))
-        self._make_stages()
+        self._levels_changed()
+
+    def _encode(self, rows: Tensor, params: Tensor) -> Tensor:
+        return self._stages[1 if params.dtype == torch.float64 else 0](rows, params)
+
+    def _trace(self) -> Any:
+        params = torch.empty(0) if self.params is None else self.params.detach()
+        rows = params.new_zeros(2, self._spec.n_inputs)
+        return torch.jit.trace(lambda x, p: self._encode(x, p), (rows, params), check_trace=False)
 
     def forward(self, x: Tensor) -> Tensor:
+        rows = x.unsqueeze(0).flatten(0, -2)
         params = x.new_empty(0) if self.params is None else self.params
-        stage = self._stages[1 if params.dtype == torch.float64 else 0]
-        y = stage(x.unsqueeze(0).flatten(0, -2), params)
-        return y.reshape(*x.shape[:-1], y.shape[-1]).to(params.dtype)
+        if torch.jit.is_scripting():  # noqa: SIM108
+            y = self._traced(rows, params)
+        else:
+            y = self._encode(rows, params)
+        return y.reshape(x.shape[:-1] + y.shape[1:]).to(params.dtype)  # type: ignore[no-any-return]
 
 
 def _linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:

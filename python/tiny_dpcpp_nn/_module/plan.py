@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
+from torch import Tensor
 
 from .. import _backends
 from .._autograd.registry import share
 from .._autograd.rules import ExecutorStage
+from .._backends.checked import CheckedExecutor
 from .._backends.executor import Executor, NativeExecutor
-from .._backends.first_use import CheckedExecutor
 from .._backends.matmul import MatmulExecutor
 from .._model.spec import EncodingSpec, ModelSpec, NetworkSpec
+from .._reference.encodings import coordinates
 from .._reference.stages import (
     Stage,
     TorchNetwork,
@@ -22,8 +25,6 @@ from .._reference.stages import (
     reference_stage,
 )
 from .shortcut import Shortcut
-
-DEFAULT_LOSS_SCALE = 128.0
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,28 @@ class Plan:
     params_dtype: torch.dtype
     dtype: torch.dtype
     output_dtype: torch.dtype
-    loss_scale: float
+    native: _backends.Backend | None
     direct_dtypes: tuple[torch.dtype, ...]  # in which x goes straight to a native kernel
+    on_coordinates: Plan | None  # the same model, for inputs that have been shifted already
 
     def __deepcopy__(self, memo: object) -> Plan:
         """torch copies a parametrized module attribute by attribute."""
         return self
+
+    def for_inputs(self, x: Tensor) -> tuple[Plan, Tensor]:
+        """The plan that takes these rows, and them on its device. Float64 is shifted first."""
+        if x.dtype != torch.float64 or self.dtype == torch.float64:
+            return self, x.to(self.device)
+        if self.on_coordinates and self.spec.encoding:
+            return self.on_coordinates, coordinates(self.spec.encoding, x).to(self.device)
+        return self, x.float().to(self.device)
+
+    @cached_property
+    def encoding(self) -> Stage:
+        """The encoding alone, in native kernels that write float32."""
+        assert self.native and self.spec.encoding
+        builder = _Builder(self.native, self.dtype)
+        return encoding_stage(self.spec.encoding, torch.float32, builder.parts_stage)
 
     @property
     def backend(self) -> str:
@@ -62,8 +79,8 @@ def default_dtype(spec: ModelSpec, backend: _backends.Backend | None) -> torch.d
 class _Builder:
     """Makes the stages of one model on a native back end."""
 
-    def __init__(self, backend: _backends.Backend, dtype: torch.dtype, loss_scale: float) -> None:
-        self.backend, self.loss_scale = backend, loss_scale
+    def __init__(self, backend: _backends.Backend, dtype: torch.dtype) -> None:
+        self.backend = backend
         self.dtype = torch.float32 if backend.name == "cpu" else dtype
         self.executors: list[Executor] = []
 
@@ -80,9 +97,8 @@ class _Builder:
             return (CheckedExecutor if backend.is_checked else NativeExecutor)(*arguments, backend)
 
         identity = (backend.name, backend.device, backend.settings, arguments)
-        callee = share(identity, make, self.loss_scale)
-        self.executors.append(callee.executor)
-        return ExecutorStage(callee)
+        self.executors.append(share(identity, make))
+        return ExecutorStage(self.executors[-1])
 
     def parts_stage(self, parts: EncodingSpec) -> Stage:
         return self.executor_stage(ModelSpec(parts, None), torch.float32)
@@ -119,28 +135,29 @@ def make_plan(
     params_dtype: torch.dtype,
     dtype: torch.dtype | None,
     output_dtype: torch.dtype | None,
-    loss_scale: float | None,
 ) -> Plan:
-    """None, for any of the last three, means what suits the device and the parameters."""
+    """None, for either of the last two, means what suits the device and the parameters."""
     if params_dtype == torch.float64 or (dtype is None and params_dtype != torch.float32):
         dtype = params_dtype
     backend = None if dtype == torch.float64 else _backends.select(choice, device)
+    # A 16-bit output would get a 16-bit gradient, in which the 1/N of a mean loss underflows.
+    output_dtype = output_dtype or dtype or torch.float32
     dtype = dtype or default_dtype(spec, backend)
-    output_dtype = output_dtype or dtype
-    loss_scale = loss_scale or (DEFAULT_LOSS_SCALE if dtype == torch.float16 else 1.0)
-    if backend:
-        builder = _Builder(backend, dtype, loss_scale)
-        stage, name = builder.model_stage(spec, output_dtype)
-        executors = builder.executors
-    else:
-        stage, name = reference_stage(spec, torch.promote_types(dtype, torch.float32)), "reference"
-        executors = []
-    is_direct = isinstance(stage, ExecutorStage) and isinstance(stage.executor, NativeExecutor)
-    direct = (
-        (torch.float32, executors[0].input_dtype)
-        if is_direct and params_dtype == torch.float32
-        else ()
-    )
-    return Plan(
-        spec, stage, name, executors, device, params_dtype, dtype, output_dtype, loss_scale, direct
-    )
+
+    def plan_for(spec: ModelSpec, on_coordinates: Plan | None) -> Plan:
+        executors: list[Executor] = []
+        if backend:
+            builder = _Builder(backend, dtype)
+            (stage, name), executors = builder.model_stage(spec, output_dtype), builder.executors
+        else:
+            stage = reference_stage(spec, torch.promote_types(dtype, torch.float32))
+            name = "reference"
+        direct: tuple[torch.dtype, ...] = ()
+        if isinstance(stage, ExecutorStage) and isinstance(stage.executor, NativeExecutor):
+            direct = (torch.float32, stage.input_dtype) if params_dtype == torch.float32 else ()
+        dtypes = (params_dtype, dtype, output_dtype)
+        return Plan(spec, stage, name, executors, device, *dtypes, backend, direct, on_coordinates)
+
+    if dtype == torch.float64 or not (spec.encoding and spec.encoding.shifts_inputs):
+        return plan_for(spec, None)
+    return plan_for(spec, plan_for(replace(spec, encoding=spec.encoding.on_coordinates()), None))

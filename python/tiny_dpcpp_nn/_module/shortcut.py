@@ -7,9 +7,9 @@ differentiated by x, since an executor's third order is the slower.
 import torch
 from torch import Tensor
 
+from .._backends.route import Route, route
 from .._model.spec import ModelSpec
 from .._reference.stages import Stage, chain
-from .._torch_internals import is_plain_call
 
 
 class Shortcut:
@@ -25,5 +25,5 @@ class Shortcut:
         self._long, self._short = chain(spec, encoding, layers), chain(spec, encoding, on_copies)
 
     def __call__(self, x: Tensor, params: Tensor) -> Tensor:
-        is_plain = not torch.compiler.is_compiling() and is_plain_call(x, params)
+        is_plain = route(x, params) is Route.KERNEL
         return (self._short if is_plain and not x.requires_grad else self._long)(x, params)

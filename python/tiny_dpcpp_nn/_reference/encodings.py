@@ -7,8 +7,8 @@ import math
 import torch
 from torch import Tensor
 
-from .._model.spec import Kind, Part
-from .grid import grid
+from .._model.spec import EncodingSpec, Kind, Part
+from .grid import constant, grid
 
 
 def _octaves(x: Tensor, count: int, first: int) -> Tensor:
@@ -28,7 +28,7 @@ def _frequency(x: Tensor, count: int) -> Tensor:
 
 
 def _triangle_wave(x: Tensor, count: int) -> Tensor:
-    phases = (torch.arange(count, device=x.device) % 4).to(x.dtype) / 4
+    phases = constant([k % 4 / 4 for k in range(count)], x)
     ramp = _fraction(_fraction(_octaves(x, count, -1)) + phases) - 0.5
     return (4 * torch.where(ramp < 0, -ramp, ramp) - 1).flatten(1)
 
@@ -38,7 +38,7 @@ def _one_blob(x: Tensor, n_bins: int) -> Tensor:
         u = u.clamp(-1, 1)
         return u * (15 / 16 + u * u * (-5 / 8 + u * u * (3 / 16)))
 
-    edges = torch.arange(n_bins + 1, dtype=x.dtype, device=x.device) - x[..., None] * n_bins
+    edges = constant(list(range(n_bins + 1)), x) - x[..., None] * n_bins
     below = integral(edges - n_bins) + integral(edges) + integral(edges + n_bins)
     return (below[..., 1:] - below[..., :-1]).flatten(1)
 
@@ -64,20 +64,31 @@ def _spherical_harmonics(inputs: Tensor, degree: int) -> Tensor:
 
 
 def _coordinates(part: Part, x: Tensor) -> Tensor:
-    if not part.axes:
-        return x[:, part.first_input : part.first_input + part.n_inputs]
-    return torch.stack([(x[:, axis.input] - axis.low) * axis.factor for axis in part.axes], 1)
+    """The part's inputs, brought near 0 while they still have the precision of x."""
+    if part.axes:
+        return torch.stack([(x[:, axis.input] - axis.low) * axis.factor for axis in part.axes], 1)
+    x = x[:, part.first_input : part.first_input + part.n_inputs]
+    if part.is_periodic:
+        return x - 2 * (x.detach() / 2).round()
+    return x * part.scale + part.offset if part.kind == Kind.IDENTITY else x
+
+
+def coordinates(spec: EncodingSpec, x: Tensor) -> Tensor:
+    """The float32 inputs with which `spec.on_coordinates()` gives what `spec` does with x."""
+    return torch.cat([_coordinates(part, x) for part in spec.leaves()], 1).float()
 
 
 def encode(part: Part, x: Tensor, params: Tensor) -> Tensor:
     """Takes all of the model's inputs, and computes in the dtype of `params`."""
-    coordinates = _coordinates(part, x)
-    x = coordinates.to(params.dtype)
+    # Float32 inputs stay so in a grid even for float64 sums: it then finds the kernels' cells.
+    x = x.to(torch.promote_types(x.dtype, torch.float32 if part.levels else params.dtype))
+    x = _coordinates(part, x)
+    x = x if part.levels and x.dtype == torch.float32 else x.to(params.dtype)
     match part.kind:  # mypy refuses a missing case
         case Kind.CONSTANT:
-            return x.new_full((x.shape[0], part.count), part.offset)
+            return constant(part.offset, x).repeat(x.shape[0], part.count)
         case Kind.IDENTITY:
-            return x * part.scale + part.offset
+            return x
         case Kind.FREQUENCY:
             return _frequency(x, part.count)
         case Kind.TRIANGLE_WAVE:
@@ -87,4 +98,4 @@ def encode(part: Part, x: Tensor, params: Tensor) -> Tensor:
         case Kind.SPHERICAL_HARMONICS:
             return _spherical_harmonics(x, part.count)
         case Kind.GRID:
-            return grid(part, coordinates, params)
+            return grid(part, x, params)

@@ -1,49 +1,87 @@
-"""Hash, dense and tiled grids. Tensors are laid out [row, level, corner or input]."""
+"""Hash, dense and tiled grids. Tensors are laid out [row, level, corner or input].
+
+This code is exported too, so its indices are int32 that wrap round as the kernels' uint32 do:
+OpenVINO has no 64-bit integers.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._model.spec import Interpolation, Part
+from .._model.spec import GridLevel, Interpolation, Part
 
 _PRIMES = (1, 2654435761, 805459861, 3674653429, 2097192037, 1434869437, 2165219737)
-_UINT32 = 2**32 - 1
+
+
+def constant(values: Any, like: Tensor) -> Tensor:
+    """With the dtype and the device of `like`, wherever a traced module is moved later."""
+    device = "cpu" if torch.jit.is_tracing() else like.device
+    return torch.tensor(values, dtype=like.dtype, device=device).type_as(like)
+
+
+def _int32(value: int) -> int:
+    return (value + 2**31) % 2**32 - 2**31
+
+
+def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Two terms of 12 bits each, so that their products are exact in float32."""
+    spread = x * 4097
+    high = spread - (spread - x)
+    return high, x - high
 
 
 def _positions(grid: Part, x: Tensor) -> Tensor:
     """x * scale + 0.5, rounded once to the dtype of x, as a fused multiply-add does."""
-    has_float64 = x.device.type in ("cpu", "cuda")
-    wide = x.double() if has_float64 else x
-    scales = torch.tensor([[lv.scale] for lv in grid.levels], dtype=wide.dtype, device=x.device)
-    return torch.addcmul(torch.full_like(scales, 0.5), wide[:, None, :], scales).to(x.dtype)
+    x, scales = x[:, None, :], constant([[level.scale] for level in grid.levels], x)
+    if x.dtype == torch.float32 and (torch.compiler.is_exporting() or torch.jit.is_tracing()):
+        # The result may run where there is no float64. Dekker's product finds what was rounded off.
+        product, (a, b), (c, d) = x * scales, _halves(x.detach()), _halves(scales)
+        return product + (a * c - product.detach() + a * d + b * c + b * d + 0.5)
+    wide = scales.double() if x.device.type in ("cpu", "cuda") else scales
+    return torch.addcmul(torch.full_like(wide, 0.5), x.to(wide.dtype), wide).to(x.dtype)
+
+
+def _remainders(indices: Tensor, sizes: list[int]) -> Tensor:
+    """Each level's indices, read as uint32, modulo its size."""
+    masks = [[n - 1 if n & (n - 1) == 0 else -1] for n in sizes]
+    indices = indices & constant(masks, indices)
+    if [-1] not in masks:
+        return indices
+    # OpenVINO takes a remainder in float32. Here only the quotient is, and it is corrected once.
+    estimate = indices.float() + (indices < 0).float() * 2.0**32
+    divisors = constant([[n] for n in sizes], estimate)
+    multiples = constant([[_int32(n)] for n in sizes], indices)
+    indices = indices - (estimate / divisors).round().int() * multiples
+    indices = indices - (indices.float() / divisors).round().int() * multiples
+    return indices + (indices < 0).int() * multiples
+
+
+def _entries_in(levels: list[GridLevel], corners: Tensor) -> Tensor:
+    """For levels that are all hashed or all not. `corners` is [row, level, input, step]."""
+    is_hashed, inputs = levels[0].hashed, range(corners.shape[2])
+    factors = [
+        [[_int32(_PRIMES[d] if is_hashed else level.resolution**d)] for d in inputs]
+        for level in levels
+    ]
+    indices, *terms = (corners * constant(factors, corners)).unbind(2)
+    for term in terms:
+        a, b = term[..., None], indices[..., None, :]
+        indices = (a ^ b if is_hashed else a + b).flatten(2)
+    return _remainders(indices, [level.n_entries for level in levels])
 
 
 def _entries(grid: Part, cells: Tensor) -> Tensor:
     """The index of each corner's entry. Bit d of a corner's number is its step along input d."""
-
-    def constants(rows: list[list[int]]) -> Tensor:
-        return torch.tensor(rows, dtype=torch.int64, device=cells.device)
-
-    dims = range(grid.n_inputs)
-    factors = constants(
-        [
-            [_PRIMES[d] if level.hashed else level.resolution**d % 2**32 for d in dims]
-            for level in grid.levels
-        ]
-    )
-    steps = constants([[0] if grid.interpolation == Interpolation.NEAREST else [0, 1]])
-    terms = ((cells[..., None] + steps) * factors[..., None]).unbind(2)
-    dense = hashed = terms[0]
-    for term in terms[1:]:
-        dense = (term[..., None] + dense[..., None, :]).flatten(2)
-        hashed = (term[..., None] ^ hashed[..., None, :]).flatten(2)
-    is_hashed = constants([[int(level.hashed)] for level in grid.levels]) != 0
-    sizes = constants([[level.n_entries] for level in grid.levels])
-    starts = constants([[level.first_entry] for level in grid.levels])
-    return (torch.where(is_hashed, hashed, dense) & _UINT32) % sizes + starts
+    steps = [0] if grid.interpolation == Interpolation.NEAREST else [0, 1]
+    runs = [list(run) for _, run in groupby(grid.levels, key=lambda level: level.hashed)]
+    corners = (cells[..., None] + constant(steps, cells)).split([len(run) for run in runs], 1)
+    entries = torch.cat([_entries_in(run, corners[i]) for i, run in enumerate(runs)], 1).long()
+    return entries + constant([[level.first_entry] for level in grid.levels], entries)
 
 
 def _corner_weights(grid: Part, t: Tensor) -> Tensor:
@@ -60,7 +98,7 @@ def _features(part: Part, x: Tensor, params: Tensor) -> Tensor:
     positions = _positions(part, x)
     cells = positions.detach().floor()
     offsets = (positions - cells).to(params.dtype)
-    entries = _entries(part, cells.long())
+    entries = _entries(part, cells.long().int())
     corners = params.view(-1, part.count).index_select(0, entries.flatten())
     corners = corners.view(*entries.shape, part.count)
     if part.interpolation == Interpolation.NEAREST:

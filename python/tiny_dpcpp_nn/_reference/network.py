@@ -1,9 +1,8 @@
-"""The network and its activations."""
+"""The network."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,36 +10,8 @@ from torch.nn import functional
 
 from .._model.layout import layers
 from .._model.spec import Activation, NetworkSpec, Nonlinearity
+from .activations import activate
 from .products import linear
-
-LEAKY_SLOPE = 0.01
-SQUAREPLUS_SHARPNESS = 10
-
-
-def _squareplus(x: Tensor) -> Tensor:
-    # The square overflows float16 from |x| = 26.
-    z = x.to(torch.promote_types(x.dtype, torch.float32)) * SQUAREPLUS_SHARPNESS
-    return ((z + torch.sqrt(z * z + 4)) / (2 * SQUAREPLUS_SHARPNESS)).to(x.dtype)
-
-
-_FUNCTIONS: dict[Activation, Callable[[Tensor, Any], Tensor]] = {
-    Activation.NONE: lambda x, _: x,
-    Activation.RELU: lambda x, _: torch.relu(x),
-    Activation.LEAKY_RELU: lambda x, _: functional.leaky_relu(x, LEAKY_SLOPE),
-    Activation.SILU: lambda x, _: functional.silu(x),
-    Activation.EXPONENTIAL: lambda x, _: torch.exp(x),
-    Activation.SINE: lambda x, omega: torch.sin(x if omega == 1 else omega * x),
-    Activation.SIGMOID: lambda x, _: torch.sigmoid(x),
-    Activation.TANH: lambda x, _: torch.tanh(x),
-    Activation.SOFTPLUS: lambda x, beta: functional.softplus(x, beta),
-    Activation.SQUAREPLUS: lambda x, _: _squareplus(x),
-    Activation.GELU: lambda x, _: functional.gelu(x),
-    Activation.ELU: lambda x, _: functional.elu(x),
-}
-
-
-def activate(nonlinearity: Nonlinearity, x: Tensor) -> Tensor:
-    return _FUNCTIONS[nonlinearity.kind](x, nonlinearity.factor)
 
 
 def _activate_sums(nonlinearity: Nonlinearity, sums: Tensor) -> Tensor:

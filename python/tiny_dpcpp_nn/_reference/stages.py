@@ -21,9 +21,6 @@ class TorchPart:
         self.part, self.dtype = part, dtype
 
     def __call__(self, x: Tensor, params: Tensor) -> Tensor:
-        # Float32 inputs stay so even for float64 sums: grids then find the kernels' cells.
-        if x.dtype != self.dtype:
-            x = x.float()
         y = encode(self.part, x, params.to(self.dtype))
         # DistributedDataParallel waits for a gradient for every parameter, even an empty one.
         return y + params.sum() if params.requires_grad and not self.part.levels else y
@@ -38,7 +35,7 @@ class TorchNetwork:
             return network(self.spec, x, params.to(self.dtype))
 
 
-def _shares(params: Tensor, sizes: list[int]) -> list[Tensor]:
+def share_out(params: Tensor, sizes: list[int]) -> list[Tensor]:
     """An empty share beside others is detached, or autograd would go back through its stage."""
     total = sum(sizes)
     shares = params.split(sizes) if max(sizes) < total else [params] * len(sizes)
@@ -54,7 +51,7 @@ class Parallel:
         self.sizes = [n_params for _, n_params in children]
 
     def __call__(self, x: Tensor, params: Tensor) -> Tensor:
-        shares = _shares(params, self.sizes)
+        shares = share_out(params, self.sizes)
         results = [stage(x, shares[i]) for i, stage in enumerate(self.stages)]
         if self.join == "cat":
             return torch.cat(results, 1)
@@ -70,7 +67,7 @@ class Chain:
         self.sizes = [spec.n_network_params, spec.n_params - spec.n_network_params]
 
     def __call__(self, x: Tensor, params: Tensor) -> Tensor:
-        network_params, encoding_params = _shares(params, self.sizes)
+        network_params, encoding_params = share_out(params, self.sizes)
         return self.network(self.encoding(x, encoding_params), network_params)
 
 

@@ -34,6 +34,8 @@ class DirectCall:
         self._x, self._params = x, model.params
         plan = model._current_plan(self._params)
         (self._executor,) = plan.executors
+        if model._bounds.n_left:
+            model._bounds.look(x)
         self._params.grad = None
         y, self._features = self._executor.forward(x, self._params, True)
         self.y = y if plan.output_dtype == torch.float32 else y.to(plan.output_dtype).float()

@@ -65,7 +65,7 @@ def launch_with_slopes(spec, n_rows):
     executor = NativeExecutor(spec, torch.float16, torch.float16, backend)
     x, params = torch.empty(n_rows, spec.n_inputs).requires_grad_(), torch.empty(spec.n_params)
     y, kept = executor.forward(x, params, True)
-    assert kept is not None, "this grid keeps no slopes"
+    assert kept.private, "this grid keeps no slopes"
     executor.backward(x, params, y, None, kept, (True, False, False))
 
 

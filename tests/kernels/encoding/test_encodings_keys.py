@@ -150,8 +150,8 @@ def test_copies_keep_the_keys_and_the_active_levels():
     for original in (module, module.to_torch()):
         for same in (original, copy.deepcopy(original), pickle.loads(pickle.dumps(original))):
             torch.testing.assert_close(same(x), module(x))
-    assert list(module.state_dict()) == ["params"]
     module.n_active_levels = None
+    assert list(module.state_dict()) == ["params"]
     assert torch.equal(module(x), whole)
 
 

@@ -23,6 +23,8 @@ NAMES = [name for name in ACTIVATIONS if name != "Linear"]
 @pytest.fixture
 def check(backend):
     def run(n_inputs, n_outputs, config, n_rows=131, order=1, **options):
+        if backend.is_gpu_code:  # The other files have the default, which is a float32 output.
+            options.setdefault("dtype", torch.float16)
         network = randomize(tnn.Network(n_inputs, n_outputs, config, **options))
         assert network.backend == backend.name
         assert_matches_reference(network, draw_inputs(network, n_rows, -1, 1), order)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..._model.spec import ModelSpec
 from ..._reference.products import without_autocast
-from ..executor import Executor, Gradients
+from ..executor import NOTHING_SAVED, Executor, Gradients, Saved
 from ..tensors import readable
-from .first_order import first_order
-from .forward import forward
+from .backward import backward
+from .forward import Record, forward
 from .layout import Layout
-from .second_order import second_order
 
 
 class MatmulExecutor(Executor):
@@ -23,20 +23,13 @@ class MatmulExecutor(Executor):
         assert spec.network
         self._layout = Layout(spec.network, dtype)
 
-    def _new_trace(self, x: Tensor) -> Tensor:
-        return x.new_empty(self._layout.trace_size(x), dtype=self.dtype)
-
-    def forward(
-        self, x: Tensor, params: Tensor, keep_features: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """The features are the trace. A traced call, which needs them to have rows, keeps none."""
+    def forward(self, x: Tensor, params: Tensor, saves: bool) -> tuple[Tensor, Saved]:
         device = params.device
         x, params = readable("x", x, device), readable("params", params, device)
-        trace = self._new_trace(x) if keep_features else None
+        record: list[Any] | None = [] if saves else None
         with without_autocast(x):
-            y = forward(self._layout, x, params, trace)
-        may_be_in_trace = keep_features and self._layout.layers[-1].sums is not None
-        return y.to(self.output_dtype, copy=may_be_in_trace), trace
+            y = forward(self._layout, x, params, record)
+        return y.to(self.output_dtype), Saved(None, record) if record else NOTHING_SAVED
 
     def backward(
         self,
@@ -44,22 +37,16 @@ class MatmulExecutor(Executor):
         params: Tensor,
         dy: Tensor,
         v: Tensor | None,
-        features: Tensor | None,
+        saved: Saved,
         wanted: Sequence[bool],
         dy_first_order: Tensor | None = None,
-        loss_scale: float = 1.0,
     ) -> Gradients:
-        layout, trace, device = self._layout, features, params.device
+        device = params.device
         x, dy = readable("x", x, device), readable("dy", dy, device)
-        with without_autocast(x):
-            if trace is None or trace.shape != (layout.trace_size(x),):
-                trace = self._new_trace(x)
-                forward(layout, x, readable("params", params, device), trace)
-            elif trace.storage_offset() or not trace.is_contiguous():  # after a user's hook
-                trace = trace.clone()
-            if v is None:
-                return first_order(layout, x, trace, dy, wanted, loss_scale)
+        if v is not None:
             v = readable("v", v, device)
-            if dy_first_order is not None:
-                dy_first_order = readable("dy_first_order", dy_first_order, device)
-            return second_order(layout, x, trace, dy, v, dy_first_order, wanted)
+        if dy_first_order is not None:
+            dy_first_order = readable("dy_first_order", dy_first_order, device)
+        record = Record(x, saved.private or self.forward(x, params, True)[1].private)
+        with without_autocast(x):
+            return backward(self._layout, x, record, dy, v, dy_first_order, wanted)

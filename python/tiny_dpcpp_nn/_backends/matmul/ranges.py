@@ -4,6 +4,8 @@ A *unit* is what 1 stands for in such a gradient. It is a float32 matrix, which 
 device, so that nothing waits for it.
 """
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -19,43 +21,49 @@ def largest(matrix: Tensor, dim: int | None = None) -> Tensor:
     return norm.clamp_min_(1e-30)  # type: ignore[no-any-return]
 
 
-def in_units(matrix: Tensor, unit: Tensor, dtype: torch.dtype) -> Tensor:
+def in_units(matrix: Tensor, unit: Tensor | None, dtype: torch.dtype) -> Tensor:
+    if unit is None:
+        return matrix.to(dtype).contiguous()
     return torch.div(matrix, unit, out=matrix.new_empty(matrix.shape, dtype=dtype))
 
 
-def sum_of_terms(terms: list[Tensor], unit: Tensor, like: Tensor) -> Tensor:
+def sum_of_terms(terms: list[Tensor], unit: Tensor | None, like: Tensor) -> Tensor:
     """Undoes `in_units`. The terms may have more columns than the result."""
     if not terms:
         return like.new_zeros(like.shape)
     first, *others = [term[:, : like.shape[1]] for term in terms]
-    total = torch.mul(first, unit, out=like.new_empty(like.shape))
+    total = torch.mul(first, 1 if unit is None else unit, out=like.new_empty(like.shape))
     for term in others:
-        total.addcmul_(term, unit)
+        total.add_(term) if unit is None else total.addcmul_(term, unit)
     return total
 
 
-def scaled_product(a: Tensor, b: Tensor, factor: float) -> Tensor:
-    """The factor meets the sums while they are still float32."""
-    if factor == 1:
-        return torch.mm(a, b)
-    return a.new_empty((a.shape[0], b.shape[1])).addmm_(a, b, beta=0, alpha=factor)
+@functools.cache
+def _has_float32_results(device: torch.device) -> bool:
+    """Whether torch gives a 16-bit product in float32: on CUDA, and on xpu from torch 2.13."""
+    matrix = torch.empty(16, 16, dtype=torch.float16, device=device)
+    try:
+        torch.mm(matrix, matrix, out_dtype=torch.float32, out=matrix.float())
+    except RuntimeError:
+        return False
+    return True
 
 
-def growth_over_rows(gradient: Tensor) -> float:
-    """What keeps a float16 sum over its rows from overflowing. On CUDA such sums are float32.
+def growth_over_rows(x: Tensor, dtype: torch.dtype) -> float:
+    """What keeps a sum over x's rows from overflowing, where torch must round it to float16.
 
     Its terms grow a sum by between the root of their number and their number.
     """
-    if gradient.is_cuda or gradient.dtype != torch.float16:
+    if dtype != torch.float16 or _has_float32_results(x.device):
         return 1.0
-    return 2.0 ** (gradient.shape[0].bit_length() * 3 // 4)
+    return 2.0 ** (x.shape[0].bit_length() * 3 // 4)
 
 
 def sum_over_rows(a: Tensor, b: Tensor, growth: float, out: Tensor) -> None:
     """out = a.T @ b / growth"""
     if a.dtype == torch.float32:
         torch.mm(a.T, b, out=out)
-    elif a.is_cuda:
+    elif _has_float32_results(a.device):
         torch.mm(a.T, b, out_dtype=torch.float32, out=out)
-    else:
-        out.copy_(scaled_product(a.T, b, 1 / growth))
+    else:  # The factor meets the sums while they are still float32.
+        out.copy_(a.new_empty(out.shape).addmm_(a.T, b, beta=0, alpha=1 / growth))

@@ -83,7 +83,9 @@ def run(args: argparse.Namespace) -> int:
     for name, row in rows.items():
         for library in (library for library in row if "error" in row[library]):
             print(f"{name} failed with {library}: {row[library]['error']}")
-    return any("error" in row.get(ours, {}) for row in rows.values() for ours in (OURS, OUR_DEFAULT))
+    return any(
+        "error" in row.get(ours, {}) for row in rows.values() for ours in (OURS, OUR_DEFAULT)
+    )
 
 
 def _model_rows(args: argparse.Namespace, device: torch.device, libraries: list[str]) -> Rows:

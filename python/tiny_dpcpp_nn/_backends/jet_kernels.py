@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._model.spec import NetworkSpec
 from .._reference.derivatives import Tensors, vjp
-from .._reference.expansions import Expansion, expand_network
+from .._reference.jets import Jet, network_jet
 from .choice import Backend
 from .extension import native
 from .tensors import DTYPE_CODES, matrix_view, readable, vector_view
@@ -21,18 +21,18 @@ def _views(parts: Tensors) -> Any:
 
 
 def reference_gradients(
-    spec: NetworkSpec, x: Expansion, params: Tensor, order: int, dy: Tensors, wanted: Sequence[bool]
+    spec: NetworkSpec, x: Jet, params: Tensor, order: int, dy: Tensors, wanted: Sequence[bool]
 ) -> Tensors:
-    """What `Expander.backward` computes, in torch operations."""
+    """What `JetKernels.backward` computes, in torch operations."""
     return vjp(
-        lambda *args: expand_network(spec, Expansion(*args[:3]), args[3], order),
+        lambda *args: network_jet(spec, Jet(*args[:3]), args[3], order),
         (*x, params),
         dy,
         wanted,
     )
 
 
-class Expander:
+class JetKernels:
     """Multiplies in `dtype`."""
 
     def __init__(self, spec: NetworkSpec, dtype: torch.dtype, backend: Backend) -> None:
@@ -46,7 +46,7 @@ class Expander:
         device = self.backend.device
         return [None if part is None else readable(name, part, device).flatten(1) for part in parts]
 
-    def _call(self, function: Any, params: Tensor, x: Expansion, order: int, *others: Any) -> None:
+    def _call(self, function: Any, params: Tensor, x: Jet, order: int, *others: Any) -> None:
         if params.dtype != torch.float32:
             raise TypeError(f"params must reach the kernel as float32, but is {params.dtype}")
         params = readable("params", params, self.backend.device).contiguous()
@@ -62,15 +62,15 @@ class Expander:
             lambda n_bytes: self.new_buffer((n_bytes,), torch.uint8),
         )
 
-    def forward(self, x: Expansion, params: Tensor, order: int) -> Expansion:
+    def forward(self, x: Jet, params: Tensor, order: int) -> Jet:
         n_rows, n_outputs = len(x.values), self.spec.n_outputs
         parts = [self.new_buffer((n_rows, x.n_directions, n_outputs)) for _ in range(order)]
-        y = Expansion(self.new_buffer((n_rows, n_outputs)), *parts)
+        y = Jet(self.new_buffer((n_rows, n_outputs)), *parts)
         self._call(self._native.forward, params, x, order, _views(y))
         return y
 
     def backward(
-        self, x: Expansion, params: Tensor, order: int, dy: Tensors, wanted: Sequence[bool]
+        self, x: Jet, params: Tensor, order: int, dy: Tensors, wanted: Sequence[bool]
     ) -> Tensors:
         """The wanted gradients of <dy, y>, to the three parts of x and to `params`."""
         *dx, dparams = [

@@ -10,23 +10,19 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from .._backends.checked_expander import CheckedExpander
+from .._backends.checked import CheckedJetKernels
 from .._backends.executor import Executor, NativeExecutor
-from .._backends.expander import Expander, reference_gradients
+from .._backends.jet_kernels import JetKernels, reference_gradients
+from .._backends.route import Route, route
 from .._model.spec import ModelSpec
 from .._reference.derivatives import Tensors, vjp
-from .._reference.expansions import Expansion, expand_network, expand_stage
+from .._reference.jets import Jet, network_jet, stage_jet
 from .._reference.stages import encoding_stage
-from .._torch_internals import is_plain_call
 
-_expanders: weakref.WeakKeyDictionary[Executor, Expander] = weakref.WeakKeyDictionary()
-
-
-def is_plain(*tensors: Tensor | None) -> bool:
-    return not torch.compiler.is_compiling() and is_plain_call(*tensors)
+_kernels: weakref.WeakKeyDictionary[Executor, JetKernels] = weakref.WeakKeyDictionary()
 
 
-def expander_of(executor: Executor) -> Expander | None:
+def jet_kernels_of(executor: Executor) -> JetKernels | None:
     """The kernels for the derivatives of the network that `executor` runs, if it has any."""
     network = executor.spec.network
     if not (network and isinstance(executor, NativeExecutor)) or executor.is_rejected:
@@ -34,42 +30,42 @@ def expander_of(executor: Executor) -> Expander | None:
     # Backward takes 96 KiB of local memory. sm_75, known here by its lack of bfloat16, has 64.
     if not executor.backend.has_networks(torch.bfloat16):
         return None
-    if executor not in _expanders:
-        kind = CheckedExpander if executor.backend.is_checked else Expander
-        _expanders[executor] = kind(network, executor.dtype, executor.backend)
-    return _expanders[executor]
+    if executor not in _kernels:
+        kind = CheckedJetKernels if executor.backend.is_checked else JetKernels
+        _kernels[executor] = kind(network, executor.dtype, executor.backend)
+    return _kernels[executor]
 
 
-class _Expand(Function):
+class _NetworkJet(Function):
     @staticmethod
-    def forward(ctx: Any, expander: Expander, order: int, *tensors: Any) -> Any:
-        ctx.expander, ctx.order = expander, order
+    def forward(ctx: Any, kernels: JetKernels, order: int, *tensors: Any) -> Any:
+        ctx.kernels, ctx.order = kernels, order
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tensors)
-        return tuple(expander.forward(Expansion(*tensors[:3]), tensors[3], order))
+        return tuple(kernels.forward(Jet(*tensors[:3]), tensors[3], order))
 
     @staticmethod
     def backward(ctx: Any, *dy: Tensor | None) -> Any:
         *x, params = ctx.saved_tensors
-        arguments = (Expansion(*x), params, ctx.order, dy, ctx.needs_input_grad[2:])
-        if torch.is_grad_enabled() or not is_plain(*dy):
-            return None, None, *reference_gradients(ctx.expander.spec, *arguments)
-        return None, None, *ctx.expander.backward(*arguments)
+        arguments = (Jet(*x), params, ctx.order, dy, ctx.needs_input_grad[2:])
+        if torch.is_grad_enabled() or route(*dy) is not Route.KERNEL:
+            return None, None, *reference_gradients(ctx.kernels.spec, *arguments)
+        return None, None, *ctx.kernels.backward(*arguments)
 
 
-def expand(
-    spec: ModelSpec, expander: Expander | None, x: Expansion, params: Tensor, order: int
-) -> Expansion:
-    """`x` has no `second`. `params` is float32 or, with no `expander`, float64."""
+def model_jet(
+    spec: ModelSpec, kernels: JetKernels | None, x: Jet, params: Tensor, order: int
+) -> Jet:
+    """The encoding runs in torch. `x` has no `second`, and `params` is float32 for `kernels`."""
     if spec.encoding:
         params, tables = params.tensor_split([spec.n_network_params])
-        x = expand_stage(encoding_stage(spec.encoding, params.dtype), x, tables, order)
+        x = stage_jet(encoding_stage(spec.encoding, params.dtype), x, tables, order)
     if not spec.network:
         return x
-    if not expander:
-        return expand_network(spec.network, x, params, order)
+    if not kernels:
+        return network_jet(spec.network, x, params, order)
     parts = [None if part is None else part.float() for part in x]
-    return Expansion(*_Expand.apply(expander, order, *parts, params))
+    return Jet(*_NetworkJet.apply(kernels, order, *parts, params))
 
 
 def _normalized(directions: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,7 +76,7 @@ def _normalized(directions: Tensor) -> tuple[Tensor, Tensor]:
 
 def third_order_gradients(
     spec: ModelSpec,
-    expander: Expander,
+    kernels: JetKernels,
     inputs: Sequence[Tensor],
     w: Tensor,
     dddy: Tensor | None,
@@ -96,16 +92,16 @@ def third_order_gradients(
     weights = (v_sizes * w_sizes / 4).expand(inputs[2].shape)
     of_mean = None if dddy is None else dddy * v_sizes
     if not (spec.encoding or wanted[2]):  # then nothing needs the forward pass
-        x, of_difference = Expansion(inputs[0].float(), directions), inputs[2] * weights
+        x, of_difference = Jet(inputs[0].float(), directions), inputs[2] * weights
         of_first = None if of_mean is None else torch.stack([of_mean / 2] * 2, 1)
         dy = None, of_first, torch.stack([of_difference, -of_difference], 1)
-        dx, _, _, dparams = expander.backward(
+        dx, _, _, dparams = kernels.backward(
             x, inputs[1], 2, dy, (wanted[0], False, False, wanted[1])
         )
         return dx, dparams, None
 
     def terms(x: Tensor, params: Tensor, dy: Tensor) -> Tensors:
-        _, first, second = expand(spec, expander, Expansion(x.float(), directions), params, 2)
+        _, first, second = model_jet(spec, kernels, Jet(x.float(), directions), params, 2)
         assert first is not None
         assert second is not None
         return dy * (second[:, 0] - second[:, 1]), first.mean(1)
