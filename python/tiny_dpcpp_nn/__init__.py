@@ -3,6 +3,7 @@
 from . import _stored_names, rays
 from ._compat.drop_in import install_as_tinycudann
 from ._compat.nerfacc import install_as_nerfacc
+from ._graphs import graphed
 from ._version import __version__ as __version__
 from .amp import GradScaler
 from .modules import (
@@ -26,6 +27,7 @@ __all__ = [
     "Trainer",
     "create_from_config",
     "free_temporary_memory",
+    "graphed",
     "install_as_nerfacc",
     "install_as_tinycudann",
     "rays",

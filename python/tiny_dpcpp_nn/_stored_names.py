@@ -8,6 +8,14 @@ from types import ModuleType
 MOVED = {
     "_plain.PlainActivation": "_module.conversion.TorchActivation",
     "_plain.PlainEncoding": "_module.conversion.TorchEncoding",
+    "_training.optimizers._Average": "_training.averages.ExponentialMean",
+    "_training.optimizers._average": "_training.averages.stored_mean",
+    **{
+        f"_training.losses._{name}": f"_reference.losses._{name}"
+        for name in ("relative_l1", "relative_l2", "relative_l2_luminance", "mape", "smape")
+    },
+    "_training.losses._cross_entropy": "_reference.losses._cross_entropy",
+    "_training.losses._variance": "_reference.losses._variance",
 }
 
 

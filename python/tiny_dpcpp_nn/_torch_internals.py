@@ -188,8 +188,17 @@ def stream_getter(device: torch.device) -> Callable[[], int]:
     return functools.partial(getter, device.index)
 
 
+def abandon_pool(device: torch.device, pool: object) -> None:
+    """After a capture that could not end, which leaves torch's allocator waiting for it to."""
+    for name in ("endAllocateToPool", "releasePool"):
+        if function := getattr(torch._C, f"_{device.type}_{name}", None):
+            _raises(function, device.index, pool)
+
+
+GRAPH_MODULES: dict[str, Any] = {"cuda": torch.cuda, "xpu": torch.xpu}
+
+
 def is_capturing(device: torch.device) -> bool:
     """Whether a graph records this device's work. Not every torch has graphs for xpu."""
-    gpu = torch.get_device_module(device) if device.type in ("cuda", "xpu") else None
-    ask = getattr(gpu, "is_current_stream_capturing", None)
+    ask = getattr(GRAPH_MODULES.get(device.type), "is_current_stream_capturing", None)
     return bool(ask and ask())

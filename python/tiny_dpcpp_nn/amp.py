@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch.amp.grad_scaler import OptState
 
+from ._graphs import mark_unusual
+from ._torch_internals import is_capturing
+
 __all__ = ["GradScaler"]
 
 
@@ -42,6 +45,35 @@ class GradScaler(torch.amp.GradScaler):
             return super().unscale_(optimizer)  # which says what was called out of order
         found = self._unscale_grads_(optimizer, scale.reciprocal(), torch.zeros_like(scale), False)
         state.update(found_inf_per_device=found, stage=OptState.UNSCALED)
+
+    def step(self, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> Any:
+        # One pass over the gradients. torch would check them, and leave the unscaling for another.
+        skips_itself = self._enabled and getattr(optimizer, "_step_supports_amp_scaling", False)
+        if skips_itself and self._per_optimizer_states[id(optimizer)]["stage"] is OptState.READY:
+            groups = optimizer.param_groups
+            if all(x.dtype != torch.float16 for group in groups for x in group["params"]):
+                self.unscale_(optimizer)
+        return super().step(optimizer, *args, **kwargs)
+
+    def _maybe_opt_step(
+        self, optimizer: torch.optim.Optimizer, state: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        """For an optimizer that cannot skip its step on the device. A graph takes it back."""
+        first, *others = state["found_inf_per_device"].values()
+        found_inf = sum((flag.to(first.device) for flag in others), first)
+        if not is_capturing(found_inf.device):
+            if found_inf:
+                return mark_unusual()
+            return optimizer.step(*args, **kwargs)
+        groups = optimizer.param_groups
+        tensors = [x for group in groups for x in group["params"] if x.grad is not None]
+        tensors += [x for each in optimizer.state.values() for x in each.values()]
+        saved = [(x.detach(), x.detach().clone()) for x in tensors if isinstance(x, Tensor)]
+        result = optimizer.step(*args, **kwargs)
+        is_skipped = found_inf > 0
+        for new, old in saved:
+            torch.where(is_skipped, old, new, out=new)
+        return result
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         if not self._enabled:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import warnings
 from collections.abc import Mapping
@@ -12,17 +13,16 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from ._backends.tensors import check_storage
 from ._files.access import blaming
 from ._files.configs import read_config
+from ._graphs import Graphed, is_in_foreign_graph, on_host, once_a_step
 from ._model.config.reader import Reader
 from ._module.base import Device
-from ._torch_internals import is_eager
-from ._training.averages import follow, match_levels
-from ._training.direct import direct_backward
-from ._training.losses import parse_loss
+from ._reference.losses import LOSSES
+from ._training.averages import Average, follow, match_levels
 from ._training.optimizers import Recipe
-from ._training.wrappers import kind_of
+from ._training.step import backward, suits_a_graph, training_step
+from ._training.wrappers import counts_on_device, kind_of
 from .modules import NetworkWithInputEncoding
 
 __all__ = ["Trainer", "create_from_config"]
@@ -36,6 +36,7 @@ class Trainer:
     With a `process_group`, gradients are averaged over its processes. They must start equal.
     """
 
+    replay = True  # whether steps on a GPU are replayed from a graph
     _average_period = 1  # for pickles that have none
     _parallel: tuple[object, torch.nn.Module] | None = None
 
@@ -47,7 +48,9 @@ class Trainer:
         process_group: dist.ProcessGroup | None = None,
     ) -> None:
         reader = Reader("config", config)
-        self._loss = parse_loss(reader.get("loss", {}))
+        loss = Reader("loss", reader.get("loss", {}))
+        self._loss = loss.choice("otype", "RelativeL2", LOSSES)
+        loss.warn_of_near_misses()
         recipe = Recipe(reader.get("optimizer", {}), model)
         reader.warn_of_near_misses()
         self.model = model
@@ -57,55 +60,66 @@ class Trainer:
         self._average, self._average_period = recipe.average, recipe.average_period
         self._process_group = process_group
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_graphed_step"}
+
+    @functools.cached_property
+    def _graphed_step(self) -> Graphed:
+        return Graphed(training_step, strict=False)
+
+    @property
+    def n_replays(self) -> int:
+        """How many steps have been replayed from a graph."""
+        return self._graphed_step.n_replays
+
     @property
     def inference_model(self) -> torch.nn.Module:
         """The average under an EMA or Average optimizer, once there is one, else `model`."""
-        if self._average is None or self.n_steps < self._average_period:
+        return self.model if self._average is None else self._averaged_model(self._average)
+
+    def _averaged_model(self, average: Average) -> torch.nn.Module:
+        if self.n_steps < self._average_period:
             return self.model
-        return match_levels(follow(self._average, self.model).module, self.model)
+        return match_levels(follow(average, self.model).module, self.model)
 
     def training_step(self, x: Tensor, target: Tensor) -> Tensor:
         """Returns the loss before the step, as a tensor, so that nothing waits for the device."""
         if not isinstance(target, Tensor):
             raise TypeError(f"target must be a torch.Tensor, but is a {type(target).__name__}")
-        if self._process_group is not None:
-            loss = self._backward(self._parallel_model(), x, target)
-        elif (direct := direct_backward(self.model, self._loss, x, target)) is not None:
-            loss = direct
-            self._clear_other_gradients()
-        else:
-            loss = self._backward(self.model, x, target)
-        self.optimizer.step()
+        if is_in_foreign_graph():
+            self._refuse_foreign_graph()
+        step: Any = training_step
+        if self.replay and self._process_group is None and suits_a_graph(x, target):
+            step = self._graphed_step
+        model = self.model if self._process_group is None else self._parallel_model()
+        # A graph holds what it is given, so it gets the trainer only where a subclass needs that.
+        owner = None if type(self)._backward is Trainer._backward else self
+        is_whole = counts_on_device(self.optimizer)
+        loss = step(owner, model, self._loss, self.optimizer, is_whole, x, target)
+        if not is_whole:
+            self.optimizer.step()
+        on_host(self._finish_step)
+        return loss
+
+    def _backward(self, model: torch.nn.Module, x: Any, target: Tensor) -> Tensor:
+        """Sets the gradients, and returns the loss."""
+        return backward(model, self._loss, self.optimizer, x, target)
+
+    def _refuse_foreign_graph(self) -> None:
+        if self._schedule or self._average or not counts_on_device(self.optimizer):
+            raise RuntimeError(
+                "this trainer's optimizer counts its steps on the host, which a graph of your own "
+                "would not. Use tiny_dpcpp_nn.graphed"
+            )
+
+    def _finish_step(self) -> None:
+        if self._schedule or self._average:
+            once_a_step(self, "it takes several steps of a trainer that has a decay or an average")
         if self._schedule is not None:
             self._schedule.step()
         self.n_steps += 1
         if self._average is not None and self.n_steps % self._average_period == 0:
             follow(self._average, self.model).update_parameters(self.model)
-        return loss
-
-    def _clear_other_gradients(self) -> None:
-        """Of parameters that the optimizer has beside the model's. Cheaper than `zero_grad`."""
-        own = self.model.params
-        for group in self.optimizer.param_groups:
-            for params in group["params"]:
-                if params is not own:
-                    params.grad = None
-
-    @torch.enable_grad()
-    def _backward(self, model: torch.nn.Module, x: Tensor, target: Tensor) -> Tensor:
-        self.optimizer.zero_grad()
-        prediction = model(x)
-        if target.shape != prediction.shape or not target.numel():
-            raise ValueError(
-                f"target must have the output's shape {list(prediction.shape)} and not be empty, "
-                f"but has {list(target.shape)}"
-            )
-        if not torch.compiler.is_compiling() and is_eager(target):
-            check_storage("target", target)
-        prediction = prediction.to(torch.promote_types(prediction.dtype, torch.float32))
-        loss = self._loss(prediction, target.detach().to(prediction))
-        loss.backward()
-        return loss.detach()
 
     @torch.no_grad()
     def inference(self, x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/derivatives.h"
+#include "tiny_dpcpp_nn/kernels/training/adam_options.h"
 
 namespace tdnn::cpu {
 
@@ -157,6 +158,14 @@ struct NetworkKernels {
   void (*backward)(const NetworkJob&, const NetworkBackward&, Rows, const BackwardScratch&);
 };
 
+struct AdamCall {
+  AdamStep step;
+  int* shared_steps;  // may be null
+  bool has_options;   // whether the next two do anything
+  kernels::AdamOptions options;
+  kernels::AdamBounds bounds;
+};
+
 struct Kernels {
   int n_lanes;
   NetworkKernels any_network;
@@ -170,7 +179,7 @@ struct Kernels {
   // Fills the sheet, level by level, and writes the job's y and dx.
   void (*encode)(const EncodingJob&, Rows, Sheet);
   void (*add_level_gradient)(const EncodingJob&, const LevelShare&, Index n_rows, Sheet);
-  void (*adam_step)(const AdamStep&, int* shared_steps, Index begin, Index end);
+  void (*adam_step)(const AdamCall&, Index begin, Index end);
 };
 
 }  // namespace tdnn::cpu

@@ -19,11 +19,12 @@ void for_each_share(const OperationCall& call, int n_threads, const Work& work) 
 
 void run_adam(const Kernels& kernels, const OperationCall& call, int n_threads) {
   const auto a = call.get<kernels::Adam>();
-  const AdamStep step{a.n_params,      a.n_dense,        a.params,  a.gradients,
-                      a.first_moments, a.second_moments, a.steps,   a.learning_rate,
-                      a.beta1,         a.beta2,          a.epsilon, a.l2_reg};
+  if (a.is_skipped()) return;
+  const AdamStep step{a.n_params, a.n_dense, a.params, a.gradients, a.first_moments, a.second_moments,
+                      a.steps, a.rate(), a.beta1, a.beta2, a.epsilon, a.l2_reg};
+  const AdamCall adam{step, a.shared_steps, a.has_options, a.options, a.bounds()};
   for_each_share(call, n_threads, [&](Index begin, Index end) {
-    kernels.adam_step(step, a.shared_steps, begin * a.kBlock, std::min(end * a.kBlock, a.n_params));
+    kernels.adam_step(adam, begin * a.kBlock, std::min(end * a.kBlock, a.n_params));
   });
 }
 

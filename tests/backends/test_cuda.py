@@ -112,10 +112,11 @@ def test_a_thread_with_no_context_gets_none_left_behind(backend):
     arrays = [torch.ones(5, device=backend.device) for _ in range(4)]
     arrays.append(torch.zeros(5, dtype=torch.int32, device=backend.device))
     shared = arrays[4][:1].clone()
+    options = adam_step.example(backend.device)[12:]
     opened = dataclasses.replace(_backends.select("cuda", backend.device), stream=lambda: 0)
 
     def step():
-        adam_step.launch(opened, (*arrays, shared, 5, 0.1, 0.9, 0.99, 1e-8, 0))
+        adam_step.launch(opened, (*arrays, shared, 5, 0.1, 0.9, 0.99, 1e-8, 0, *options))
         context = ctypes.c_void_p()
         assert ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context)) == 0
         return context.value

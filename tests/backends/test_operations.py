@@ -75,7 +75,7 @@ def test_bad_arguments_are_named(backend, position, change, error, message):
 
 def test_the_number_of_arguments_is_checked(backend):
     arguments = adam_step.example(backend.device)
-    with pytest.raises(ValueError, match="l2_reg is missing"):
+    with pytest.raises(ValueError, match="found_inf is missing"):
         adam_step(*arguments[:-1])
     with pytest.raises(ValueError, match="too many"):
         adam_step(*arguments, 1)

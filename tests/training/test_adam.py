@@ -13,7 +13,7 @@ from torch.optim.optimizer import (
 )
 
 import tiny_dpcpp_nn as tnn
-from support import MODULES, draw_inputs, grid, make, mlp
+from support import MODULES, draw_inputs, grid, make, mlp, randomize
 from tiny_dpcpp_nn._module import owners
 from tiny_dpcpp_nn.optim._step import adam_step
 
@@ -30,18 +30,29 @@ def sparse_gradients(params, n_steps):
     return torch.randn(shape) * (torch.rand(shape) < 0.5)
 
 
-def by_the_formula(start, gradients, n_dense):
-    (beta1, beta2), result = SETTINGS["betas"], []
+def by_the_formula(start, gradients, n_dense, **options):
+    def clamp(value, key):
+        limit = options.get(key) or math.inf
+        return min(max(value, -limit), limit)
+
+    (beta1, beta2), result, get = SETTINGS["betas"], [], options.get
     for i, (w, history) in enumerate(zip(start.tolist(), gradients.T.tolist(), strict=True)):
         m = v = k = 0
-        for g in history:
-            if i < n_dense:
-                g += SETTINGS["l2_reg"] * w
-            elif g == 0:
+        is_matrix = i < n_dense
+        is_trained = get(f"optimize_{'' if is_matrix else 'non_'}matrix_params", True)
+        for step, g in enumerate(history if is_trained else [], 1):
+            if g == 0 and not is_matrix and get("skip_zero_grad_non_matrix_params", True):
                 continue
+            g += (SETTINGS["l2_reg"] if is_matrix else get("non_matrix_l2_reg", 0)) * w
+            g = clamp(g, "gradient_clipping_magnitude")
             k, m, v = k + 1, beta1 * m + (1 - beta1) * g, beta2 * v + (1 - beta2) * g * g
             rate = SETTINGS["lr"] * math.sqrt(1 - beta2**k) / (1 - beta1**k)
-            w -= rate * m / (math.sqrt(v) + SETTINGS["eps"])
+            rate *= 1 if is_matrix else get("non_matrix_learning_rate_factor", 1)
+            factor, c = rate / (math.sqrt(v) + SETTINGS["eps"]), (1 - beta2) * step
+            if get("adabound"):
+                factor = min(max(factor, 0.1 - 0.1 / (c + 1)), 0.1 + 0.1 / c)
+            decay = get("relative_decay", 0) * w + get("absolute_decay", 0) * ((w > 0) - (w < 0))
+            w = clamp(w - factor * m - rate * decay, "clipping_magnitude")
         result.append(w)
     return torch.tensor(result, dtype=torch.float64)
 
@@ -95,19 +106,6 @@ def test_counts_stay_right_at_any_density(any_backend):
     take_steps(adam, params, gradients)
     assert adam.state[params]["steps"].tolist() == (gradients != 0).sum(0).tolist()
     assert (params.detach().cpu() - expected).abs().max() < 2e-6
-
-
-@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
-def test_the_replays_of_a_graph_are_counted(backend):
-    params = torch.nn.Parameter(torch.ones(600, device=backend.device))
-    params.grad = torch.ones_like(params)
-    adam, graph = tnn.Adam([params]), torch.cuda.CUDAGraph()
-    adam.step()
-    with torch.cuda.graph(graph):
-        adam.step()
-    for n_steps in (2, 3, 4):
-        graph.replay()
-        assert adam.state[params]["steps"].tolist() == [n_steps] * 600
 
 
 def test_grid_entries_are_recognised_in_copies_and_bare_encodings():
@@ -296,3 +294,74 @@ def test_a_profile_shows_the_step():
     with torch.profiler.profile(acc_events=True) as profile:
         adam.step()
     assert [event.name for event in profile.events()].count("Optimizer.step#Adam.step") == 1
+
+
+OPTIONS = [
+    {"optimize_matrix_params": False},
+    {"optimize_non_matrix_params": False},
+    {"skip_zero_grad_non_matrix_params": False},
+    {"non_matrix_l2_reg": 0.3, "non_matrix_learning_rate_factor": 2.5},
+    {"gradient_clipping_magnitude": 0.4},
+    {"relative_decay": 2.0, "absolute_decay": 0.5},
+    {"clipping_magnitude": 0.2},
+    {"adabound": True},
+]
+OPTIONS.append({key: value for each in OPTIONS[2:] for key, value in each.items()})
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=lambda each: "+".join(each)[:40])
+def test_tiny_cuda_nns_options_follow_their_formulas(any_backend, options):
+    model = randomize(small_model())
+    gradients = sparse_gradients(model.params, 6)
+    expected = by_the_formula(model.params.detach(), gradients, N_WEIGHTS, **options)
+    config = {"learning_rate": 0.01, "beta1": 0.8, "beta2": 0.95, "epsilon": 1e-6, "l2_reg": 0.05}
+    adam = tnn.Trainer(model, {"optimizer": config | options}).optimizer
+    take_steps(adam, model.params, gradients[:3])
+    resumed = tnn.Adam(model.parameters())
+    resumed.load_state_dict(adam.state_dict())
+    take_steps(resumed, model.params, gradients[3:])
+    assert model.backend == any_backend.name
+    assert (model.params.detach().cpu() - expected).abs().max() < 2e-6
+    has_moved = resumed.state[model.params]["steps"] > 0
+    assert has_moved[:N_WEIGHTS].any() == options.get("optimize_matrix_params", True)
+    assert has_moved[N_WEIGHTS:].any() == options.get("optimize_non_matrix_params", True)
+
+
+@pytest.mark.parametrize("scaler", [tnn.GradScaler, torch.amp.GradScaler])
+def test_a_scaler_skips_a_step_on_the_device(any_backend, scaler):
+    params = (_model := small_model()).params
+    gradients = sparse_gradients(params, 3)
+    expected = by_the_formula(params.detach(), gradients[::2], N_WEIGHTS)
+    gradients[1, 7] = torch.inf
+    adam, scaler = tnn.Adam([params], **SETTINGS), scaler(params.device.type)
+    for gradient in gradients.to(params):
+        params.grad = scaler.scale(gradient)
+        scaler.step(adam)
+        scaler.update()
+    assert torch.equal(params.grad, gradient)
+    assert (params.detach().cpu() - expected).abs().max() < 2e-6
+
+
+@pytest.mark.parametrize(
+    "key", ["weight_decay", "momentum", "maximize", "amsgrad", "learning_rate", "beta1", "LR"]
+)
+def test_a_setting_that_would_be_ignored_is_refused(key):
+    params = [torch.nn.Parameter(torch.ones(1))]
+    adam = tnn.Adam([{"params": params, "name": "mine", "weight_decay": 0}])
+    for attempt in (
+        lambda: tnn.Adam(params, **{key: 0.5}),
+        lambda: tnn.Adam([{"params": params, key: 0.5}]),
+        lambda: adam.param_groups[0].update({key: 0.5}),
+    ):
+        with pytest.raises(ValueError, match=f"no setting '{key}'"):
+            attempt()
+
+
+def test_a_stored_group_loads_with_a_key_that_its_release_ignored():
+    params = torch.nn.Parameter(torch.ones(1))
+    group = {**SETTINGS, "weight_decay": 0.1, "params": [0]}
+    adam = tnn.Adam([params])
+    with pytest.warns(UserWarning, match="drops the stored weight_decay"):
+        adam.load_state_dict({"state": {}, "param_groups": [group]})
+    take_steps(adam, params, torch.ones(1, 1))
+    assert params.item() == pytest.approx(0.99)

@@ -308,3 +308,42 @@ def test_parameters_that_a_composite_leaves_out_are_reported():
     with pytest.warns(UserWarning, match="last 1 parameters untrained"):
         _, history = run(optimizer, torch.zeros(4), torch.ones(1, 4))
     assert (history[0] != 0).tolist() == [True, True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "message"),
+    [
+        ({"lr": 1}, "no setting 'lr'.*Did you mean 'learning_rate'"),
+        ({"weight_decay": 0.1}, "no setting 'weight_decay'.*Did you mean 'l2_reg'"),
+        ({"maximize": True}, "no setting 'maximize'"),
+        ({"LearningRate": 1}, "no setting 'LearningRate'.*Did you mean 'learning_rate'"),
+        ({"decay_start": 5}, "no setting 'decay_start'"),
+        ({"nested": {}}, "no setting 'nested'"),
+        ({"n_params_to_optimize": 2}, "n_params_to_optimize.* Composite"),
+        ({"otype": "SGD", "momentum": 0.9}, "SGD, has no setting 'momentum'"),
+        ({"otype": "SGD", "optimize_matrix_params": False}, "no setting 'optimize_matrix_params'"),
+        ({"otype": "Novograd", "l2_reg": 0.1}, "no setting 'l2_reg'"),
+        ({"otype": "Shampoo", "clipping_magnitude": 1}, "no setting 'clipping_magnitude'"),
+        ({"otype": "EMA", "learning_rate": 1}, "no setting 'learning_rate'.*Put it in 'nested'"),
+        ({"otype": "Lookahead", "nested": {"eps": 1}}, r"\['nested'\].* no setting 'eps'"),
+    ],
+)
+def test_a_key_that_would_be_ignored_is_refused(optimizer, message):
+    with pytest.raises(ValueError, match=message):
+        tnn.Trainer(Sloped(torch.ones(4)), {"optimizer": optimizer})
+
+
+@pytest.mark.filterwarnings("error")
+def test_keys_that_change_nothing_are_accepted():
+    """tiny-cuda-nn's samples give Adam the keys of Shampoo too."""
+    keys = {"beta3": 0.9, "beta_shampoo": 0.0, "identity": 1e-4, "weight_decay": 0, "note": "x"}
+    gradients = torch.randn(2, 4)
+    assert torch.equal(run(keys, torch.ones(4), gradients)[1], run({}, torch.ones(4), gradients)[1])
+
+
+@pytest.mark.parametrize("name", ["SGD", "Batched", "Novograd", "Shampoo"])
+@pytest.mark.parametrize("key", ["learning_rate", "amsgrad"])
+def test_a_group_with_a_key_that_would_be_ignored_is_refused(name, key):
+    optimizer = tnn.Trainer(Sloped(torch.ones(1)), {"optimizer": {"otype": name}}).optimizer
+    with pytest.raises(ValueError, match=f"no setting '{key}'"):
+        optimizer.add_param_group({"params": [torch.zeros(1)], key: 1})

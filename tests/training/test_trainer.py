@@ -139,7 +139,6 @@ def test_bad_configs_are_explained(config, message):
     [
         ({"optimiser": {}}, "Did you mean 'optimizer'"),
         ({"optimizer": {"learning_rte": 1}}, "Did you mean 'learning_rate'"),
-        ({"optimizer": {"adabound": True}}, "not supported"),
     ],
 )
 def test_ignored_keys_are_not_silent(config, message):
@@ -224,8 +223,6 @@ def test_mistaken_settings_get_a_warning():
     model = Constant(torch.ones(1))
     with pytest.warns(UserWarning, match="Did you mean 'optimizer'"):
         tnn.Trainer(model, {"optimiser": {}})
-    with pytest.warns(UserWarning, match="l2_reg"):
-        tnn.Adam([{"params": model.parameters(), "weight_decay": 0.1}])
 
 
 @pytest.mark.parametrize("average", [{"decay": 0}, {"otype": "Average", "n_samples": 1}])

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -45,6 +46,11 @@ class ExponentialMean:
             exact = average.float().add_(self.remainders.get(key, 0))
             exact.lerp_(current.float(), weight)
             self.remainders[key] = exact.sub_(average.copy_(exact))
+
+
+def stored_mean(decay: float, *arguments: Any) -> None:
+    """The first release's trainers hold this function in the place of an ExponentialMean."""
+    ExponentialMean(decay)(*arguments)
 
 
 class Average(AveragedModel):

@@ -5,10 +5,11 @@ from typing import TypeGuard
 import torch
 from torch import Tensor
 
+from .._backends.route import Route, route
 from .._backends.tensors import check_storage
 from .._module.base import ModuleBase
 from .._reference.losses import LOSSES, Loss
-from .._torch_internals import has_hooks, is_eager, is_forward_mode
+from .._torch_internals import has_hooks
 from ..modules import Encoding, Network, NetworkWithInputEncoding
 from .loss_kernel import loss_and_gradient
 
@@ -21,10 +22,9 @@ def is_direct(model: torch.nn.Module, dtype: torch.dtype) -> TypeGuard[ModuleBas
     if not (isinstance(model, _MODULES) and type(model) in _MODULES):
         return False
     params = model.params
-    if torch.compiler.is_compiling() or is_forward_mode() or has_hooks(model, params):
+    if route(params) is not Route.KERNEL or has_hooks(model, params):
         return False
-    is_trained = params.requires_grad and is_eager(params)
-    return is_trained and dtype in model._current_plan(params).direct_dtypes
+    return params.requires_grad and dtype in model._current_plan(params).direct_dtypes
 
 
 class DirectCall:
@@ -54,7 +54,7 @@ def direct_backward(model: torch.nn.Module, loss: Loss, x: Tensor, target: Tenso
         return None
     device = model.params.device
     if not (
-        is_eager(x, target)
+        route(x, target) is Route.KERNEL
         and x.device == device
         and not x.requires_grad
         and x.shape[-1:] == (model._n_inputs,)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._backends.tensors import readable
+from ..optim._groups import refuse_unused
 from .blocks import Block, Piece
 
 State = dict[str, Any]
@@ -27,6 +28,7 @@ class _Layerwise(torch.optim.Optimizer, ABC):
         self._blocks = [piece.blocks for piece in pieces]  # a range does not tell its own
 
     def add_param_group(self, param_group: State) -> None:
+        refuse_unused(type(self).__name__, param_group, self.defaults)
         super().add_param_group(param_group)
         self._blocks += [Piece.of(params).blocks for params in self.param_groups[-1]["params"]]
 

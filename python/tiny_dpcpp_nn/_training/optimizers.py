@@ -1,6 +1,6 @@
 """Builds the optimizer, the schedule and the average that a config describes.
 
-Pickles name `Decay`, `_rate_factor`, `_Average` and `_average` by this file's path.
+Pickles name `Decay`, `_rate_factor` and `SGD` by this file's path.
 """
 
 import dataclasses
@@ -16,6 +16,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from .._model.config.reader import Reader, is_list
 from ..optim import Adam
+from ..optim._groups import ADAM_OPTIONS, refuse_unused
 from .averages import Average, ExponentialMean, WindowAverage
 from .blocks import Piece
 from .layerwise import Novograd, Shampoo
@@ -24,23 +25,7 @@ from .wrappers import Batched, Composite, Lookahead, Range
 MAX_NESTING = 16
 MAX_SAMPLES = 2**16
 MAX_STEP = 2**63 - 1
-
-# Keys of tiny-cuda-nn's Adam that ours lacks, with the values at which they do nothing.
-_UNSUPPORTED = {
-    "adabound": False,
-    "relative_decay": 0,
-    "absolute_decay": 0,
-    "non_matrix_learning_rate_factor": 1,
-    "optimize_matrix_params": True,
-    "optimize_non_matrix_params": True,
-}
-
-
-_Average = ExponentialMean
-
-
-def _average(decay: float, *arguments: Any) -> None:
-    ExponentialMean(decay)(*arguments)
+_COUNT = "n_params_to_optimize"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,6 +93,11 @@ class Recipe:
             optimizer = _WRAPPERS[otype](
                 self, reader, dataclasses.replace(scope, depth=scope.depth + 1)
             )
+        if _COUNT not in reader.asked:  # by a Composite round it
+            n_params = sum(params.numel() for params in scope.params)
+            if reader.count(_COUNT, n_params, 0, MAX_STEP) < n_params:
+                raise ValueError(f"{reader.name(_COUNT)} is for the optimizers of a Composite")
+        refuse_unused(f"{reader.path}, of otype {otype},", reader.config, reader.asked)
         reader.warn_of_near_misses()
         return optimizer
 
@@ -168,7 +158,7 @@ class Recipe:
 
 def _counts(name: str, children: list[Reader], n_params: int) -> list[int]:
     """How many parameters each child of a Composite takes. One that does not say takes the rest."""
-    key = "n_params_to_optimize"
+    key = _COUNT
     counts = [child.count(key, 0, 0, n_params) for child in children]
     silent = [i for i, child in enumerate(children) if key not in child]
     if len(silent) > 1:
@@ -215,18 +205,25 @@ def _adam(reader: Reader, scope: _Scope) -> Optimizer:
         betas=(_number(reader, "beta1", 0.9, 1), _number(reader, "beta2", 0.999, 1)),
         eps=_number(reader, "epsilon", 1e-8),
         l2_reg=_number(reader, "l2_reg", 1e-8),
+        **{
+            key: reader.flag(key, usual) if isinstance(usual, bool) else _number(reader, key, usual)
+            for key, usual in ADAM_OPTIONS.items()
+        },
     )
-    for key, neutral in _UNSUPPORTED.items():
-        if reader.get(key, neutral) != neutral:
-            warnings.warn(f"{reader.name(key)} is not supported, and is ignored", stacklevel=2)
     for values, blocks in scope.pieces if scope.is_partial else []:
         adam.state[values]["n_dense"] = sum(block.size for block in blocks if not block.is_table)
     return adam
 
 
+class SGD(torch.optim.SGD):
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        refuse_unused("SGD", param_group, self.defaults)
+        super().add_param_group(param_group)
+
+
 def _sgd(reader: Reader, scope: _Scope) -> Optimizer:
     rate, l2_reg = _number(reader, "learning_rate", 1e-3), _number(reader, "l2_reg", 1e-8)
-    return torch.optim.SGD(scope.params, lr=rate, weight_decay=l2_reg)
+    return SGD(scope.params, lr=rate, weight_decay=l2_reg)
 
 
 def _layerwise_settings(reader: Reader, beta2: float) -> dict[str, float]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from .._backends.tensors import readable
+from ..optim import Adam
 
 State = dict[str, Any]
 
@@ -178,3 +179,10 @@ class Composite(_Wrapper):
         for optimizer in self.nested:
             optimizer.step()
         torch.autograd.graph.increment_version(self.params)
+
+
+def counts_on_device(optimizer: Optimizer) -> bool:
+    """Whether a step changes nothing on the host, so that a graph can hold it."""
+    if isinstance(optimizer, Composite):
+        return all(map(counts_on_device, optimizer.nested))
+    return isinstance(optimizer, Adam | torch.optim.SGD)

@@ -3,6 +3,7 @@
 import torch
 
 from .._backends.operation import Operation
+from ._groups import ADAM_OPTIONS
 from ._reference import BLOCK, reference_adam_step
 
 
@@ -14,7 +15,8 @@ def _example(generator: torch.Generator) -> tuple:
     gradients[: 3 * BLOCK : 2] = gradients[8 * BLOCK : 10 * BLOCK] = 0
     gradients[10 * BLOCK :: 9] = gradients[12 * BLOCK + 32 : 12 * BLOCK + 48] = 0
     steps[6 * BLOCK : 8 * BLOCK] = 5
-    return params, gradients, *moments, steps, shared, 100, 1.0, 0.9, 0.99, 1e-8, 0.1
+    settings = (1.0, 0.9, 0.99, 1e-8, 0.1, *list(ADAM_OPTIONS.values())[:-1])
+    return params, gradients, *moments, steps, shared, 100, *settings, None, torch.tensor(0.5), None
 
 
 adam_step = Operation("Adam", reference_adam_step, _example)

@@ -3,16 +3,18 @@
 
 #include "tiny_dpcpp_nn/kernels/encoding/runs.h"
 #include "tiny_dpcpp_nn/kernels/operation.h"
+#include "tiny_dpcpp_nn/kernels/training/adam_options.h"
 
 namespace tdnn::kernels {
 
 // As AdamStep. The CPU back end has a vectorised twin, in source/cpu/simd/adam.h.
 //
-// Reading and writing a count for each parameter would make a dense step 9 words a parameter where
-// plain Adam moves 7. So each block of parameters may have a shared count. Above 0, that is the
-// count of them all, and their own are stale. Otherwise, minus it is to be added to their own.
-// A step that touches most of a block counts there, and the others take 1 from their own. So few
-// counts are written, and none if it touches them all.
+// Reading and writing a count for each parameter would make a dense step move 9 words a parameter,
+// where plain Adam moves 7. So each block of parameters also has a shared count s:
+//   s > 0    every parameter of the block has taken s steps, and `steps` is out of date
+//   s <= 0   a parameter has taken steps[i] - s
+// A step that touches most of a block is counted in s, and the parameters that it leaves out
+// subtract 1 from their own counts. So few counts are written, and none if it touches them all.
 struct Adam : PerSubGroup<Adam> {
   static constexpr bool kHasCpuTwin = true;
   static constexpr int kBlock = 256;  // the parameters of one item
@@ -31,7 +33,13 @@ struct Adam : PerSubGroup<Adam> {
   int* steps;
   int* shared_steps;  // may be null
   float learning_rate, beta1, beta2, epsilon, l2_reg;
+  AdamOptions options;
+  // These are on the device, so that each replay of a graph reads them anew. Each may be null.
+  const float* current_rate;  // replaces learning_rate, unless it is negative
+  const float* found_inf;     // unless it is 0, the step is skipped
+  const int* adabound_step;   // the optimizer's step, counted from 1
   float log_beta1, log_beta2;
+  bool has_options;
 
   template <class Arguments>
   void describe(Arguments& a) {
@@ -47,9 +55,25 @@ struct Adam : PerSubGroup<Adam> {
     a.scalar("beta2", beta2);
     a.scalar("epsilon", epsilon);
     a.scalar("l2_reg", l2_reg);
+    a.scalar("optimize_matrix_params", options.steps_dense);
+    a.scalar("optimize_non_matrix_params", options.steps_tables);
+    a.scalar("skip_zero_grad_non_matrix_params", options.skips_zeros);
+    a.scalar("non_matrix_l2_reg", options.table_l2_reg);
+    a.scalar("non_matrix_learning_rate_factor", options.table_rate_factor);
+    a.scalar("gradient_clipping_magnitude", options.max_gradient);
+    a.scalar("relative_decay", options.relative_decay);
+    a.scalar("absolute_decay", options.absolute_decay);
+    a.scalar("clipping_magnitude", options.max_weight);
+    a.optional("adabound_step", adabound_step);
+    a.optional("current_rate", current_rate);
+    a.optional("found_inf", found_inf);
     a.require(n_dense >= 0 && n_dense <= n_params,
               "n_dense must be from 0 to the number of parameters");
     take_logarithms();
+    const AdamOptions& o = options;
+    has_options = !(o.steps_dense && o.steps_tables && o.skips_zeros) || o.table_l2_reg ||
+                  o.table_rate_factor != 1 || o.max_gradient || o.relative_decay ||
+                  o.absolute_decay || o.max_weight || adabound_step;
   }
 
   TDNN_DEVICE void take_logarithms() {
@@ -64,9 +88,47 @@ struct Adam : PerSubGroup<Adam> {
     return count < kMaxCount ? count + 1 : kMaxCount;
   }
 
-  TDNN_DEVICE float rate_at(int count) const {
-    return learning_rate * arch::sqrt(-arch::expm1(log_beta2 * count)) /
-           -arch::expm1(log_beta1 * count);
+  TDNN_DEVICE bool is_skipped() const { return found_inf && *found_inf != 0; }
+
+  TDNN_DEVICE float rate() const {
+    return current_rate && !(*current_rate < 0) ? *current_rate : learning_rate;
+  }
+
+  TDNN_DEVICE AdamBounds bounds() const {
+    if (!adabound_step) return {};
+    const float progress = (1 - beta2) * float(*adabound_step);
+    return {0.1f - 0.1f / (progress + 1), 0.1f + 0.1f / progress};
+  }
+
+  TDNN_DEVICE float bias_correction(int count) const {
+    return arch::sqrt(-arch::expm1(log_beta2 * count)) / -arch::expm1(log_beta1 * count);
+  }
+
+  // A NaN stays.
+  static TDNN_DEVICE float clamp(float x, float low, float high) {
+    return x < low ? low : x > high ? high : x;
+  }
+
+  // One parameter's step. `rate` includes the bias correction.
+  template <bool kHasOptions>
+  TDNN_DEVICE void update(float& w, float& mean, float& square, float g, float rate,
+                          bool is_dense) const {
+    const AdamOptions& o = options;
+    if (is_dense || kHasOptions) g += (is_dense ? l2_reg : o.table_l2_reg) * w;
+    if (kHasOptions && o.max_gradient) g = clamp(g, -o.max_gradient, o.max_gradient);
+    mean = beta1 * mean + (1 - beta1) * g;
+    square = beta2 * square + (1 - beta2) * g * g;
+    const float divisor = arch::sqrt(square) + epsilon;
+    if constexpr (kHasOptions) {
+      if (!is_dense) rate *= o.table_rate_factor;
+      const AdamBounds b = bounds();
+      const float factor = b.high ? clamp(rate / divisor, b.low, b.high) : rate / divisor;
+      const float decay = o.relative_decay * w + o.absolute_decay * float((w > 0) - (w < 0));
+      w -= factor * mean + rate * decay;
+      if (o.max_weight) w = clamp(w, -o.max_weight, o.max_weight);
+    } else {
+      w -= rate * mean / divisor;
+    }
   }
 
   // How many of a block's parameters lie before `end`.
@@ -75,25 +137,23 @@ struct Adam : PerSubGroup<Adam> {
     return n < kBlock ? n > 0 ? n : 0 : kBlock;
   }
 
-  // `own` holds the run's own counts, and `shared` is added to them. Of its parameters, the first
-  // `n` exist and the first `n_decayed` are dense.
-  TDNN_DEVICE void update_run(Index first, int n, int n_decayed, const Vec<int, kRun>& own,
-                              unsigned shared) const {
+  // Steps the parameters of a run that have a bit in `touched`. The first `n` of the run exist, and
+  // the first `n_in_network` are dense. A parameter's count is its `own` plus `shared`.
+  template <bool kHasOptions>
+  TDNN_DEVICE void update_run(Index first, int touched, int n, int n_in_network,
+                              const Vec<int, kRun>& own, unsigned shared, float rate) const {
     const auto g = load_elements<kRun>(gradients + first, n);
     auto weights = load_elements<kRun>(params + first, n);
     auto means = load_elements<kRun>(first_moments + first, n);
     auto squares = load_elements<kRun>(second_moments + first, n);
     int last_count = 0;
-    float rate = 0;
+    float corrected = 0;
     TDNN_UNROLL
     for (int i = 0; i < kRun; i++) {
-      if (i >= n_decayed && g[i] == 0) continue;
-      const float gradient = i < n_decayed ? g[i] + l2_reg * weights[i] : g[i];
-      means[i] = beta1 * means[i] + (1 - beta1) * gradient;
-      squares[i] = beta2 * squares[i] + (1 - beta2) * gradient * gradient;
+      if (!(touched >> i & 1)) continue;
       const int count = next_count(own[i] + shared);
-      if (count != last_count) rate = rate_at(last_count = count);
-      weights[i] -= rate * means[i] / (arch::sqrt(squares[i]) + epsilon);
+      if (count != last_count) corrected = rate * bias_correction(last_count = count);
+      update<kHasOptions>(weights[i], means[i], squares[i], g[i], corrected, i < n_in_network);
     }
     store_elements(params + first, weights, n);
     store_elements(first_moments + first, means, n);
@@ -101,22 +161,33 @@ struct Adam : PerSubGroup<Adam> {
   }
 
   TDNN_DEVICE void compute(Index block) const {
+    has_options ? update_block<true>(block) : update_block<false>(block);
+  }
+
+  template <bool kHasOptions>
+  TDNN_DEVICE void update_block(Index block) const {
     const Index start = block * kBlock + arch::lane() * kRun;
     const int n = n_before(n_params, block) - arch::lane() * kRun;
-    const int n_decayed = n_before(n_dense, block) - arch::lane() * kRun;
+    const int n_in_network = n_before(n_dense, block) - arch::lane() * kRun;
     const int before = shared_steps ? shared_steps[block] : 0;
+    const float step_rate = rate();
     Vec<float, kRun> g[kRuns];
     TDNN_UNROLL
     for (int r = 0; r < kRuns; r++) {
       g[r] = load_elements<kRun>(gradients + start + r * kPitch, n - r * kPitch);
     }
+    if (is_skipped()) return;
+    const AdamOptions o = kHasOptions ? options : AdamOptions{};
     unsigned touched = 0;  // a bit for each of the lane's parameters
     int n_in_lane = 0;
     TDNN_UNROLL
     for (int r = 0; r < kRuns; r++) {
       TDNN_UNROLL
       for (int i = 0; i < kRun; i++) {
-        const bool is_touched = r * kPitch + i < n_decayed || g[r][i] != 0;
+        const int at = r * kPitch + i;
+        const bool is_touched = at < n_in_network
+                                    ? o.steps_dense
+                                    : o.steps_tables && (o.skips_zeros ? g[r][i] != 0 : at < n);
         n_in_lane += is_touched;
         touched |= unsigned(is_touched) << (r * kRun + i);
       }
@@ -125,32 +196,35 @@ struct Adam : PerSubGroup<Adam> {
 
     const int n_sharing = shared_steps ? arch::sum_lanes(n_in_lane) : 0;
     const bool is_whole = n_sharing == kBlock, is_shared = n_sharing >= kMost;
-    const bool was_level = before > 0;
-    const unsigned shared = was_level ? before : 0u - before;
-    const int leader = is_whole && !was_level ? steps[block * kBlock] : 0;
+    const bool had_one_count = before > 0;
+    const unsigned shared = had_one_count ? before : 0u - before;
+    const int first_count = is_whole && !had_one_count ? steps[block * kBlock] : 0;
     bool differs = false;
     // Unrolled, or with the gradients kept from above, this spills on Arc A.
     TDNN_NO_UNROLL
     for (int r = 0; r < kRuns; r++) {
       const Index first = start + r * kPitch;
-      const int in_run = touched >> r * kRun & kWholeRun;
-      const bool is_changed = !is_whole && (was_level || in_run != (is_shared ? kWholeRun : 0));
+      const int in_run = touched >> r * kRun & kWholeRun, n_left = n - r * kPitch;
+      const bool is_changed = !is_whole && (had_one_count || in_run != (is_shared ? kWholeRun : 0));
       if (!in_run && !is_changed) continue;
-      auto own = load_elements<kRun>(steps + first, was_level ? 0 : n - r * kPitch);
-      if (in_run) update_run(first, n - r * kPitch, n_decayed - r * kPitch, own, shared);
+      auto own = load_elements<kRun>(steps + first, had_one_count ? 0 : n_left);
+      if (in_run) {
+        update_run<kHasOptions>(first, in_run, n_left, n_in_network - r * kPitch, own, shared,
+                                step_rate);
+      }
       TDNN_UNROLL
       for (int i = 0; i < kRun; i++) {
-        differs |= own[i] != leader;
+        differs |= own[i] != first_count;
         if (own[i] != int(kMaxCount)) own[i] += (in_run >> i & 1) - is_shared;
       }
-      if (is_changed) store_elements(steps + first, own, n - r * kPitch);
+      if (is_changed) store_elements(steps + first, own, n_left);
     }
-    if (!is_shared && !was_level) return;
-    const bool is_level = is_whole && !arch::ballot(differs);
+    if (!is_shared && !had_one_count) return;
+    const bool has_one_count = is_whole && !arch::ballot(differs);
     if (arch::lane() > 0) return;
-    shared_steps[block] = is_level    ? next_count(leader + shared)
-                          : is_shared ? -next_count(shared)
-                                      : -before;
+    shared_steps[block] = has_one_count ? next_count(first_count + shared)
+                          : is_shared   ? -next_count(shared)
+                                        : -before;
   }
 };
 

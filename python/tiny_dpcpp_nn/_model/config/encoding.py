@@ -120,7 +120,7 @@ def _nrc(reader: Reader, inputs: Sequence[int]) -> Features:
 
 def _warn_of_misplaced_keys(reader: Reader, otype: str, is_child: bool) -> None:
     """Those that would be ignored here, though the result surely depends on them."""
-    keys = reader.given_keys
+    keys = reader.config.keys()
     if "otype" not in keys and (found := [key for key in grid.SIZE_KEYS if key in keys]):
         warnings.warn(
             f"{reader.path} has no 'otype', so it is a OneBlob, which ignores {', '.join(found)}. "

@@ -113,32 +113,27 @@ class Noted(dict[str, Any]):
 
 
 class Reader:
-    """One mapping of a config. `path` is how errors name it."""
+    """One mapping of a config. `path` is how errors name it, and `asked` the keys looked for."""
 
     def __init__(self, path: str, config: Any) -> None:
         if not isinstance(config, Mapping):
             raise TypeError(f"{path} must be a mapping such as a dict, but is {config!r}")
         self.path = path
-        self._config = config
-        self._asked: set[str] = set()
+        self.config = config
+        self.asked: set[str] = set()
 
     def __contains__(self, key: str) -> bool:
-        self._asked.add(key)
-        return key in self._config
-
-    @property
-    def given_keys(self) -> Collection[Any]:
-        """Unlike `in`, a look at these does not count as reading a key."""
-        return self._config.keys()
+        self.asked.add(key)
+        return key in self.config
 
     def name(self, key: str) -> str:
         return f"{self.path}[{key!r}]"
 
     def get(self, key: str, default: Any = None) -> Any:
         if key in self:
-            return self._config[key]
-        if isinstance(self._config, Noted) and default is not None:
-            self._config.defaults[key] = default
+            return self.config[key]
+        if isinstance(self.config, Noted) and default is not None:
+            self.config.defaults[key] = default
         return default
 
     def count(self, key: str, default: int, low: int, high: int) -> int:
@@ -155,8 +150,8 @@ class Reader:
 
     def warn_of_near_misses(self, known: Collection[str] = ()) -> None:
         """Clients add keys of their own, so only one that resembles a key we read is suspect."""
-        for key in self._config:
-            if not isinstance(key, str) or key in self._asked or key in known:
+        for key in self.config:
+            if not isinstance(key, str) or key in self.asked or key in known:
                 continue
-            if guess := closest(key, sorted(self._asked), cutoff=0.85):
+            if guess := closest(key, sorted(self.asked), cutoff=0.85):
                 warnings.warn(f"{self.name(key)} is ignored. Did you mean {guess!r}?", stacklevel=2)

@@ -1,0 +1,102 @@
+"""Parameter groups that leave no setting unused, and whose rate reaches a graph."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._model.config.reader import canonical
+from .._torch_internals import is_capturing
+
+# The further keys of tiny-cuda-nn's Adam, with their defaults, in the order of the kernel's.
+ADAM_OPTIONS: dict[str, Any] = {
+    "optimize_matrix_params": True,
+    "optimize_non_matrix_params": True,
+    "skip_zero_grad_non_matrix_params": True,
+    "non_matrix_l2_reg": 0.0,
+    "non_matrix_learning_rate_factor": 1.0,
+    "gradient_clipping_magnitude": 0.0,
+    "relative_decay": 0.0,
+    "absolute_decay": 0.0,
+    "clipping_magnitude": 0.0,
+    "adabound": False,
+}
+
+# Each key that changes the step of one of torch's or tiny-cuda-nn's optimizers, and the value, if
+# any, at which it does not. Shampoo's are absent: tiny-cuda-nn's samples give them to Adam too.
+_STEP_KEYS: dict[str, Any] = {
+    **ADAM_OPTIONS,
+    **dict.fromkeys(("l2_reg", "weight_decay", "momentum", "dampening", "nesterov"), 0),
+    **dict.fromkeys(("maximize", "amsgrad", "lr_decay", "momentum_decay", "centered"), 0),
+    **dict.fromkeys(("lr", "learning_rate", "betas", "beta1", "beta2", "eps", "epsilon", "rho")),
+    **dict.fromkeys(("decay", "decay_base", "decay_start", "decay_interval", "decay_end")),
+    **dict.fromkeys(("nested", "alpha", "n_samples", "n_steps", "batch_size_multiplier")),
+}
+_NEUTRAL = {canonical(key): value for key, value in _STEP_KEYS.items()}
+_SYNONYMS = (
+    ("lr", "learning_rate"),
+    ("eps", "epsilon"),
+    ("l2_reg", "weight_decay"),
+    ("betas", "beta1", "beta2", "momentum"),
+)
+
+
+def unused_keys(settings: Mapping[Any, Any], used: Collection[str]) -> list[str]:
+    """Those that would change a step. Programs add keys of their own too, such as `name`."""
+
+    def matters(key: str) -> bool:
+        neutral = _NEUTRAL.get(canonical(key), ...)
+        return neutral is None or (neutral is not ... and settings[key] != neutral)
+
+    return [key for key in settings if isinstance(key, str) and key not in used and matters(key)]
+
+
+def refuse_unused(owner: str, settings: Mapping[Any, Any], used: Collection[str]) -> None:
+    for key in unused_keys(settings, used):
+        similar = [name for names in _SYNONYMS if key in names for name in names]
+        guesses = [name for name in used if name in similar or canonical(name) == canonical(key)]
+        hint = f"Did you mean {min(guesses)!r}?" if guesses else "Remove it"
+        hint = "Put it in 'nested'" if "nested" in used and not guesses else hint
+        raise ValueError(f"{owner} has no setting {key!r}, and would ignore it. {hint}")
+
+
+class AdamGroup(dict[str, Any]):
+    """A program's own graph tells nobody of a replay, so a new rate is sent on when it is set.
+
+    `rates` holds one for each device. It is negative until the captured rate is out of date.
+    """
+
+    SETTINGS = frozenset(("lr", "betas", "eps", "l2_reg", *ADAM_OPTIONS))
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        super().__init__(settings)
+        self.rates: dict[torch.device, Tensor] = {}
+        self.is_in_graph = False
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key not in self.SETTINGS:
+            refuse_unused("Adam", {key: value}, self.SETTINGS)
+        elif self.is_in_graph and key == "lr":
+            if any(map(is_capturing, self.rates)):
+                raise RuntimeError("a graph cannot change lr. Step the scheduler outside it")
+            for rate in self.rates.values():
+                rate.fill_(value)
+        elif self.is_in_graph and value != self[key]:
+            warnings.warn(
+                f"a graph of this Adam keeps its old {key}. Capture it again, or use "
+                "tiny_dpcpp_nn.graphed",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        super().__setitem__(key, value)
+
+    def update(self, *others: Any, **settings: Any) -> None:
+        for key, value in dict(*others, **settings).items():
+            self[key] = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
