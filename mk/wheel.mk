@@ -38,14 +38,18 @@ wheel: $(WHEEL_TOOLS)/ready $(RUNTIME_PREFIXES:=/ready) $(VENV)/extra-wheel
 
 CHECK_INSTALL = CONDA=$(CONDA) PYTHON=$(abspath $(PY)) $(ON_INTEL_DRIVER) tools/check_install.sh
 
+# The oldest and the newest torch to test with. For Python 3.14, conda-forge has only the one.
+PYTHON_VERSION = $(shell $(PY) -c 'import sysconfig; print(sysconfig.get_python_version())')
+TORCHES = $(if $(filter 3.14,$(PYTHON_VERSION)),2.10.0 2.10.0,2.8.0 2.13.0)
+
 test-wheel: wheel $(I915_MOCK)
-	$(CHECK_INSTALL) 2.8.0 $(word 1,$(RUNTIME_PREFIXES)) dist/*.whl
-	$(CHECK_INSTALL) 2.13.0 $(word 2,$(RUNTIME_PREFIXES)) dist/*.whl
+	$(CHECK_INSTALL) $(word 1,$(TORCHES)) $(word 1,$(RUNTIME_PREFIXES)) dist/*.whl
+	$(CHECK_INSTALL) $(word 2,$(TORCHES)) $(word 2,$(RUNTIME_PREFIXES)) dist/*.whl
 
 # Each builds from scratch. The clone has only what is committed.
 test-install: wheel $(I915_MOCK)
-	TDNN_DPCPP=$${TDNN_DPCPP:-$(DPCPP)} $(CHECK_INSTALL) 2.8.0 '' dist/*.tar.gz
-	TDNN_DPCPP=$${TDNN_DPCPP:-$(DPCPP)} $(CHECK_INSTALL) 2.13.0 '' git+file://$(CURDIR)
+	TDNN_DPCPP=$${TDNN_DPCPP:-$(DPCPP)} $(CHECK_INSTALL) $(word 1,$(TORCHES)) '' dist/*.tar.gz
+	TDNN_DPCPP=$${TDNN_DPCPP:-$(DPCPP)} $(CHECK_INSTALL) $(word 2,$(TORCHES)) '' git+file://$(CURDIR)
 
 lint-workflows: $(WHEEL_TOOLS)/ready
 	$(WHEEL_TOOLS)/bin/actionlint .github/workflows/*.yml

@@ -8,7 +8,6 @@ export TDNN_WINDOWS ?= $(TOOLCHAIN)/windows
 WINDOWS_PYTHON := $(TDNN_WINDOWS)/python
 WINDOWS_DIST := build/windows/dist
 # The wheel is for the version of Python that builds it, such as 3.11.
-PYTHON_VERSION = $(shell $(PY) -c 'import sysconfig; print(sysconfig.get_python_version())')
 PYTHON_DIGITS = $(subst .,,$(PYTHON_VERSION))
 PIP_FOR_WINDOWS = $(PIP) install --quiet --no-compile --platform win_amd64 --only-binary=:all:
 

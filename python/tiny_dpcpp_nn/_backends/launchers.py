@@ -41,8 +41,8 @@ def require_installed() -> list[Launcher]:
     if (FOLDER / "kernels.txt").exists():
         raise native.Unavailable(
             f"this wheel has the SYCL kernels, but not the small library that launches them: there "
-            f"is no launcher-*{NAMES.launcher_suffix} in {FOLDER}. Install the wheel from the "
-            f"project's `wheel` workflow, which has it, or {NAMES.launcher_remedy}."
+            f"is no launcher-*{NAMES.launcher_suffix} in {FOLDER}. Install a release's wheel, to "
+            f"which the project's workflow adds it, or {NAMES.launcher_remedy}."
         )
     raise native.Unavailable(
         "tiny_dpcpp_nn was built without its SYCL kernels, because icpx was not found or "
