@@ -16,6 +16,11 @@ MOVED = {
     },
     "_training.losses._cross_entropy": "_reference.losses._cross_entropy",
     "_training.losses._variance": "_reference.losses._variance",
+    "_reference.cameras.Lens": "rays._lenses.Lens",
+    "rays._cameras.PixelBatch": "rays._pixels.PixelBatch",
+    "rays._cameras.PixelPool": "rays._pixels.PixelPool",
+    "rays._courses.CubeSampler": "rays._cube_sampler.CubeSampler",
+    "rays._courses.Samples": "rays._cube_steps.Samples",
 }
 
 

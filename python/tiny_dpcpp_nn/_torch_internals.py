@@ -78,6 +78,11 @@ def is_eager(*tensors: Tensor | None) -> bool:
     return not (is_transforming() or _n_dispatch_modes() or _is_tracing())
 
 
+def version_of(tensor: Tensor) -> int:
+    """How often it has been written to. Inference mode does not count."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def is_batched(tensor: Tensor) -> bool:
     """Whether it is one of `is_grads_batched`, which are no part of torch.func."""
     return type(tensor) is Tensor and tensor.layout == torch.strided and not _has_storage(tensor)
@@ -168,11 +173,6 @@ _has_level = _private("autograd.forward_ad._current_level", _has_dual_level) is 
 
 def is_forward_mode() -> bool:
     return forward_ad._current_level >= 0 if _has_level else _has_dual_level()
-
-
-def is_plain_call(*tensors: Tensor | None) -> bool:
-    """Whether a kernel may be called on these with no operator, and no tangent to carry."""
-    return is_eager(*tensors) and not is_forward_mode()
 
 
 def stream_getter(device: torch.device) -> Callable[[], int]:

@@ -239,3 +239,30 @@ def test_rendering_is_one_kernel_each_way(backend, launches):
     )
     found.colours.sum().backward()
     assert launches == [("Composite", backend.name), ("CompositeBackward", backend.name)]
+
+
+@pytest.mark.parametrize("n_channels", [1, 3, 6])
+@pytest.mark.parametrize("run_length", [1, 2, 45])
+def test_sums_take_indices_in_any_order(device, n_channels, run_length):
+    indices = torch.randint(9, (70,)).repeat_interleave(run_length)
+
+    def defined(weights, values):
+        return [values.new_zeros(11, n_channels).index_add(0, indices, weights[:, None] * values)]
+
+    def summed(weights, values):
+        return [rays.accumulate_along_rays(weights, values, indices.to(device), 11)]
+
+    inputs = [torch.rand(len(indices)), torch.rand(len(indices), n_channels)]
+    assert_same(summed, defined, inputs, device, order=1 + run_length % 2)
+    ones, cycle = torch.ones(6, device=device), torch.tensor([2, 1, 0] * 2, device=device)
+    assert rays.accumulate_along_rays(ones, None, cycle).tolist() == [[2]] * 3
+
+
+def test_rays_may_come_in_any_order(device):
+    counts, order = [40, 0, 7, 33], torch.tensor([2, 3, 0, 1], device=device)
+    inputs, indices = [x.to(device) for x in draw(counts)[:4]], indices_of(counts, device)
+    expected = rays.composite(*inputs, None, indices, 4)
+    for where in ((None, order[indices], 4), (rays.pack_info(order[indices], 4),)):
+        got = rays.composite(*inputs, *where)
+        assert torch.equal(got.colours[order], expected.colours)
+        assert torch.equal(got.weights, expected.weights)

@@ -8,6 +8,8 @@ import torch
 from ray_cases import Draw
 
 from tiny_dpcpp_nn import _backends, rays
+from tiny_dpcpp_nn.rays._contraction import Contraction, contract
+from tiny_dpcpp_nn.rays._marching import march
 
 BOX = [-1.0, -1.0, -1.0, 1.0, 1.0, 1.0]
 
@@ -177,3 +179,57 @@ def test_sampling_waits_once_and_once_more_to_prune(backend):
             assert len(waits) == n_waits
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+def march_by_the_rule(origin, direction, cells, contraction, near, far, size, cone):
+    """nerfacc 0.3's steps, one after another."""
+    found, start, middle = [], near, near + max(size, near * cone) / 2
+    while middle < far:
+        y = contract(origin + middle * direction, torch.tensor(BOX), contraction)
+        at = (y * torch.tensor(cells.shape)).long().clamp(max=torch.tensor(cells.shape) - 1)
+        is_set = bool(((y >= 0) & (y <= 1)).all() and cells[tuple(at.tolist())])
+        found += [(start, 2 * middle - start)] * is_set
+        if is_set or contraction:
+            start = 2 * middle - start
+            middle = start + max(size, start * cone) / 2
+        else:
+            middle += size
+            start = middle - max(size, middle * cone) / 2
+    return found
+
+
+@pytest.mark.parametrize("contraction", Contraction)
+def test_the_steps_of_nerfacc_0_3(device, contraction):
+    cells, (origins, directions) = torch.rand(5, 6, 7) < 0.5, Draw(3, "cpu").rays(20)
+    far = 40 if contraction else 4.4
+    expected = [
+        (i, *sample)
+        for i, ray in enumerate(zip(origins, directions, strict=True))
+        for sample in march_by_the_rule(*ray, cells, contraction, -0.33, far, 0.041, 0.03)
+    ]
+    tensors = [x.to(device) for x in (origins, directions, cells[None], torch.tensor([BOX]))]
+    rule = {"near": -0.33, "far": far, "contraction": contraction, "even_skips": True}
+    got = march(*tensors, None, None, 0.041, 0.03, step_name="", **rule)
+    torch.testing.assert_close(torch.stack(got[:3], 1).cpu(), torch.tensor(expected))
+
+
+@pytest.mark.parametrize("contraction", Contraction)
+@pytest.mark.parametrize(("size", "cone"), [(0.004, 0), (0.001, 0.002), (0.01, 0.05)])
+def test_skipping_in_0_3_loses_no_sample(backend, monkeypatch, contraction, size, cone):
+    """Cells are so sparse that most strides are skipped."""
+    cells = torch.rand(1, 48, 64, 40) < (0.004 if contraction else 0.02)
+    tensors = (*Draw(1, "cpu").rays(200, 1.5), cells, torch.tensor([BOX]) / 2 + 0.1)
+    rule = {"near": 0, "far": 60 if cone else 5, "contraction": contraction, "even_skips": True}
+    arguments = (None, None, size, cone)
+    got = march(*(x.to(backend.device) for x in tensors), *arguments, step_name="", **rule)[:3]
+    monkeypatch.setenv(_backends.VARIABLE, "reference")
+    expected = march(*tensors, *arguments, step_name="", **rule)[:3]
+    assert len(expected[0]) > 20
+    assert n_unmatched(got, expected) + n_unmatched(expected, got) <= 1 + len(got[0]) // 100
+
+
+def test_float64_rays_keep_their_digits_far_from_the_origin():
+    grid = rays.OccGridEstimator([4e6, 0, 0, 4e6 + 2, 2, 2], 2)
+    grid.binaries.fill_(True)
+    ray = torch.tensor([[[4e6 - 1.1, 1, 1]], [[1, 0, 0]]], dtype=torch.float64)
+    assert grid.sampling(*ray, render_step_size=0.01)[1][0].item() == pytest.approx(1.1)

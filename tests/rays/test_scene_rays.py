@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +15,8 @@ from tiny_dpcpp_nn.rays import (
     Lens,
     PixelBatch,
     PixelPool,
+    _pixels,
+    accumulate_along_rays,
     composite,
     distortion,
     join_features,
@@ -72,6 +75,122 @@ def test_pixels_are_drawn_evenly_from_outside_the_masks(any_backend):
     assert not torch.equal(pool.draw(9, seed=6).rays, batch.rays[:9])
 
 
+LENSES = [
+    (Lens.PERSPECTIVE, 40, (0,) * 6),
+    (Lens.PERSPECTIVE, 40, (0.3, 0.1, 0.01, 0.004, -0.003, 0.02, 0.4, 0.05, 0.01)),
+    (Lens.FISHEYE, 18, (0.05, -0.01, 0.004, 0, 0, -0.0002)),
+    (Lens.EQUIRECTANGULAR, 12, (0,) * 6),
+    (Lens.EQUAL_AREA, 20, (0,) * 6),
+]
+
+
+@pytest.mark.parametrize("lens", LENSES)
+def test_projection_undoes_the_rays(any_backend, lens):
+    cameras = camera((48, 24), *lens[1:], lens[0])
+    cameras.poses[0] = torch.linalg.qr(torch.randn(4, 4))[0][:3] + 0.1 * torch.rand(3, 4)
+    points = torch.rand(200, 2) * cameras.sizes
+    rays = cameras.to(any_backend.device).rays(0, points.to(any_backend.device)).cpu()
+    assert (cameras.project(0, rays[:, :3] + 2 * rays[:, 3:]) - points).abs().max() < 0.01
+    behind = cameras.project(0, rays[:, :3] - rays[:, 3:])
+    assert behind.isnan().all() or lens[0] != Lens.PERSPECTIVE
+
+
+def test_the_rational_and_the_equal_area_lens(any_backend):
+    point = torch.tensor([[27 + 40 * 0.5 * 1.075 / 1.1, 15]], device=any_backend.device)
+    rational = camera((48, 24), 40.0, (0.3, 0, 0, 0, 0, 0, 0.4, 0, 0)).to(point.device)
+    right, _, back = rational.rays(0, point)[0, 3:].tolist()
+    assert -right / back == pytest.approx(0.5, abs=1e-5)
+    panorama = camera((4, 8), 4.0, lens=Lens.EQUAL_AREA).to(point.device).view_rays(0)
+    sines = [(7 - 0.5 - row) / 4.04 for row in range(8)]
+    assert panorama[:, 0, 4].tolist() == pytest.approx([x * (x <= 1) for x in sines], abs=1e-6)
+
+
+def test_cameras_follow_writes_to_their_tensors(any_backend):
+    cameras = camera((8, 6), 4.0).to(any_backend.device)
+    before = cameras.view_rays(0)
+    for values in (cameras.poses, cameras.focals, cameras.distortions[:, 0]):
+        values -= 0.2
+        after, fresh = cameras.view_rays(0), cameras[[0]].view_rays(0)
+        assert torch.equal(after, fresh) and not torch.equal(after, before)
+        before = after
+
+
+@pytest.mark.parametrize("name", ["poses", "focals", "distortions"])
+@pytest.mark.parametrize("contracted", [False, True])
+def test_gradients_reach_the_cameras(any_backend, name, contracted):
+    """From the samples' positions, which keep their distances, against differences of the rays."""
+    device, sampler = any_backend.device, CubeSampler(30, contracted)
+    cameras = camera((8, 6), 9.0, (0.1, 0, 0, 0.01, 0, 0))[[0, 0, 0]].to(device)
+    cameras.poses.add_(0.2 * torch.randn(3, 3, 4).to(device))
+    leaf = getattr(cameras, name).requires_grad_()
+    batch = PixelPool(cameras, torch.zeros(3, 6, 8, 4, dtype=torch.uint8)).draw(40, seed=1)
+    samples = sampler.sample(batch.rays, leaf.new_ones(1, 1, 1).bool(), capacity=1300)
+    slopes = torch.randn_like(samples.positions) * (samples.lengths > 0)[:, None]
+    (gradient,) = torch.autograd.grad(samples.positions, leaf, slopes)
+
+    rays = batch.rays.detach().requires_grad_()
+    origins, directions = rays[samples.ray_indices].split(3, 1)
+    positions = sampler.to_cube(origins + samples.distances[:, None] * directions)
+    (d_rays,) = torch.autograd.grad(positions, rays, slopes)
+
+    @torch.no_grad()
+    def moved(change):
+        other = dataclasses.replace(cameras, **{name: leaf + change})
+        return (other.rays(batch.camera_indices, batch.pixel_indices) * d_rays).sum()
+
+    change = gradient.sign() * torch.rand_like(leaf) / 100
+    expected = (moved(change) - moved(-change)) / 2
+    assert (gradient * change).sum().item() == pytest.approx(expected.item(), rel=0.01)
+
+
+def varied_pool(device, dtype):
+    cameras = camera((8, 6), 10.0)[[0, 0, 0]].to(device)
+    generator = torch.Generator().manual_seed(0)
+    images = (9 * torch.rand(3, 6, 8, 4, generator=generator)).to(dtype)
+    images[..., 3] = 255 if dtype == torch.uint8 else 1
+    depths = torch.rand(3, 6, 8, generator=generator) * torch.tensor([1, 0, 1])[:, None, None]
+    masks = [depths[0] > 0.5, None, depths[2] > 2]
+    return PixelPool(cameras, images, masks, [depths[0], None, depths[2]]), images, depths
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32])
+def test_a_batch_says_where_its_pixels_came_from(any_backend, monkeypatch, dtype):
+    pool, images, depths = varied_pool(any_backend.device, dtype)
+    batch = pool.draw(500, seed=2**40 + 3)
+    at = batch.camera_indices.cpu(), batch.pixel_indices.cpu()
+    colours = images.flatten(1, 2)[at][:, :3].float() / (255 if dtype == torch.uint8 else 1)
+    torch.testing.assert_close(batch.colours.cpu(), colours)
+    assert torch.equal(batch.depths.cpu(), depths.flatten(1)[at]) and at[0].unique().tolist() == [
+        0,
+        1,
+    ]
+
+    monkeypatch.setattr(_pixels, "_PART_BYTES", 20 * 4 * dtype.itemsize)
+    in_parts, _, _ = varied_pool(any_backend.device, dtype)
+    assert max(len(part.depths) for part in in_parts._parts) == 20
+    same = in_parts.draw(500, torch.tensor(2**40 + 3, device=any_backend.device))
+    assert all(map(torch.equal, batch, same))
+
+
+def test_pictures_that_do_not_fit_stay_on_the_host(any_backend, monkeypatch):
+    expected = varied_pool(any_backend.device, torch.uint8)[0].draw(99, seed=1)
+    monkeypatch.setattr(_pixels, "_room_on", lambda _: 100)
+    with pytest.warns(RuntimeWarning, match="stay on the host"):
+        pool, _, _ = varied_pool(any_backend.device, torch.uint8)
+    assert pool.is_on_host == (any_backend.device.type != "cpu")
+    torch.testing.assert_close(pool.draw(99, seed=1), expected)
+
+
+def test_stored_cameras_pools_and_samples_load():
+    stored = torch.load(Path(__file__).parents[1] / "stored" / "scene.pt", weights_only=False)
+    batch = stored["pool"].draw(30, seed=7)
+    torch.testing.assert_close(batch[:4], stored["batch"][:4])
+    torch.testing.assert_close(stored["cameras"].rays(*batch[4:6]), batch.rays)
+    samples = stored["sampler"].sample(batch.rays, torch.ones(1, 1, 1).bool())
+    torch.testing.assert_close(samples, stored["samples"])
+    assert stored["lens"] is Lens.FISHEYE
+
+
 def test_pictures_and_masks_may_be_stacked():
     images = torch.full((2, 6, 8, 4), 255, dtype=torch.uint8)
     images[0, ..., :3] = 0
@@ -126,7 +245,11 @@ def test_a_capacity_pads_the_samples_or_drops_whole_rays(rays_and_cells, contrac
     assert n == counts.sum() < len(sampler.sample(*rays_and_cells).lengths)
     for capacity in (n + 77, n // 2):
         got = sampler.sample(
-            *rays_and_cells, density_fn=ball_density, capacity=capacity, density_capacity=20_000
+            *rays_and_cells,
+            density_fn=ball_density,
+            capacity=capacity,
+            density_capacity=20_000,
+            may_drop=True,
         )
         assert len(got.lengths) == capacity and not got.lengths[n:].any()
         assert torch.equal(got.positions[:n], exact.positions[:capacity])
@@ -189,7 +312,7 @@ def test_joined_features_and_their_gradients(any_backend):
 @pytest.mark.parametrize("capacity", [2000, 20_000])
 def test_ray_loss_is_compositing_and_its_losses(rays_and_cells, contracted, capacity):
     rays, cells = rays_and_cells
-    samples = CubeSampler(70, contracted).sample(rays, cells, capacity=capacity)
+    samples = CubeSampler(70, contracted).sample(rays, cells, capacity=capacity, may_drop=True)
     batch = PixelBatch(rays, None, *torch.rand(2, len(rays), 3, device=rays.device))
     densities = (3 * torch.randn_like(samples.lengths)).exp().requires_grad_()
     colours = torch.rand_like(samples.positions).requires_grad_()
@@ -205,3 +328,32 @@ def test_ray_loss_is_compositing_and_its_losses(rays_and_cells, contracted, capa
         torch.testing.assert_close(shares.sum(), expected)
         assert_close(d_densities * densities, slopes[0] * densities, 1e-3)
         assert_close(d_colours, slopes[1], 1e-4)
+
+
+def test_ray_loss_with_exposures_depths_and_penalties(rays_and_cells):
+    rays, cells = rays_and_cells
+    samples = CubeSampler(70, True, sky=False).sample(rays, cells, capacity=20_000)
+    assert samples.lengths.max() < 1
+    backgrounds, targets, gains = torch.rand(3, len(rays), 3, device=rays.device)
+    targets[::2], depths = 1, (3 * targets[:, 0] - 1).clamp(min=0)
+    batch = PixelBatch(rays, None, backgrounds, targets, depths=depths)
+    leaves = [
+        x.requires_grad_()
+        for x in (9 * torch.rand_like(samples.lengths), samples.positions + 0, 4 * gains)
+    ]
+    penalties, where = torch.randn_like(samples.lengths), {"packed_info": samples.packed_info}
+
+    found = composite(0 * samples.lengths, samples.lengths, *leaves[:2], **where)
+    seen = leaves[2] * found.colours + (1 - found.opacities) * backgrounds
+    known, t = depths[samples.ray_indices], samples.distances
+    misses = (t - known).abs() / t.maximum(known).clamp(min=1e-9)
+    missed = accumulate_along_rays(found.weights * misses, **where) + 1 - found.opacities
+    errors = (seen - targets) * ((seen <= 1) | (targets < 1))
+    assert not errors.all()
+    expected = errors.square().mean() + 0.7 * (missed[:, 0] * (depths > 0)).mean()
+    expected += (found.weights * penalties).sum() / len(rays)
+    weights = 0, torch.tensor(0.7, device=rays.device)
+    shares, *gradients = ray_loss(samples, *leaves[:2], batch, "L2", *weights, leaves[2], penalties)
+    assert_close(shares.sum(), expected, 1e-5)
+    for got, slope in zip(gradients, torch.autograd.grad(expected, leaves), strict=True):
+        assert_close(got, slope, 1e-4)

@@ -129,7 +129,7 @@ class Nerf(Task):
             self.model.survey(self.draw(512 if self.on_cpu else 4096, seed + 1), seed)
         batch = self.draw(max(self.model.rays_for(self.args.batch_size), self.team.size), seed)
         if self.team.size > 1:
-            batch = PixelBatch(*map(self.team.share, batch))
+            batch = PixelBatch(*map(self.team.share, batch[:4]))
         return batch, batch.colours
 
     def report(self, trainer: Trainer) -> None:

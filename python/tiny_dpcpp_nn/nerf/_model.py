@@ -108,6 +108,7 @@ class SceneModel(torch.nn.Module):
             density_fn=self.field.density,
             early_stop_eps=self.min_light,
             alpha_thre=self.min_opacity,
+            may_drop=True,
             **capacities,
         )
 

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._operations.features import join_features, join_features_backward
 from .._reference.losses import LOSSES
 from .._training.direct import DirectCall, is_direct
 from ..rays import PixelBatch, Samples, ray_loss
+from ..rays._features import join_features_backward_op, join_features_op
 from ..trainer import Trainer
 from ._field import N_GEOMETRY_FEATURES, calming_distances
 from ._model import SceneModel
@@ -45,18 +45,18 @@ class SceneTrainer(Trainer):
         field, samples = self.model.field, self.model.samples_of(batch)
         geometry = DirectCall(field.geometry, samples.positions)
         views = field.view_features(batch.rays)
-        densities, joined = join_features(geometry.y, views, samples.ray_indices)
+        densities, joined = join_features_op(geometry.y, views, samples.ray_indices)
         colour = DirectCall(field.colour, joined)
         shares, d_densities, d_colours = self._ray_loss(samples, densities, colour.y, batch)
         d_joined = colour.backward(d_colours, wants_dx=True)
         assert d_joined is not None
         distances = calming_distances(samples) if self.model.sampler.contracted else None
         d_own = d_joined[:, :N_GEOMETRY_FEATURES]
-        geometry.backward(join_features_backward(densities, d_densities, d_own, distances))
+        geometry.backward(join_features_backward_op(densities, d_densities, d_own, distances))
         return shares.sum()
 
     def _ray_loss(
         self, samples: Samples, densities: Tensor, colours: Tensor, batch: PixelBatch
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         weight = self.model.distortion_weight * min(1, self.n_steps / DISTORTION_RAMP) ** 2
         return ray_loss(samples, densities, colours, batch, _NAMES[self._loss], weight)

@@ -1,23 +1,82 @@
-"""Cameras of several lenses, the rays through their pixels, and batches of random pixels."""
+"""Cameras of several lenses, and the rays through their pixels."""
 
 import dataclasses
-import functools
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+import operator
+from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.functional import pad
+from torch import Generator, Tensor
+from torch.nn.functional import normalize
+from torch.utils.weak import WeakIdKeyDictionary
 
+from .._autograd.operations import Differentiable
+from .._backends.backward import Backward
+from .._backends.operation import Operation
 from .._backends.tensors import check_storage
-from .._operations.cameras import camera_rays, draw_pixels
-from .._reference.cameras import Lens
-from .._torch_internals import is_eager
-from ._packing import check_indices
+from .._reference.products import without_autocast
+from .._torch_internals import is_eager, version_of
+from ._arguments import check_indices, is_free_to_read, tainted, uncompiled
+from ._lenses import Lens, look, max_radius, show
 
-_WIDEST_PERSPECTIVE = 1000.0  # the tangent of 89.94 degrees
+
+def _reference(
+    poses: Tensor,
+    focals: Tensor,
+    centres: Tensor,
+    distortions: Tensor | None,
+    sizes: Tensor,
+    lenses: Tensor | None,
+    max_radii: Tensor,
+    pixels: Tensor | None,
+    points: Tensor | None,
+    cameras: Tensor | None,
+    only_camera: int,
+) -> tuple[Tensor]:
+    places = points if pixels is None else pixels
+    assert places is not None
+    asked = (
+        torch.full((len(places),), only_camera, device=poses.device) if cameras is None else cameras
+    )
+    rows = asked.long().clamp(0, len(poses) - 1)
+    is_wrong = rows != asked
+    if pixels is not None:
+        width, height = sizes[rows].long().unbind(1)
+        is_wrong |= (pixels < 0) | (pixels >= width * height)
+        places = torch.stack([pixels % width, pixels // width], 1).to(focals.dtype) + 0.5
+    local, is_seen = look(
+        (places - centres[rows]) / focals[rows],
+        torch.zeros_like(rows) if lenses is None else lenses[rows].long(),
+        None if distortions is None else distortions[rows],
+        max_radii[rows],
+        focals[rows],
+    )
+    turns, origins = poses[rows].split(3, 2)
+    directions = normalize((turns * local[:, None]).sum(2), dim=1).where(is_seen[:, None], 0)
+    return (tainted(torch.cat([origins[..., 0], directions], 1), is_wrong[:, None]),)
+
+
+def _example(generator: Generator) -> tuple:
+    """A camera of 8 x 6 pixels with each lens. The fisheye's corners show nothing."""
+    poses, sizes = torch.randn(4, 3, 4, generator=generator), torch.tensor([[8, 6]]).repeat(4, 1)
+    focals = torch.tensor([[7, 8], [3, 3], [4 / torch.pi, 6 / torch.pi], [4 / torch.pi, 3]])
+    distortions = torch.zeros(4, 9)
+    distortions[0] = torch.tensor([-0.2, 0.1, 0.01, 0.004, -0.003, 0, 0.05, 0.01, 0])
+    distortions[1, [0, 5]] = torch.tensor([-0.1, 0.001])
+    lenses = (torch.arange(4), torch.tensor([10, 1.9, 1000, 1000]))
+    cameras, pixels = torch.cartesian_prod(torch.arange(4), torch.arange(48)).unbind(1)
+    return poses, focals, sizes / 2, distortions, sizes, *lenses, pixels, None, cameras, 0
+
+
+_camera_rays = Differentiable(
+    Backward(Operation("CameraRays", _reference, _example), 1, 1),
+    "Tensor poses, Tensor focals, Tensor centres, Tensor? distortions, Tensor sizes, "
+    "Tensor? lenses, Tensor max_radii, Tensor? pixels, Tensor? points, Tensor? cameras, "
+    "SymInt only_camera",
+    lambda *x: [((x[8] if x[7] is None else x[7]).shape[0], 6)],
+)
+
+# For each tensor of sizes: the cameras' other intrinsics, their versions, and their largest radii.
+_checked_lenses = WeakIdKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,11 +87,12 @@ class Cameras:
     sizes: Tensor  # [n, 2] integers: width, height
     focals: Tensor  # [n, 2], in pixels
     centres: Tensor  # [n, 2], in pixels from the top left corner
-    distortions: Tensor | None = None  # [n, 6]: OpenCV's k1, k2, k3, p1, p2, and a fisheye's k4
+    distortions: Tensor | None = None  # [n, 6 or 9]: k1, k2, k3, p1, p2, k4, and d1, d2, d3
     lenses: Tensor | None = None  # [n] values of Lens; by default perspective
 
     def __post_init__(self) -> None:
-        shapes = ((3, 4), (2,), (2,), (2,), (6,), ())
+        is_rational = getattr(self.distortions, "shape", ())[1:] == (9,)
+        shapes = ((3, 4), (2,), (2,), (2,), (9 if is_rational else 6,), ())
         for (name, values), shape in zip(self.fields().items(), shapes, strict=True):
             if values is None:
                 continue
@@ -65,14 +125,45 @@ class Cameras:
         return Cameras(**moved)
 
     def rays(self, camera: Tensor | int, pixels: Tensor) -> Tensor:
-        """[n, 6] origins and unit directions, through the centres of pixels counted row by row.
+        """[n, 6] origins and unit directions, which have gradients to the cameras.
 
+        `pixels` are integers counted row by row, or [n, 2] floats: x and y in the picture.
         Where a lens shows nothing, because its distortion has no inverse, the direction is zero.
         """
-        table, first_pixels = self._table
-        if table.is_cpu:
-            check_indices("pixels", pixels, self.sizes[camera].prod(-1), "their camera's pixels")
-        return camera_rays(table, first_pixels, first_pixels[camera] + pixels)
+        device, max_radii = self.poses.device, self._max_radii()
+        poses, focals, centres, distortions = (
+            None if x is None else x.to(device, torch.float32)
+            for x in (self.poses, self.focals, self.centres, self.distortions)
+        )
+        sizes = self.sizes.to(device)
+        lenses = None if self.lenses is None else self.lenses.to(device, torch.int64)
+        pixels = torch.as_tensor(pixels, device=device)
+        are_points = pixels.is_floating_point()
+        cameras, only_camera = None, 0
+        if isinstance(camera, Tensor | list):
+            cameras = torch.as_tensor(camera, device=device)
+            check_indices("camera", cameras, len(self), "the cameras")
+            if are_points:
+                cameras = cameras.expand(pixels.shape[:1])
+            elif cameras.shape != pixels.shape:
+                cameras, pixels = torch.broadcast_tensors(cameras, pixels)
+        elif -len(self) <= operator.index(camera) < len(self):
+            only_camera = int(camera) % len(self)
+        else:
+            raise IndexError(f"camera {camera} is out of range: there are {len(self)}")
+        if not are_points and is_free_to_read(pixels):
+            counts = sizes.long().prod(1)[only_camera if cameras is None else cameras.long()]
+            check_indices("pixels", pixels, counts, "their camera's pixels")
+        points = pixels.float() if are_points else None
+        places = (None if are_points else pixels, points, cameras, only_camera)
+
+        # The kernels give only the poses' gradient, and add it up in no fixed order.
+        is_exact = self.poses.requires_grad and torch.are_deterministic_algorithms_enabled()
+        learned = [x.requires_grad for x in (focals, centres, distortions, points) if x is not None]
+        function: Any = (
+            _reference if torch.is_grad_enabled() and (is_exact or any(learned)) else _camera_rays
+        )
+        return function(poses, focals, centres, distortions, sizes, lenses, max_radii, *places)[0]  # type: ignore[no-any-return]
 
     def view_rays(self, camera: int) -> Tensor:
         """[height, width, 6]: all the rays of one camera."""
@@ -80,92 +171,42 @@ class Cameras:
         pixels = torch.arange(width * height, device=self.poses.device)
         return self.rays(camera, pixels).view(height, width, 6)
 
-    @functools.cached_property
-    def _table(self) -> tuple[Tensor, Tensor]:
-        """The rows that kernels/scene/lens.h reads, and the number of each camera's first pixel."""
-        host, n = self.to("cpu"), len(self)
-        distortions = torch.zeros(n, 6) if host.distortions is None else host.distortions
-        lenses = torch.zeros(n) if host.lenses is None else host.lenses
-        counts = host.sizes.long().prod(1)
-        if not ((host.sizes > 0).all() and (counts < 2**32).all()):
+    def project(self, camera: int, points: Tensor) -> Tensor:
+        """Where one camera's lens shows [..., 3] points: x and y from the top left corner.
+
+        They may lie outside the picture, and are NaN for a point that the lens does not show.
+        """
+        turn, origin = self.poses[camera].to(points).split(3, 1)
+        with without_autocast(points):
+            local = (points - origin[:, 0]) @ turn.cpu().inverse().T.to(points)
+        lens = Lens(0 if self.lenses is None else int(self.lenses[camera]))
+        distortions = [0] * 6 if self.distortions is None else self.distortions[camera].tolist()
+        seen = show(local, lens, distortions)
+        return torch.addcmul(self.centres[camera].to(seen), seen, self.focals[camera].to(seen))
+
+    @uncompiled
+    def _max_radii(self) -> Tensor:
+        """Checks the cameras on the host. That waits, so it is redone only if a lens changes."""
+        intrinsics = (self.focals, self.centres, self.distortions, self.lenses)
+        state = [
+            self.poses.device,
+            *[(id(x), version_of(x)) for x in (self.sizes, *intrinsics) if x is not None],
+        ]
+        known = _checked_lenses.get(self.sizes)
+        if known and known[1] == state:
+            return known[2]  # type: ignore[no-any-return]
+        host = self.to("cpu")
+        if not ((host.sizes > 0).all() and (host.sizes.double().prod(1) < 2**32).all()):
             raise ValueError("sizes must be positive, with under 2^32 pixels a camera")
         for name, values in host.fields().items():
             if values is not None and not values.isfinite().all():
                 raise ValueError(f"{name} must be finite")
         if not host.focals.all():
             raise ValueError("focals must not be 0")
-        rows = zip(lenses.tolist(), distortions.tolist(), strict=True)
-        reaches = torch.tensor([_reach(Lens(lens), *row) for lens, row in rows])
-        columns = [host.poses, host.focals, host.centres, distortions, lenses, reaches]
-        table = torch.column_stack([x.reshape(n, -1).float() for x in (*columns, host.sizes[:, 0])])
-        return table.to(self.poses.device), (counts.cumsum(0) - counts).to(self.poses.device)
-
-
-@functools.lru_cache(maxsize=16)
-def _reach(lens: Lens, k1: float, k2: float, k3: float, _p1: float, _p2: float, k4: float) -> float:
-    """The undistorted radius at which the distorted one stops growing."""
-    squares = np.roots([9 * k4, 7 * k3, 5 * k2, 3 * k1, 1])
-    folds = [math.sqrt(root.real) for root in squares if root.imag == 0 and root.real > 0]
-    return min([math.pi if lens == Lens.FISHEYE else _WIDEST_PERSPECTIVE, *folds])
-
-
-class PixelBatch(NamedTuple):
-    rays: Tensor  # [n, 6]
-    offsets: Tensor  # [n], uniform in [0, 1), to shift each ray's samples by
-    backgrounds: Tensor  # [n, 3]
-    colours: Tensor  # [n, 3]: the pixels, in front of those backgrounds
-
-
-class PixelPool:
-    """The pixels of some pictures, kept on the cameras' device, to draw batches from.
-
-    A picture is [height, width, 4] RGBA bytes. Where its mask is False, no pixel is drawn.
-    """
-
-    def __init__(
-        self,
-        cameras: Cameras,
-        images: Sequence[Tensor],
-        masks: Sequence[Tensor | None] | None = None,
-    ) -> None:
-        self._cameras, first_pixels = cameras._table
-        self._first_pixels = first_pixels
-        device = first_pixels.device
-        masks = [None] * len(images) if masks is None else masks
-        if not len(cameras) == len(images) == len(masks):
-            raise ValueError(
-                f"there are {len(cameras)} cameras, {len(images)} images and {len(masks)} masks"
-            )
-        self._rgba = torch.empty(
-            int(cameras.sizes.prod(1).sum()), 4, dtype=torch.uint8, device=device
-        )
-        edges = []
-        for i, (first, (w, h)) in enumerate(
-            zip(first_pixels.tolist(), cameras.sizes.tolist(), strict=True)
-        ):
-            _check(f"images[{i}]", images[i], torch.uint8, (h, w, 4))
-            self._rgba[first : first + w * h] = images[i].flatten(0, 1)
-            if (mask := masks[i]) is None:
-                edges.append(torch.tensor([first, first + w * h], device=device))
-            else:
-                _check(f"masks[{i}]", mask, torch.bool, (h, w))
-                edges.append(first + pad(mask.flatten().to(device), (1, 1)).diff().nonzero()[:, 0])
-        # Pixels that may be drawn are kept as runs, which take far less room than a list.
-        starts, ends = torch.cat(edges).view(-1, 2).T.contiguous()
-        lengths = ends - starts
-        self._runs = (lengths.cumsum(0) - lengths, starts, int(lengths.sum()))
-        if not len(starts):
-            raise ValueError("the masks leave no pixel to draw")
-
-    def draw(self, n: int, seed: int, background: Tensor | None = None) -> PixelBatch:
-        """n pixels that depend on `seed` alone. With no `background`, each gets a random one."""
-        pool = (self._cameras, self._first_pixels, self._rgba, *self._runs)
-        return PixelBatch(*draw_pixels(*pool, background, n, seed % 2**63))
-
-
-def _check(name: str, values: Tensor, dtype: torch.dtype, shape: tuple[int, ...]) -> None:
-    if (values.dtype, values.shape) != (dtype, shape):
-        raise ValueError(
-            f"{name} must be {dtype} of shape {list(shape)}, as its camera's size says, "
-            f"but is {values.dtype} of shape {list(values.shape)}"
-        )
+        lenses = [0] * len(self) if host.lenses is None else host.lenses.tolist()
+        rows = [[0] * 6] * len(self) if host.distortions is None else host.distortions.tolist()
+        found = [max_radius(Lens(lens), *row) for lens, row in zip(lenses, rows, strict=True)]
+        with torch.inference_mode(False):
+            radii = torch.tensor(found, dtype=torch.float32, device=self.poses.device)
+        _checked_lenses[self.sizes] = (intrinsics, state, radii)
+        return radii

@@ -1,43 +1,86 @@
-"""Volume rendering, and the sums and scans that it is made of. All of it is differentiable."""
+"""Volume rendering: each sample's weight, and each ray's colour, opacity and depth."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from .._autograd.operations import Differentiable
-from .._operations.rays import compositing as operations
-from ._packing import Where, broadcast, locate, require_shape, separate
+from .._backends.backward import Backward
+from .._backends.operation import Operation
+from ._arguments import broadcast, floating, require_shape, widened
+from ._packing import (
+    WHERE_SCHEMA,
+    Packing,
+    Where,
+    by_ray,
+    example_intervals,
+    example_values,
+    example_where,
+    flat,
+    flat_channels,
+    locate,
+)
+from ._sums import accumulate
 
 Field = Callable[[Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor]]
 
-_WHERE = "SymInt n_rays, Tensor? packed_info, Tensor? ray_indices"
 _MAX_FUSED_CHANNELS = 4
+_MIN_OPACITY = torch.finfo(torch.float32).eps  # that divides an expected depth
 
+
+def composite_reference(
+    sigmas: Tensor,
+    t_starts: Tensor | None,
+    t_ends: Tensor | None,
+    rgbs: Tensor | None,
+    background: Tensor | None,
+    is_density: bool,
+    expected_depths: bool,
+    *where: Any,
+) -> tuple[Tensor, ...]:
+    packing = Packing(sigmas, Where(*where))
+    alphas = packing.held(sigmas)
+    if t_starts is None or t_ends is None:
+        t_starts = t_ends = torch.zeros_like(alphas)
+    t_starts, t_ends = widened(t_starts), widened(t_ends)
+    if is_density:
+        exponents = -alphas * (t_ends - t_starts)
+        alphas, passed = -exponents.expm1(), exponents.exp()
+    else:
+        passed = 1 - alphas
+    trans = packing.scan(passed, is_product=True, is_inclusive=False)
+    weights = trans * alphas
+    colours = packing.total(weights[:, None] * (weights[:, None][:, :0] if rgbs is None else rgbs))
+    opacities = packing.total(weights[:, None])
+    depths = packing.total((weights * (t_starts + t_ends) / 2)[:, None])
+    if background is not None:
+        colours = colours + (1 - opacities) * background
+    if expected_depths:
+        depths = depths / opacities.clamp(min=_MIN_OPACITY)
+    return colours, opacities, depths, weights, trans, alphas.clone()
+
+
+def _example(generator: Generator) -> tuple:
+    sigmas, rgbs = 12 * example_values(generator), example_values(generator, 3).half()
+    where = example_where()
+    background = torch.rand(where.n_rays, 3, generator=generator)
+    return sigmas, *example_intervals(generator), rgbs, background, True, True, *where
+
+
+def _shapes(sigmas: Tensor, *arguments: Any) -> list[Sequence[int]]:
+    _, _, rgbs, *_, n_rays, _, _ = arguments
+    n_channels = 0 if rgbs is None else rgbs.shape[1]
+    return [(n_rays, n_channels), (n_rays, 1), (n_rays, 1), *[sigmas.shape] * 3]
+
+
+_composite_op = Operation("Composite", composite_reference, _example)
 _composite = Differentiable(
-    operations.composite_backward,
+    Backward(_composite_op, 5, 6, kept=lambda _, results: (results[4],)),  # which is `trans`
     "Tensor sigmas, Tensor? t_starts, Tensor? t_ends, Tensor? rgbs, Tensor? background, "
-    f"{_WHERE}, bool is_density, bool expected_depths",
-    lambda sigmas, _, __, rgbs, ___, n_rays, *____: [
-        *[(n_rays, width) for width in (0 if rgbs is None else rgbs.shape[1], 1, 1)],
-        *[sigmas.shape] * 3,
-    ],
-)
-_accumulate = Differentiable(
-    operations.accumulate_backward,
-    f"Tensor weights, Tensor? values, {_WHERE}",
-    lambda _, values, n_rays, *__: [(n_rays, 1 if values is None else values.shape[1])],
-)
-_distortion = Differentiable(
-    operations.distortion_backward,
-    f"Tensor weights, Tensor t_starts, Tensor t_ends, {_WHERE}",
-    lambda *arguments: [(arguments[3], 1)],
-)
-_scan = Differentiable(
-    operations.scan_backward,
-    f"Tensor inputs, {_WHERE}, bool is_product, bool is_inclusive",
-    lambda inputs, *_: [inputs.shape],
+    f"bool is_density, bool expected_depths, {WHERE_SCHEMA}",
+    _shapes,
 )
 
 
@@ -52,34 +95,6 @@ class Rendered(NamedTuple):
     alphas: Tensor
 
 
-def _flat(name: str, values: Tensor, samples: Tensor) -> Tensor:
-    """One value for each of `samples`. Rows may share theirs."""
-    if samples.dim() == 1:
-        require_shape(name, values, samples.shape)
-        return values
-    if values.shape[-1:] != samples.shape[-1:]:
-        require_shape(name, values, samples.shape)
-    return broadcast(name, values, samples.shape).flatten()
-
-
-def _floating(values: Tensor) -> Tensor:
-    """Weights may also multiply masks and labels."""
-    return values if values.is_floating_point() else values.float()
-
-
-def _flat_channels(name: str, values: Tensor, samples: Tensor) -> Tensor:
-    if values.shape[:-1] != samples.shape:
-        raise ValueError(
-            f"{name} must have the samples' shape, {list(samples.shape)}, and then a dimension of "
-            f"channels, but has {list(values.shape)}"
-        )
-    return _floating(values if values.dim() == 2 else values.flatten(0, -2))
-
-
-def _by_ray(values: Tensor, samples: Tensor, where: Where) -> Tensor:
-    return values if where[1] is not None else values.view(*samples.shape[:-1], values.shape[1])
-
-
 def render(
     t_starts: Tensor | None,
     t_ends: Tensor | None,
@@ -92,26 +107,26 @@ def render(
 ) -> Rendered:
     """`samples` are densities or alphas."""
     if t_starts is not None and t_ends is not None:
-        t_starts, t_ends = _flat("t_starts", t_starts, samples), _flat("t_ends", t_ends, samples)
+        t_starts, t_ends = flat("t_starts", t_starts, samples), flat("t_ends", t_ends, samples)
     if rgbs is not None:
-        rgbs = _flat_channels("rgbs", rgbs, samples)
+        rgbs = flat_channels("rgbs", rgbs, samples)
         if background is not None:
-            background = _floating(torch.as_tensor(background, device=rgbs.device))
-            rays = samples.shape[:-1] if where[1] is None else (where[0],)
+            background = floating(torch.as_tensor(background, device=rgbs.device))
+            rays = samples.shape[:-1] if where.are_rows else (where.n_rays,)
             background = broadcast("the background", background, (*rays, rgbs.shape[1]))
-            background = background.reshape(where[0], rgbs.shape[1])
+            background = background.reshape(where.n_rays, rgbs.shape[1])
     inputs, flags = (samples.flatten(), t_starts, t_ends), (is_density, bool(expected_depths))
     results: Sequence[Tensor]
     if rgbs is None or rgbs.shape[1] <= _MAX_FUSED_CHANNELS:
-        results = _composite(*inputs, rgbs, background, *where, *flags)
+        results = _composite(*inputs, rgbs, background, *flags, *where)
     else:
-        _, opacities, depths, weights, *rest = _composite(*inputs, None, None, *where, *flags)
-        (colours,) = _accumulate(weights, rgbs, *where)
+        _, opacities, depths, weights, *rest = _composite(*inputs, None, None, *flags, *where)
+        (colours,) = accumulate(weights, rgbs, *where)
         colours = colours if background is None else colours + (1 - opacities) * background
         results = colours, opacities, depths, weights, *rest
-    if where[1] is not None:
+    if not where.are_rows:
         return Rendered(*results)
-    pictures = [_by_ray(result, samples, where) for result in results[:3]]
+    pictures = [by_ray(result, samples, where) for result in results[:3]]
     return Rendered(*pictures, *[result.view(samples.shape) for result in results[3:]])
 
 
@@ -164,86 +179,3 @@ def rendering(
     if is_density:
         extras["sigmas"] = samples
     return found.colours, found.opacities, found.depths, extras
-
-
-def accumulate_along_rays(
-    weights: Tensor,
-    values: Tensor | None = None,
-    ray_indices: Tensor | None = None,
-    n_rays: int | None = None,
-    *,
-    packed_info: Tensor | None = None,
-) -> Tensor:
-    """Each ray's sum of `weights` times `values`, `[n_rays, channels]`. No values count as ones."""
-    where = locate(weights, packed_info, ray_indices, n_rays)
-    values = None if values is None else _flat_channels("values", values, weights)
-    return _by_ray(_accumulate(weights.flatten(), values, *where)[0], weights, where)
-
-
-def accumulate_along_rays_(
-    weights: Tensor,
-    values: Tensor | None = None,
-    ray_indices: Tensor | None = None,
-    outputs: Tensor | None = None,
-) -> None:
-    """Adds `accumulate_along_rays` to `outputs`, which has a row for each ray."""
-    if outputs is None:
-        raise ValueError("accumulate_along_rays_ needs the outputs that it adds to")
-    sums = accumulate_along_rays(weights, values, ray_indices, outputs.shape[0])
-    require_shape("outputs", outputs, sums.shape)
-    outputs.add_(sums)
-
-
-def distortion(
-    weights: Tensor,
-    t_starts: Tensor,
-    t_ends: Tensor,
-    ray_indices: Tensor | None = None,
-    n_rays: int | None = None,
-    *,
-    packed_info: Tensor | None = None,
-) -> Tensor:
-    """Mip-NeRF 360's loss for each ray, `[n_rays, 1]`, which draws its weights together."""
-    where = locate(weights, packed_info, ray_indices, n_rays)
-    bounds = _flat("t_starts", t_starts, weights), _flat("t_ends", t_ends, weights)
-    return _by_ray(_distortion(weights.flatten(), *bounds, *where)[0], weights, where)
-
-
-def _scanned(
-    inputs: Tensor,
-    packed_info: Tensor | None,
-    indices: Tensor | None,
-    is_product: bool,
-    is_inclusive: bool,
-) -> Tensor:
-    where = separate(inputs, packed_info, indices, None)
-    (results,) = _scan(inputs.flatten(), *where, is_product, is_inclusive)
-    return results if inputs.dim() == 1 else results.view(inputs.shape)
-
-
-def inclusive_sum(
-    inputs: Tensor, packed_info: Tensor | None = None, indices: Tensor | None = None
-) -> Tensor:
-    """The sum along each ray, up to and including each sample."""
-    return _scanned(inputs, packed_info, indices, is_product=False, is_inclusive=True)
-
-
-def exclusive_sum(
-    inputs: Tensor, packed_info: Tensor | None = None, indices: Tensor | None = None
-) -> Tensor:
-    """The sum over the earlier samples of each sample's ray."""
-    return _scanned(inputs, packed_info, indices, is_product=False, is_inclusive=False)
-
-
-def inclusive_prod(
-    inputs: Tensor, packed_info: Tensor | None = None, indices: Tensor | None = None
-) -> Tensor:
-    """The product along each ray, up to and including each sample."""
-    return _scanned(inputs, packed_info, indices, is_product=True, is_inclusive=True)
-
-
-def exclusive_prod(
-    inputs: Tensor, packed_info: Tensor | None = None, indices: Tensor | None = None
-) -> Tensor:
-    """The product over the earlier samples of each sample's ray."""
-    return _scanned(inputs, packed_info, indices, is_product=True, is_inclusive=False)

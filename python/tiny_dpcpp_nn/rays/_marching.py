@@ -1,40 +1,74 @@
 """Places samples along rays, in the set cells of occupancy grids."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import psutil
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from .._operations.rays import marching as operations
-from .._reference.rays.marching import MAX_STEPS
+from .._backends.operation import Operation
+from . import _marching_reference as reference
+from ._arguments import uncompiled
+from ._boxes import example_rays_and_boxes, require_rays
+from ._capacity import TOO_MANY, watch_capacity
+from ._contraction import Contraction
+from ._marching_reference import MAX_STEPS
 from ._packing import RayIntervals, RaySamples
 
 _SAMPLE_BYTES = 16
 _ALWAYS_FIT = 2**24  # samples
+_QUICK_STEPS = 2**16  # of a ray, which are counted before anything is known of their number
 
 
 class Marched(NamedTuple):
     ray_indices: Tensor
     t_starts: Tensor
     t_ends: Tensor
-    counts: Tensor  # of each ray, and two more entries
-    totals: Tensor  # their running sum
-    stops: Tensor
+    packed_info: Tensor
+    stops: Tensor  # where each ray's march ended
+
+
+def _example_grid(generator: Generator) -> tuple[Tensor, Tensor]:
+    binaries = torch.rand(2, 9, 14, 12, generator=generator) < 0.3
+    binaries[:, :, 4:12] = False
+    return binaries, example_rays_and_boxes(generator)[2]
+
+
+def _declare_passes(name: str, contraction: int, even_skips: bool) -> tuple[Operation, Operation]:
+    """The kernels that count and place the samples under one rule."""
+    count = partial(reference.count_samples, contraction, even_skips)
+    place = partial(reference.place_samples, contraction, even_skips)
+
+    def to_count(generator: Generator) -> tuple:
+        binaries, boxes = (x[:1] if contraction else x for x in _example_grid(generator))
+        grid = (binaries, *reference.pack_grid(binaries, boxes))
+        rays, jitters = example_rays_and_boxes(generator)[:2], torch.rand(37, generator=generator)
+        return *rays, *grid, None, None, jitters, 0.1, 1.5, 0.004, 0.005, None, 40, 1000, 1000
+
+    def to_place(generator: Generator) -> tuple:
+        arguments = to_count(generator)
+        firsts, _, counts = count(*arguments)
+        return *arguments[:-4], firsts, counts.cumsum(0), int(counts.sum()) + 99
+
+    return Operation(f"CountSamples{name}", count, to_count), Operation(
+        f"PlaceSamples{name}", place, to_place
+    )
+
+
+_pack_grid = Operation("PackGrid", reference.pack_grid, _example_grid)
+_PASSES: dict[int, tuple[Operation, Operation]] = {
+    Contraction.NONE: _declare_passes("", Contraction.NONE, False),
+    Contraction.TANH: _declare_passes("Tanh", Contraction.TANH, False),
+    Contraction.SPHERE: _declare_passes("Sphere", Contraction.SPHERE, False),
+}
+_EVEN_SKIPS = _declare_passes("EvenSkips", Contraction.NONE, True)
 
 
 def _narrowed(tensor: Tensor | None) -> Tensor | None:
     """Rays from NumPy are float64, which would leave the march to the reference."""
     return tensor.float() if getattr(tensor, "dtype", None) == torch.float64 else tensor  # type: ignore[union-attr]
-
-
-def _require_rays(rays_o: Tensor, rays_d: Tensor) -> None:
-    if rays_o.dim() != 2 or rays_o.shape[1] != 3 or rays_d.shape != rays_o.shape:
-        raise ValueError(
-            "rays_o and rays_d must both have shape [n_rays, 3], but have "
-            f"{list(rays_o.shape)} and {list(rays_d.shape)}"
-        )
 
 
 def _memory_bytes(device: torch.device) -> int:
@@ -50,6 +84,7 @@ def _too_small(name: str, step_size: float, consequence: str) -> ValueError:
     )
 
 
+@uncompiled
 def march(
     rays_o: Tensor,
     rays_d: Tensor,
@@ -66,9 +101,15 @@ def march(
     jitters: Tensor | None = None,
     mask: Tensor | None = None,
     limit: int = 0,
+    capacity: int | None = None,
+    contraction: int = Contraction.NONE,
+    even_skips: bool = False,
 ) -> Marched:
-    """Waits for the device once, to learn the number of samples."""
-    _require_rays(rays_o, rays_d)
+    """Without a `capacity`, this waits for the device once, to learn the number of samples.
+
+    `contraction` and `even_skips` are the rules of nerfacc 0.3, which kernels/rays/walks.h has.
+    """
+    require_rays(rays_o, rays_d)
     if not (math.isfinite(step_size) and 0 <= cone_angle < math.inf):
         raise ValueError(
             f"{step_name} must be finite, and cone_angle finite and not negative, but they are "
@@ -79,42 +120,37 @@ def march(
     n_rays, device = len(rays_o), rays_o.device
     if binaries.device != device:
         raise RuntimeError(f"the grid is on {binaries.device}, but the rays are on {device}")
+    if contraction and step_size <= 0:
+        raise ValueError(f"{step_name} must be positive in a contracted grid, but is {step_size}")
+    has_even_skips = even_skips and not contraction and step_size > 0 and cone_angle > 0
+    count, place = _EVEN_SKIPS if has_even_skips else _PASSES[contraction]
+    if rays_o.dtype == torch.float64:  # Far from 0, only a difference keeps its digits in float32.
+        corner = aabbs[0, :3].double()
+        rays_o, aabbs = rays_o - corner, aabbs - corner.repeat(2)
     binaries = binaries.bool()
-    grid = operations.pack_grid(binaries, _narrowed(aabbs))
+    grid = _pack_grid(binaries, _narrowed(aabbs))
     rays, planes = map(_narrowed, (rays_o, rays_d)), map(_narrowed, (nears, fars))
     shared = (*rays, binaries, *grid, *planes, jitters, near, far, step_size, cone_angle)
 
-    # A very long ray's count is at first only estimated, so that a refusal comes quickly.
-    for exact_steps in (min(max(2**31 // max(n_rays, 1), 2**12), 2**16), MAX_STEPS):
-        firsts, stops, counts = operations.count_samples(*shared, mask, limit, exact_steps)
+    if capacity is not None:
+        firsts, stops, counts = count(*shared, mask, limit, _QUICK_STEPS, _QUICK_STEPS)
         totals = counts.cumsum(0)
-        n_samples, with_estimates, with_refusals = [0, *totals[-3:].tolist()][-3:]
-        if with_refusals > with_estimates:
-            raise _too_small(step_name, step_size, f"a ray would take over {MAX_STEPS:,} steps")
+        watch_capacity(totals, capacity)
+        return Marched(*place(*shared, firsts, totals, capacity if n_rays else 0), stops)  # type: ignore[call-arg]
+
+    # A very long ray's count is at first only estimated, so that a refusal comes quickly.
+    for exact_steps in (min(max(2**31 // max(n_rays, 1), 2**12), _QUICK_STEPS), MAX_STEPS):
+        firsts, stops, counts = count(*shared, mask, limit, exact_steps, MAX_STEPS)
+        totals = counts.cumsum(0)
+        n_samples, with_estimates = [0, *totals[-2:].tolist()][-2:]
         if n_samples > _ALWAYS_FIT and n_samples * _SAMPLE_BYTES > _memory_bytes(device):
             consequence = f"about {n_samples:.2g} samples would not fit in the memory of {device}"
+            if counts.max() == TOO_MANY:
+                consequence = f"a ray would take over {MAX_STEPS:,} steps"
             raise _too_small(step_name, step_size, consequence)
         if with_estimates == n_samples:
             break
-    samples = operations.place_samples(*shared, firsts, totals, n_samples)
-    return Marched(*samples, counts, totals, stops)  # type: ignore[call-arg]
-
-
-def ray_aabb_intersect(
-    rays_o: Tensor,
-    rays_d: Tensor,
-    aabbs: Tensor,
-    near_plane: float = -math.inf,
-    far_plane: float = math.inf,
-    miss_value: float = math.inf,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Where each ray enters and leaves each box, and whether it does: three `[n_rays, n_boxes]`.
-
-    A box is its lowest corner and then its highest. One behind a ray's origin is missed.
-    """
-    _require_rays(rays_o, rays_d)
-    planes = (near_plane, far_plane, miss_value)
-    return operations.intersect_boxes(rays_o, rays_d, aabbs, *planes)  # type: ignore[no-any-return]
+    return Marched(*place(*shared, firsts, totals, n_samples), stops)  # type: ignore[call-arg]
 
 
 def traverse_grids(
@@ -153,7 +189,7 @@ def traverse_grids(
         mask=rays_mask,
         limit=min(traverse_steps_limit or 0, MAX_STEPS),
     )
-    packed_info = torch.stack([found.totals - found.counts, found.counts], 1)[:-2]
+    packed_info = found.packed_info
     edges = torch.stack([found.t_starts, found.t_ends], 1)
     is_left = torch.zeros_like(edges, dtype=torch.bool)
     is_left[:, 0] = True

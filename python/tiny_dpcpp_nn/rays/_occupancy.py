@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from .._reference.products import without_autocast
+from ._arguments import broadcast, require_shape
+from ._capacity import checked_capacity, report_overflows
+from ._compaction import indices_of
 from ._estimator import AbstractEstimator
 from ._marching import march
-from ._packing import broadcast, require_shape
-from ._weights import render_visibility_from_alpha, render_visibility_from_density
+from ._pruning import prune
 
 SampleFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -18,6 +20,8 @@ SampleFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 def _plane_by_ray(name: str, plane: Tensor | float | None, rays_o: Tensor) -> Tensor | None:
     if plane is None:
         return None
+    if isinstance(plane, int | float):  # A copy from the host would wait.
+        return rays_o.new_full(rays_o.shape[:1], plane, dtype=torch.float32)
     plane = torch.as_tensor(plane, dtype=torch.float32, device=rays_o.device)
     return broadcast(name, plane, rays_o.shape[:1])
 
@@ -101,17 +105,32 @@ class OccGridEstimator(AbstractEstimator):
         alpha_thre: float = 0.0,
         stratified: bool = False,
         cone_angle: float = 0.0,
+        *,
+        capacity: int | None = None,
+        density_capacity: int | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The `ray_indices`, `t_starts` and `t_ends` of the steps in set cells.
 
         Given a function of `(t_starts, t_ends, ray_indices)`, it keeps only the visible ones. This
         waits for the device once, and once more to prune.
+
+        With a `capacity` it never waits, and gives that many samples, whose spare ones have no
+        length. The function gets `density_capacity` samples, by default as many. If the samples do
+        not fit, the last rays get none, and a warning says so.
         """
+        function = alpha_fn if sigma_fn is None else sigma_fn
+        if early_stop_eps <= 0 and alpha_thre <= 0:
+            function = None
+        marched_capacity = None
+        if capacity is not None:
+            capacity = marched_capacity = checked_capacity("capacity", capacity)
+        if function is not None and density_capacity is not None:
+            marched_capacity = checked_capacity("density_capacity", density_capacity)
         n_rays = len(rays_o)
         jitters = (
             torch.rand(n_rays, dtype=torch.float32, device=rays_o.device) if stratified else None
         )
-        indices, starts, ends, *_ = march(
+        marched = march(
             rays_o,
             rays_d,
             self.binaries,
@@ -124,23 +143,16 @@ class OccGridEstimator(AbstractEstimator):
             near=float(near_plane),
             far=float(far_plane),
             jitters=jitters,
+            capacity=marched_capacity,
         )
-        function = alpha_fn if sigma_fn is None else sigma_fn
-        if function is None or not len(indices) or (early_stop_eps <= 0 and alpha_thre <= 0):
+        indices, starts, ends = marched[:3]
+        if function is None or not (len(indices) or capacity):
             return indices, starts, ends
 
-        values = function(starts, ends, indices)
-        require_shape(
-            f"what {'alpha' if sigma_fn is None else 'sigma'}_fn gives", values, starts.shape
-        )
-        threshold = self.occs.mean().clamp(max=alpha_thre) if alpha_thre > 0 else 0.0
-        rule = (None, indices, n_rays, early_stop_eps, threshold)
-        if sigma_fn is None:
-            is_visible = render_visibility_from_alpha(values, *rule)
-        else:
-            is_visible = render_visibility_from_density(starts, ends, values, *rule)
-        kept = is_visible.nonzero()[:, 0]
-        return indices[kept], starts[kept], ends[kept]
+        values, is_density = function(starts, ends, indices), sigma_fn is not None
+        require_shape(f"what {'sigma' if is_density else 'alpha'}_fn gives", values, starts.shape)
+        cap = self.occs.mean(dtype=torch.float32) if alpha_thre > 0 else None
+        return prune(marched, values, is_density, early_stop_eps, alpha_thre, cap, capacity)
 
     def update_every_n_steps(
         self,
@@ -156,6 +168,7 @@ class OccGridEstimator(AbstractEstimator):
             raise RuntimeError(
                 "update_every_n_steps is for training mode. Call the estimator's train() first"
             )
+        report_overflows()  # A replayed graph runs no Python that could.
         if step % n == 0:
             self._update(step, occ_eval_fn, occ_thre, ema_decay, warmup_steps)
 
@@ -187,17 +200,20 @@ class OccGridEstimator(AbstractEstimator):
             # Of a cell that is drawn twice, the larger value wins on every device.
             occs.scatter_reduce_(0, cells, values, "amax", include_self=False)
         mean = self.occs.clamp(min=0).sum(dtype=torch.float32) / (self.occs >= 0).sum()
-        self.binaries = (self.occs > mean.clamp(max=occ_thre)).view(self.binaries.shape)
+        if self.binaries.dtype != torch.bool or not self.binaries.is_contiguous():
+            self.binaries = self.binaries.new_empty(self.binaries.shape, dtype=torch.bool)
+        # In place, where a captured graph reads them.
+        self.binaries.copy_((self.occs > mean.clamp(max=occ_thre)).view(self.binaries.shape))
 
     def _cells_to_update(self, level: int, takes_part: Tensor, is_warming_up: bool) -> Tensor:
         if is_warming_up:
-            return takes_part.nonzero()[:, 0]
+            return indices_of(takes_part)
         n, device = max(self.cells_per_lvl // 4, 1), takes_part.device
         uniform = torch.randint(self.cells_per_lvl, (n,), device=device)
-        occupied = (self.binaries[level].flatten().bool() & takes_part).nonzero()[:, 0]
+        occupied = indices_of(self.binaries[level].flatten().bool() & takes_part)
         if len(occupied) > n:
             occupied = occupied[torch.randint(len(occupied), (n,), device=device)]
-        return torch.cat([uniform[takes_part[uniform]], occupied])
+        return torch.cat([indices_of(takes_part[uniform], uniform), occupied])
 
     @torch.no_grad()
     def mark_invisible_cells(

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ._arguments import require_shape
 from ._estimator import AbstractEstimator
-from ._packing import RayIntervals, require_shape
+from ._packing import RayIntervals
 from ._resampling import importance_sampling, searchsorted
 from ._weights import render_transmittance_from_density
 

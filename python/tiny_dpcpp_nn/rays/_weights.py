@@ -5,8 +5,9 @@
 
 from torch import Tensor
 
+from ._arguments import broadcast
 from ._compositing import render
-from ._packing import Where, broadcast, separate
+from ._packing import Where, separate
 
 
 def _weigh(

@@ -110,7 +110,6 @@ struct Formula<EncodingKind::one_blob> {
 template <EncodingKind kValue, int kBound = 0>
 struct KindOf {
   static constexpr EncodingKind kKind = kValue;
-  static constexpr int kMostCount = kBound;
 };
 
 // Calls visit(KindOf<kind>{}) if `kind` is a formula. One that has no Formula does not compile.

@@ -10,6 +10,8 @@ constexpr float kFarthest = 3e38f;
 struct Ray {
   float origin[3], direction[3];
 
+  TDNN_DEVICE float at(float t, int axis) const { return origin[axis] + t * direction[axis]; }
+
   // Finite, and going somewhere.
   TDNN_DEVICE bool is_valid() const {
     bool is_finite = true, moves = false;
@@ -26,6 +28,20 @@ TDNN_DEVICE Ray load_ray(const Matrix& origins, const Matrix& directions, Index 
   return {{load(origins, i, 0), load(origins, i, 1), load(origins, i, 2)},
           {load(directions, i, 0), load(directions, i, 1), load(directions, i, 2)}};
 }
+
+struct Box {
+  float low[3], high[3];
+
+  static TDNN_DEVICE Box between(const float (&from)[3], const float (&to)[3]) {
+    Box box;
+    TDNN_UNROLL
+    for (int a = 0; a < 3; a++) {
+      box.low[a] = from[a] < to[a] ? from[a] : to[a];
+      box.high[a] = from[a] < to[a] ? to[a] : from[a];
+    }
+    return box;
+  }
+};
 
 // The distances between which a ray is inside something. A wall counts as inside.
 struct Crossing {

@@ -1,7 +1,7 @@
 // Volume rendering: each sample's weight, and each ray's colour, opacity and depth.
 #pragma once
 
-#include "tiny_dpcpp_nn/kernels/rays/exponential.h"
+#include "tiny_dpcpp_nn/kernels/rays/light.h"
 #include "tiny_dpcpp_nn/kernels/rays/packing.h"
 
 namespace tdnn::kernels {
@@ -24,9 +24,9 @@ struct CompositeInputs {
     a.optional("t_ends", t_ends, rays.n_samples);
     a.optional("rgbs", rgbs, rays.n_samples, n_channels);
     a.optional("the background", background, n_backgrounds, Index(n_channels));
-    rays.describe(a);
     a.scalar("is_density", is_density);
     a.scalar("expected_depths", expected_depths);
+    rays.describe(a);
     a.require(!t_starts == !t_ends && (t_starts || !is_density), "t_starts or t_ends is missing");
     a.require(n_channels <= kMaxChannels, "rgbs must have at most 4 channels");
     a.require(!background.data || n_backgrounds == rays.n_rays,
@@ -38,22 +38,15 @@ struct CompositeInputs {
            rgbs.dtype == DType::float32;
   }
 
-  // The default lets all light through.
-  struct Sample {
-    float alpha = 0, passed = 1, sigma = 0, length = 0, middle = 0;
+  struct Sample : Absorption {
+    float sigma = 0, length = 0, middle = 0;
   };
 
   TDNN_DEVICE Sample sample(Index i, float sigma) const {
     const float start = t_starts ? t_starts[i] : 0, end = t_starts ? t_ends[i] : 0;
-    Sample s{sigma, 1 - sigma, sigma, end - start, (start + end) / 2};
-    if (is_density) {
-      const float x = sigma * s.length;
-      s.passed = inline_exp(-x);
-      // 1 - passed would lose a faint sample's digits.
-      const float series = x * (1 - x * (1.f / 2 - x * (1.f / 6 - x * (1.f / 24))));
-      s.alpha = arch::abs(x) < 1.f / 16 ? series : 1 - s.passed;
-    }
-    return s;
+    const float length = end - start;
+    return {is_density ? Absorption::of_depth(sigma * length) : Absorption::of_alpha(sigma), sigma,
+            length, (start + end) / 2};
   }
 };
 
@@ -77,8 +70,8 @@ struct Composite : PerSubGroup<Composite>, CompositeInputs {
 
   TDNN_DEVICE void compute(Index ray) const {
     const Span span = rays.span(ray);
-    ProductBefore light;
-    float colour[kMaxChannels] = {}, opacity = 0, depth = 0;
+    Light light{{1 + span.taint}};
+    float colour[kMaxChannels] = {}, opacity = span.taint, depth = span.taint;
     for (Index first = span.begin; first < span.end; first += arch::kLanes) {
       const Index i = first + arch::lane();
       Sample s;
@@ -87,11 +80,9 @@ struct Composite : PerSubGroup<Composite>, CompositeInputs {
         const float sigma = load(sigmas, i);
         TDNN_UNROLL
         for (int c = 0; c < kMaxChannels; c++) rgb[c] = c < n_channels ? load(rgbs, i, c) : 0;
-        s = sample(i, rays.checked(sigma, i, ray));
+        s = sample(i, sigma + span.taint);
       }
-      const float arriving = light.next(s.passed), weight = arriving * s.alpha;
-      // Many CPUs are slow on subnormal numbers.
-      if (arch::abs(light.total) < 1e-30f) light.total = 0;
+      const float arriving = light.reaching(s), weight = arriving * s.alpha;
       if (i >= span.end) continue;
       weights[i] = weight;
       trans[i] = arriving;
@@ -186,6 +177,7 @@ struct CompositeBackward : PerSubGroup<CompositeBackward>, CompositeInputs {
       }
     }
 
+    // From the ray's end, `behind` carries the gradient of the light that leaves each sample.
     ChainBefore behind;
     for (Index last = span.end - 1; last >= span.begin; last -= arch::kLanes) {
       const Index i = last - arch::lane();

@@ -4,8 +4,31 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/rays/packing.h"
+#include "tiny_dpcpp_nn/kernels/rays/running.h"
 
 namespace tdnn::kernels {
+
+// The sum over pairs, along a ray with one sample a lane.
+struct PairDistances {
+  SumBefore mass, moment;
+
+  // The terms of the pairs in which this lane's sample is the later.
+  TDNN_DEVICE float next(float weight, float middle) {
+    return 2 * weight * (middle * mass.next(weight) - moment.next(weight * middle));
+  }
+
+  struct Slopes {
+    float by_weight, by_middle;
+  };
+
+  // In place of `next`, on a second pass. `all` has the totals of the first.
+  TDNN_DEVICE Slopes next_slopes(float weight, float middle, const PairDistances& all) {
+    // What lies before the sample, less what lies behind it.
+    const float net_mass = 2 * mass.next(weight) + weight - all.mass.total;
+    const float net_moment = 2 * moment.next(weight * middle) + weight * middle - all.moment.total;
+    return {2 * (middle * net_mass - net_moment), 2 * weight * net_mass};
+  }
+};
 
 struct DistortionInputs {
   Matrix weights;
@@ -45,14 +68,11 @@ struct Distortion : PerSubGroup<Distortion>, DistortionInputs {
 
   TDNN_DEVICE void compute(Index ray) const {
     const Span span = rays.span(ray);
-    SumBefore mass, moment;
-    float loss = 0;
+    PairDistances pairs;
+    float loss = span.taint;
     for (Index first = span.begin; first < span.end; first += arch::kLanes) {
-      const Index i = first + arch::lane();
-      const Sample s = sample(i, span);
-      const float pull = s.middle * mass.next(s.weight) - moment.next(s.weight * s.middle);
-      if (i < span.end)
-        loss += rays.checked(s.weight, i, ray) * (2 * pull + s.weight * s.length / 3);
+      const Sample s = sample(first + arch::lane(), span);
+      loss += pairs.next(s.weight, s.middle) + s.weight * s.weight * s.length / 3;
     }
     loss = arch::sum_lanes(loss);
     if (arch::lane() == 0) losses[ray] = loss;
@@ -80,29 +100,26 @@ struct DistortionBackward : PerSubGroup<DistortionBackward>, DistortionInputs {
 
   TDNN_DEVICE void compute(Index ray) const {
     const Span span = rays.span(ray);
-    const float d_loss = load(d_losses, ray);
+    const float d_loss = load(d_losses, ray) + span.taint;
     float all_mass = 0, all_moment = 0;
     for (Index i = span.begin + arch::lane(); i < span.end; i += arch::kLanes) {
       const Sample s = sample(i, span);
       all_mass += s.weight;
       all_moment += s.weight * s.middle;
     }
-    all_mass = arch::sum_lanes(all_mass);
-    all_moment = arch::sum_lanes(all_moment);
+    const PairDistances all{{arch::sum_lanes(all_mass)}, {arch::sum_lanes(all_moment)}};
 
-    SumBefore mass, moment;
+    PairDistances pairs;
     for (Index first = span.begin; first < span.end; first += arch::kLanes) {
       const Index i = first + arch::lane();
       const Sample s = sample(i, span);
-      // What lies before the sample, less what lies behind it.
-      const float net_mass = 2 * mass.next(s.weight) + s.weight - all_mass;
-      const float own_moment = s.weight * s.middle;
-      const float net_moment = 2 * moment.next(own_moment) + own_moment - all_moment;
+      const auto slopes = pairs.next_slopes(s.weight, s.middle, all);
       if (i >= span.end) continue;
-      const float d_weight = 2 * (s.middle * net_mass - net_moment + s.weight * s.length / 3);
+      const float d_weight = slopes.by_weight + 2 * s.weight * s.length / 3;
+      const float d_length = s.weight * s.weight / 3;
       if (d_weights.data) store(d_weights, i, 0, d_loss * d_weight);
-      if (d_starts) d_starts[i] = d_loss * s.weight * (net_mass - s.weight / 3);
-      if (d_ends) d_ends[i] = d_loss * s.weight * (net_mass + s.weight / 3);
+      if (d_starts) d_starts[i] = d_loss * (slopes.by_middle / 2 - d_length);
+      if (d_ends) d_ends[i] = d_loss * (slopes.by_middle / 2 + d_length);
     }
   }
 };

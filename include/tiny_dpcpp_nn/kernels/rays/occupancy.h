@@ -82,7 +82,8 @@ struct PackGrid : PerThread<PackGrid> {
   }
 };
 
-struct OccupancyGrid {
+// What PackGrid made. Positions are in a level's cells.
+struct PackedGrid {
   OccupancyShape shape;
   const unsigned char* blocks;
   const float* frames;
@@ -98,10 +99,8 @@ struct OccupancyGrid {
 
   TDNN_DEVICE float scale(int level, int axis) const { return frames[6 * level + 3 + axis]; }
 
-  // A coordinate of the ray's point at t, in a level's cells.
   TDNN_DEVICE float position(const Ray& ray, float t, int level, int axis) const {
-    const float world = ray.origin[axis] + t * ray.direction[axis];
-    return (world - frames[6 * level + axis]) * scale(level, axis);
+    return (ray.at(t, axis) - frames[6 * level + axis]) * scale(level, axis);
   }
 
   // A point on the far wall belongs to the last cell.
@@ -115,6 +114,43 @@ struct OccupancyGrid {
     return last_at_most(int(above < 2e9f ? above : 2e9f), axis);
   }
 
+  TDNN_DEVICE bool is_cell_set(int level, const int (&at)[3]) const {
+    unsigned block = level, bit = 0;
+    TDNN_UNROLL
+    for (int a = 0; a < 3; a++) {
+      block = block * shape.blocks[a] + unsigned(at[a]) / kBlockCells;
+      bit = bit * kBlockCells + unsigned(at[a]) % kBlockCells;
+    }
+    return reinterpret_cast<const unsigned*>(blocks)[2 * block + bit / 32] >> bit % 32 & 1;
+  }
+
+  // False only if the box holds no set cell. One of over two blocks along an axis is not searched.
+  TDNN_DEVICE bool may_hold_set_cell(int level, const Box& box) const {
+    bool is_long = false;
+    int at = level, across[3];
+    TDNN_UNROLL
+    for (int a = 0; a < 3; a++) {
+      const int block = unsigned(cell(box.low[a], a)) / kBlockCells;
+      across[a] = int(unsigned(cell(box.high[a], a)) / kBlockCells) - block;
+      is_long |= unsigned(across[a]) > 1;
+      at = at * shape.blocks[a] + block;
+    }
+    if (is_long) return true;
+    const int x = across[0] * shape.blocks[1] * shape.blocks[2], y = across[1] * shape.blocks[2];
+    const Index* words = reinterpret_cast<const Index*>(blocks);
+    Index found = 0;
+    TDNN_UNROLL
+    for (int i = 0; i < 8; i++) {
+      found |= words[at + (i & 4 ? x : 0) + (i & 2 ? y : 0) + (i & 1 ? across[2] : 0)];
+    }
+    return found;
+  }
+};
+
+// Each level covers a box, and a point belongs to the first that holds it.
+struct NestedGrids : PackedGrid {
+  static constexpr bool kIsBounded = true;
+
   TDNN_DEVICE Crossing crossing(const Ray& ray, int level) const {
     Crossing t;
     TDNN_UNROLL
@@ -124,8 +160,18 @@ struct OccupancyGrid {
     return t;
   }
 
-  // By the first level that holds the point, which is not before `level`.
-  TDNN_DEVICE bool is_set(const Ray& ray, float t, int level = 0) const {
+  // Where the ray first enters a box, and where it last leaves one.
+  TDNN_DEVICE Crossing enter(const Ray& ray) const {
+    Crossing all{kFarthest, -kFarthest};
+    for (int level = 0; level < shape.n_levels; level++) {
+      const Crossing t = crossing(ray, level);
+      if (t.entry < t.exit) all = {arch::min(all.entry, t.entry), arch::max(all.exit, t.exit)};
+    }
+    return all;
+  }
+
+  // No level before `level` holds the point.
+  TDNN_DEVICE bool is_set(const Ray& ray, float t, int level) const {
     for (; level < shape.n_levels; level++) {
       bool is_inside = true;
       float u[3];
@@ -135,14 +181,8 @@ struct OccupancyGrid {
         is_inside &= (u[a] >= 0) & (u[a] <= shape.cells[a]);
       }
       if (!is_inside) continue;
-      unsigned block = level, bit = 0;
-      TDNN_UNROLL
-      for (int a = 0; a < 3; a++) {
-        const unsigned at = last_at_most(int(u[a]), a);
-        block = block * shape.blocks[a] + at / kBlockCells;
-        bit = bit * kBlockCells + at % kBlockCells;
-      }
-      return reinterpret_cast<const unsigned*>(blocks)[2 * block + bit / 32] >> bit % 32 & 1;
+      return is_cell_set(level, {last_at_most(int(u[0]), 0), last_at_most(int(u[1]), 1),
+                                 last_at_most(int(u[2]), 2)});
     }
     return false;
   }
@@ -152,33 +192,59 @@ struct OccupancyGrid {
   TDNN_DEVICE int level_to_search(const Ray& ray, float start, float end) const {
     int first = -1;
     for (int level = 0; level < shape.n_levels; level++) {
-      bool touches = true, is_inside = true, is_long = false;
-      int at = level, across[3];
+      float from[3], to[3];
       TDNN_UNROLL
       for (int a = 0; a < 3; a++) {
-        const float from = position(ray, start, level, a), to = position(ray, end, level, a);
-        const float low = from < to ? from : to, high = from < to ? to : from;
-        touches &= !(high < 0) & !(low > shape.cells[a]);
-        is_inside &= (low >= 0) & (high <= shape.cells[a]);
-        const int block = unsigned(cell(low, a)) / kBlockCells;
-        across[a] = int(unsigned(cell(high, a)) / kBlockCells) - block;
-        is_long |= unsigned(across[a]) > 1;
-        at = at * shape.blocks[a] + block;
+        from[a] = position(ray, start, level, a);
+        to[a] = position(ray, end, level, a);
+      }
+      const Box box = Box::between(from, to);
+      bool touches = true, is_inside = true;
+      TDNN_UNROLL
+      for (int a = 0; a < 3; a++) {
+        touches &= !(box.high[a] < 0) & !(box.low[a] > shape.cells[a]);
+        is_inside &= (box.low[a] >= 0) & (box.high[a] <= shape.cells[a]);
       }
       if (!touches) continue;
       if (first < 0) first = level;
-      if (is_long) return first;
-      const int x = across[0] * shape.blocks[1] * shape.blocks[2], y = across[1] * shape.blocks[2];
-      const Index* words = reinterpret_cast<const Index*>(blocks);
-      Index found = 0;
-      TDNN_UNROLL
-      for (int i = 0; i < 8; i++) {
-        found |= words[at + (i & 4 ? x : 0) + (i & 2 ? y : 0) + (i & 1 ? across[2] : 0)];
-      }
-      if (found) return first;
+      if (may_hold_set_cell(level, box)) return first;
       if (is_inside) break;
     }
     return -1;
+  }
+};
+
+// One level that covers all of space, through a map of contraction.h.
+template <class Contraction>
+struct ContractedGrid : PackedGrid {
+  static constexpr bool kIsBounded = false;
+
+  // Puts the ray into the map's coordinates.
+  TDNN_DEVICE Crossing enter(Ray& ray) const {
+    TDNN_UNROLL
+    for (int a = 0; a < 3; a++) {
+      const float per_cell = 2.f / shape.cells[a];
+      ray.origin[a] = position(ray, 0, 0, a) * per_cell - 1;
+      ray.direction[a] *= scale(0, a) * per_cell;
+    }
+    return {};
+  }
+
+  TDNN_DEVICE bool is_set(const Ray& ray, float t, int) const {
+    float y[3];
+    Contraction::at(ray, t, y);
+    return is_cell_set(0, {cell(y[0] * shape.cells[0], 0), cell(y[1] * shape.cells[1], 1),
+                           cell(y[2] * shape.cells[2], 2)});
+  }
+
+  TDNN_DEVICE int level_to_search(const Ray& ray, float start, float end) const {
+    Box box = Contraction::bounds(ray, start, end);
+    TDNN_UNROLL
+    for (int a = 0; a < 3; a++) {
+      box.low[a] *= shape.cells[a];
+      box.high[a] *= shape.cells[a];
+    }
+    return may_hold_set_cell(0, box) ? 0 : -1;
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/rays/packing.h"
+#include "tiny_dpcpp_nn/kernels/rays/running.h"
 
 namespace tdnn::kernels {
 
@@ -13,9 +14,9 @@ struct ScanInputs {
   template <class Arguments>
   void describe_inputs(Arguments& a) {
     a.input("inputs", x, rays.n_samples);
-    rays.describe(a);
     a.scalar("is_product", is_product);
     a.scalar("is_inclusive", is_inclusive);
+    rays.describe(a);
     a.zero_outputs(rays.may_have_gaps());
   }
 };
@@ -33,11 +34,11 @@ struct Scan : PerSubGroup<Scan>, ScanInputs {
 
   TDNN_DEVICE void compute(Index ray) const {
     const Span span = rays.span(ray);
-    SumBefore sum;
-    ProductBefore product;
+    SumBefore sum{span.taint};
+    ProductBefore product{1 + span.taint};
     for (Index first = span.begin; first < span.end; first += arch::kLanes) {
       const Index i = first + arch::lane();
-      const float value = i < span.end ? rays.checked(load(x, i), i, ray) : 0;
+      const float value = i < span.end ? load(x, i) : 0;
       const float before = is_product ? product.next(value) : sum.next(value);
       const float through = is_product ? before * value : before + value;
       if (i < span.end) y[i] = is_inclusive ? through : before;
@@ -69,7 +70,7 @@ struct ScanBackward : PerSubGroup<ScanBackward>, ScanInputs {
 
   TDNN_DEVICE void compute(Index ray) const {
     const Span span = rays.span(ray);
-    ChainBefore behind;
+    ChainBefore behind{span.taint};
     for (Index last = span.end - 1; last >= span.begin; last -= arch::kLanes) {
       const Index i = last - arch::lane();
       const bool is_valid = i >= span.begin;

@@ -17,6 +17,8 @@ struct StepRule {
     const float rounded = 1 + cone;
     growth = rounded == 1 ? cone : cone * arch::log(rounded) / (rounded - 1);
   }
+
+  TDNN_DEVICE StepRule without_cone() const { return {size, 0, 0}; }
 };
 
 // Steps have one length up to the bend, and then grow in proportion to t.
@@ -42,6 +44,9 @@ struct Steps {
   TDNN_DEVICE float index(float t) const {
     return t <= bend ? (t - base) / rule.size : n_even + arch::log(t / bend) / rule.growth;
   }
+
+  // With the one that holds t.
+  TDNN_DEVICE float n_until(float t) const { return arch::floor(index(t)) + 1; }
 
   // The same steps, counted from the one that holds t.
   TDNN_DEVICE Steps from(float t) const {

@@ -3,13 +3,14 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/vectors.h"
-#include "tiny_dpcpp_nn/kernels/operation.h"
+#include "tiny_dpcpp_nn/kernels/rays/packing.h"
 
 namespace tdnn::kernels {
 
 constexpr float kMaxLogDensity = 15;
 
-// An item is a piece of a joined row: 16 bytes if all the rows allow that, else one element.
+// An item is a piece of a joined row: 16 bytes if all the rows allow that, else one element. A
+// sample whose ray is out of range gets NaN, in its density too, since a ReLU may turn NaN into 0.
 struct JoinFeatures : PerThread<JoinFeatures> {
   Index n_samples, n_rays, n_own, n_shared;
   Matrix own, shared;
@@ -47,16 +48,18 @@ struct JoinFeatures : PerThread<JoinFeatures> {
     const Index i = unsigned(item) / unsigned(n_pieces);
     const int column = int(item - i * n_pieces) * piece;
     const bool is_own = column < n_own;
-    Index ray = ray_indices[i];
-    ray = ray >= 0 && ray < n_rays ? ray : 0;
-    if (piece == 1) {
+    const Index ray = ray_indices[i];
+    const bool is_ray = ray >= 0 && ray < n_rays;
+    if (!is_own && !is_ray) {
+      for (int c = 0; c < piece; c++) store(joined, i, column + c, not_a_number());
+    } else if (piece == 1) {
       store(joined, i, column, is_own ? load(own, i, column) : load(shared, ray, column - n_own));
     } else {
       const int* from = is_own ? address(own, i, column) : address(shared, ray, column - n_own);
       arch::store_vector(address(joined, i, column), arch::load_vector<4>(from));
     }
     if (column == 0) {
-      const float logarithm = load(own, i);
+      const float logarithm = is_ray ? load(own, i) : not_a_number();
       densities[i] = arch::exp(logarithm > kMaxLogDensity ? kMaxLogDensity : logarithm);
     }
   }

@@ -1,35 +1,35 @@
-// The ray through a pixel of a camera.
+// The direction in which a camera's lens sees a point of its picture.
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/operation.h"
 
 namespace tdnn::kernels {
 
-enum class Lens { perspective, fisheye, equirectangular };
+enum class Lens { perspective, fisheye, equirectangular, equal_area };
 
-// A row of the table that rays/_cameras.py makes.
-struct Camera {
-  float pose[3][4];
+struct Optics {
+  static constexpr float kTolerance = 0.05f;  // pixels
+
+  Lens lens;
   float focal[2], centre[2];
   float k1, k2, k3, p1, p2, k4;
-  float lens;
-  float reach;  // the undistorted radius up to which the distorted one grows
-  float width;
-
-  static constexpr int kColumns = 25;
-  static constexpr float kTolerance = 0.05f;  // pixels
+  float d1, d2, d3;  // of the rational model's denominator
+  float max_radius;  // undistorted, up to which the distorted one grows
 
   struct Radial {
     float factor, slope;  // and the factor's derivative by r^2
   };
   TDNN_DEVICE Radial radial(float r2) const {
-    return {1 + r2 * (k1 + r2 * (k2 + r2 * (k3 + r2 * k4))),
-            k1 + r2 * (2 * k2 + r2 * (3 * k3 + r2 * 4 * k4))};
+    const Radial above{1 + r2 * (k1 + r2 * (k2 + r2 * (k3 + r2 * k4))),
+                       k1 + r2 * (2 * k2 + r2 * (3 * k3 + r2 * 4 * k4))};
+    if (d1 == 0 && d2 == 0 && d3 == 0) return above;
+    const float below = 1 + r2 * (d1 + r2 * (d2 + r2 * d3)), factor = above.factor / below;
+    return {factor, (above.slope - factor * (d1 + r2 * (2 * d2 + r2 * 3 * d3))) / below};
   }
 
   // Newton's method inside a shrinking bracket, since on its own it leaps past a fold.
   TDNN_DEVICE float undistort_radius(float seen) const {
-    float low = 0, high = reach, r = arch::min(seen, reach);
+    float low = 0, high = max_radius, r = seen < high ? seen : high / 2;
     for (int i = 0; i < 32; i++) {
       const Radial at = radial(r * r);
       const float excess = r * at.factor - seen;
@@ -63,11 +63,13 @@ struct Camera {
       x -= (yy * ex - xy * ey) / determinant;
       y -= (xx * ey - xy * ex) / determinant;
     }
-    return error < kTolerance && x * x + y * y <= reach * reach;
+    return error < kTolerance && x * x + y * y <= max_radius * max_radius;
   }
 
-  // For angles up to pi, by the series at half the angle. A GPU's fast sine can be a pixel off.
+  // By the series at half the angle. A GPU's fast sine can be a pixel off.
   static TDNN_DEVICE void turn(float angle, float& sine, float& cosine) {
+    constexpr float kTurn = 6.28318531f;
+    angle -= kTurn * arch::floor(angle * (1 / kTurn) + 0.5f);
     float s = 1, c = 1;
     TDNN_UNROLL
     for (int n = 12; n > 0; n -= 2) {
@@ -79,40 +81,35 @@ struct Camera {
     cosine = c * c - s * s;
   }
 
-  // Writes the origin and the unit direction, which is zero where the lens shows nothing.
-  TDNN_DEVICE void write_ray(unsigned pixel, float* ray) const {
-    const unsigned columns = unsigned(arch::max(width, 1));
-    float x = (pixel % columns + 0.5f - centre[0]) / focal[0];
-    float y = (pixel / columns + 0.5f - centre[1]) / focal[1];
-    float ahead = 1;
+  // From a point in pixels, to a direction in the camera's frame. False if nothing is seen there.
+  TDNN_DEVICE bool look(float column, float row, float (&direction)[3]) const {
+    float x = (column - centre[0]) / focal[0], y = (row - centre[1]) / focal[1], ahead = 1;
     bool is_seen = true;
-    if (Lens(int(lens)) == Lens::equirectangular) {
-      float level;
-      turn(y, y, level);
+    if (lens == Lens::equirectangular || lens == Lens::equal_area) {
+      float level = arch::sqrt(arch::max(1 - y * y, 0));  // the cosine of the latitude
+      if (lens == Lens::equirectangular) {
+        turn(y, y, level);
+      } else {
+        is_seen = arch::abs(y) <= 1;
+      }
       turn(x, x, ahead);
       x *= level;
       ahead *= level;
     } else {
       is_seen = undistort(x, y);
     }
-    if (Lens(int(lens)) == Lens::fisheye) {
+    if (lens == Lens::fisheye) {
       const float angle = arch::max(arch::sqrt(x * x + y * y), 1e-12f);
       float sine;
       turn(angle, sine, ahead);
       x *= sine / angle;
       y *= sine / angle;
     }
-    float d[3];
-    TDNN_UNROLL
-    for (int i = 0; i < 3; i++) d[i] = pose[i][0] * x - pose[i][1] * y - pose[i][2] * ahead;
-    const float scale = 1 / arch::sqrt(d[0] * d[0] + d[1] * d[1] + d[2] * d[2]);
-    TDNN_UNROLL
-    for (int i = 0; i < 3; i++) {
-      ray[i] = pose[i][3];
-      ray[3 + i] = is_seen ? d[i] * scale : 0;
-    }
+    direction[0] = x;
+    direction[1] = -y;
+    direction[2] = -ahead;
+    return is_seen;
   }
 };
-static_assert(sizeof(Camera) == Camera::kColumns * sizeof(float));
 
 }  // namespace tdnn::kernels

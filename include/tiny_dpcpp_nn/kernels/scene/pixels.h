@@ -1,79 +1,50 @@
-// Rays through given pixels, and batches of random ones. Pixels are numbered row by row, through
-// all the cameras.
+// Batches of random pixels.
 #pragma once
 
-#include "tiny_dpcpp_nn/kernels/scene/lens.h"
+#include "tiny_dpcpp_nn/kernels/rays/packing.h"
 
 namespace tdnn::kernels {
 
-// The last of n rising starts that is not above `value`, or else the first.
-TDNN_DEVICE Index last_start(const Index* starts, Index n, Index value) {
-  Index low = 0;
-  for (; n > 1; n -= n / 2) low += starts[low + n / 2] <= value ? n / 2 : 0;
-  return low;
-}
-
-struct CameraTable {
-  Index n_cameras;
-  const float* rows;
-  const Index* first_pixels;
-
-  template <class Arguments>
-  void describe(Arguments& a) {
-    a.input("cameras", rows, n_cameras, Index(Camera::kColumns));
-    a.input("first_pixels", first_pixels, n_cameras);
-    a.require(n_cameras > 0, "there must be a camera");
-  }
-
-  TDNN_DEVICE void write_ray(Index pixel, float* ray) const {
-    const Index i = last_start(first_pixels, n_cameras, pixel);
-    reinterpret_cast<const Camera*>(rows)[i].write_ray(unsigned(pixel - first_pixels[i]), ray);
-  }
-};
-
-struct CameraRays : PerThread<CameraRays> {
-  CameraTable cameras;
-  Index n;
-  const Index* pixels;
-  float* rays;
-
-  template <class Arguments>
-  void describe(Arguments& a) {
-    cameras.describe(a);
-    a.input("pixels", pixels, n);
-    a.output(rays, n, 6);
-  }
-  Index n_items() const { return n; }
-  Index item_cost() const { return 2048; }
-  TDNN_DEVICE void compute(Index i) const { cameras.write_ray(pixels[i], rays + 6 * i); }
-};
-
-// The pixels that may be drawn lie in runs. Run r starts at pixel run_pixels[r], and
-// run_starts[r] of them come before it.
+// A pool stores the pixels that may be drawn, in parts. Every part draws the same numbers among all
+// of them, and fills the rows of the batch whose pixel it stores.
+//
+// Pixels are also numbered row by row through all the cameras. The stored ones lie in runs: run r
+// starts at stored pixel run_starts[r] of this part, which has the number run_pixels[r].
 struct DrawPixels : PerThread<DrawPixels> {
-  CameraTable cameras;
-  Index n_pixels, n_runs, n_usable, n, seed;
-  const unsigned char* rgba;
+  Index n_stored, n_runs, n_cameras, n;
   const Index *run_starts, *run_pixels;
-  const float* background;  // random for each ray if null
-  float *rays, *offsets, *backgrounds, *colours;
+  const unsigned char* bytes;  // RGBA, as one of these two
+  Matrix floats;
+  const float* stored_depths;
+  Index n_before, n_in_pool;
+  const Index* first_pixels;  // of each camera
+  const float* background;    // random for each ray if absent
+  Index seed;
+  const Index* device_seed;  // if given, it takes the other's place
+  float *offsets, *backgrounds, *colours, *depths;
+  Index *cameras, *pixels;
 
   template <class Arguments>
   void describe(Arguments& a) {
-    cameras.describe(a);
-    a.input("rgba", rgba, n_pixels, Index(4));
     a.input("run_starts", run_starts, n_runs);
     a.input("run_pixels", run_pixels, n_runs);
-    a.scalar("n_usable", n_usable);
-    a.optional("background", background, Index(3));
-    a.scalar("n", n);
+    a.optional("bytes", bytes, n_stored, 4);
+    a.optional("floats", floats, n_stored, 4);
+    a.optional("the stored depths", stored_depths, n_stored);
+    a.scalar("n_before", n_before);
+    a.scalar("n_in_pool", n_in_pool);
+    a.input("first_pixels", first_pixels, n_cameras);
+    a.optional("background", background, 3);
     a.scalar("seed", seed);
-    a.require(n_pixels > 0 && n_runs > 0 && n_usable > 0, "there is no pixel to draw");
-    a.require(n >= 0, "n must not be negative");
-    a.output(rays, n, 6);
-    a.output(offsets, n);
-    a.output(backgrounds, n, 3);
-    a.output(colours, n, 3);
+    a.optional("seed", device_seed);
+    a.require(n_stored > 0 && n_runs > 0 && n_in_pool > 0 && n_cameras > 0,
+              "there is no pixel to draw");
+    a.update("offsets", offsets, n);
+    a.update("backgrounds", backgrounds, n, 3);
+    a.update("colours", colours, n, 3);
+    a.update("cameras", cameras, n);
+    a.update("pixels", pixels, n);
+    if (stored_depths) a.update("depths", depths, n);
   }
   Index n_items() const { return n; }
   Index item_cost() const { return 8192; }
@@ -85,23 +56,37 @@ struct DrawPixels : PerThread<DrawPixels> {
     return x ^ x >> 16;
   }
 
+  // The last of n rising starts that is not above `value`, or else the first.
+  static TDNN_DEVICE Index last_start(const Index* starts, Index n, Index value) {
+    return bisect(starts + 1, n - 1, [value](Index start) TDNN_INLINE { return start <= value; });
+  }
+
+  TDNN_DEVICE float channel(Index stored, int c) const {
+    return bytes ? bytes[4 * stored + c] / 255.f : load(floats, stored, c);
+  }
+
   TDNN_DEVICE void compute(Index i) const {
-    const unsigned key = scramble(unsigned(i) ^ scramble(unsigned(seed))) ^ unsigned(seed >> 32);
+    const Index both = device_seed ? *device_seed : seed;
+    const unsigned low = both, high = both >> 32 & 0x7fffffff;
+    const unsigned key = scramble(unsigned(i) ^ scramble(low)) ^ high;
     const auto bits = [&](unsigned draw) TDNN_INLINE { return scramble(key + draw * 0x3779b9b1u); };
     const auto uniform = [&](unsigned draw) TDNN_INLINE { return (bits(draw) >> 8) * 0x1p-24f; };
 
-    const Index usable = (Index(bits(0) >> 1) << 32 | bits(1)) % n_usable;
-    const Index run = last_start(run_starts, n_runs, usable);
-    Index pixel = run_pixels[run] + usable - run_starts[run];
-    pixel = pixel >= 0 && pixel < n_pixels ? pixel : 0;
-    cameras.write_ray(pixel, rays + 6 * i);
+    const Index stored = (Index(bits(0) >> 1) << 32 | bits(1)) % n_in_pool - n_before;
+    if (stored < 0 || stored >= n_stored) return;
+    const Index run = last_start(run_starts, n_runs, stored);
+    const Index pixel = run_pixels[run] + stored - run_starts[run];
+    const Index camera = last_start(first_pixels, n_cameras, pixel);
+    cameras[i] = camera;
+    pixels[i] = pixel - first_pixels[camera];
     offsets[i] = uniform(2);
-    const float alpha = rgba[4 * pixel + 3] / 255.f;
+    if (stored_depths) depths[i] = stored_depths[stored];
+    const float alpha = channel(stored, 3);
     TDNN_UNROLL
     for (int c = 0; c < 3; c++) {
       const float behind = background ? background[c] : uniform(3 + c);
       backgrounds[3 * i + c] = behind;
-      colours[3 * i + c] = rgba[4 * pixel + c] / 255.f * alpha + behind * (1 - alpha);
+      colours[3 * i + c] = channel(stored, c) * alpha + behind * (1 - alpha);
     }
   }
 };

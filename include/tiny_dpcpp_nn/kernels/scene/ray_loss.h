@@ -1,121 +1,161 @@
-// Compositing, the loss against a pixel, the distortion loss and their gradients, in one kernel.
+// Compositing, the loss against a pixel, the distortion and depth losses, and their gradients, in
+// one kernel.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/rays/distortion.h"
+#include "tiny_dpcpp_nn/kernels/rays/light.h"
 #include "tiny_dpcpp_nn/kernels/training/loss.h"
-#include "tiny_dpcpp_nn/kernels/rays/packing.h"
 
 namespace tdnn::kernels {
 
+// A number, or one on the device, which a replayed graph reads afresh.
+struct TermWeight {
+  float number;
+  const float* on_device;
+
+  template <class Arguments>
+  void describe(Arguments& a, const char* name) {
+    a.scalar(name, number);
+    a.optional(name, on_device);
+  }
+  TDNN_DEVICE float value() const { return on_device ? *on_device : number; }
+};
+
 // The loss is the sum of `shares`. The rays' samples must lie in the rays' order.
 struct RayLoss : PerSubGroup<RayLoss> {
-  static constexpr float kSaturated = 30;  // an optical depth, whose gradient is only rounding
+  static constexpr float kSaturated =
+      1e-13f;  // Passing less, a sample's gradient is only rounding.
 
-  Index n_samples, n_rays;
-  const float *densities, *lengths, *fractions, *backgrounds, *targets;
+  const float *densities, *lengths, *fractions, *distances, *penalties;
   Matrix colours;
-  const Index* packed_info;
+  Packing rays;
+  const float *backgrounds, *targets, *depths, *gains;
   Loss::Kind kind;
-  float distortion_weight;
-  float *shares, *d_densities, *d_colours;
+  TermWeight distortion_weight, depth_weight;
+  float *shares, *d_densities, *d_colours, *d_gains;
 
   template <class Arguments>
   void describe(Arguments& a) {
-    a.input("densities", densities, n_samples);
-    a.input("colours", colours, n_samples, 3);
-    a.input("lengths", lengths, n_samples);
-    a.input("fractions", fractions, n_samples);
-    a.input("packed_info", packed_info, n_rays, 2);
-    a.input("backgrounds", backgrounds, n_rays, 3);
-    a.input("targets", targets, n_rays, 3);
+    a.input("densities", densities, rays.n_samples);
+    a.input("colours", colours, rays.n_samples, 3);
+    a.input("lengths", lengths, rays.n_samples);
+    a.input("fractions", fractions, rays.n_samples);
+    a.optional("distances", distances, rays.n_samples);
+    a.optional("penalties", penalties, rays.n_samples);
+    rays.describe_packed(a);
+    a.input("backgrounds", backgrounds, rays.n_rays, 3);
+    a.input("targets", targets, rays.n_rays, 3);
+    a.optional("depths", depths, rays.n_rays);
+    a.optional("gains", gains, rays.n_rays, 3);
     a.scalar("kind", kind);
-    a.scalar("distortion_weight", distortion_weight);
+    distortion_weight.describe(a, "distortion_weight");
+    depth_weight.describe(a, "depth_weight");
     a.require(kind >= Loss::Kind::l1 && kind <= Loss::Kind::log_l1, "kind names no loss");
-    a.require(n_rays > 0, "there must be a ray");
-    a.output(shares, n_rays);
-    a.output(d_densities, n_samples);
-    a.output(d_colours, n_samples, 3);
+    a.require(rays.n_rays > 0, "there must be a ray");
+    a.require(distances || !depths, "distances are missing");
+    a.output(shares, rays.n_rays);
+    a.output(d_densities, rays.n_samples);
+    a.output(d_colours, rays.n_samples, 3);
+    a.output_if(gains, d_gains, rays.n_rays, 3);
   }
-  Index n_items() const { return n_rays; }
-  Index item_cost() const { return 1024 * (n_samples / n_rays + 1); }
+  Index n_items() const { return rays.n_rays; }
+  Index item_cost() const { return rays.ray_cost(1024); }
 
-  static TDNN_DEVICE Index limit(Index value, Index low, Index high) {
-    return value < low ? low : value > high ? high : value;
-  }
-
-  // Goes along a ray, with one sample a lane.
-  struct Walk {
-    SumBefore depth, mass, moment;
-    float own_depth, light, weight, fraction, mass_before, moment_before;
-    float contrast[3];  // with the background
-
-    TDNN_DEVICE void next(const RayLoss& op, Index ray, Index i, bool is_real) {
-      own_depth = is_real ? op.densities[i] * op.lengths[i] : 0;
-      light = arch::exp(-depth.next(own_depth));
-      weight = -light * arch::expm1(-own_depth);
-      fraction = is_real ? op.fractions[i] : 0;
-      mass_before = mass.next(weight);
-      moment_before = moment.next(weight * fraction);
-      TDNN_UNROLL
-      for (int c = 0; c < 3; c++) {
-        contrast[c] = is_real ? load(op.colours, i, c) - op.backgrounds[3 * ray + c] : 0;
-      }
-    }
+  // The default is for a lane past the ray's end.
+  struct Sample : Absorption {
+    float fraction = 0, colour[3] = {};
+    float penalty = 0;  // what its weight costs, apart from colour and distortion
   };
 
-  TDNN_DEVICE void clear(Index begin, Index end) const {
+  TDNN_DEVICE Sample sample(Index i, Span span, float depth, float reward) const {
+    if (i >= span.end) return {};
+    Sample s{Absorption::of_depth(densities[i] * lengths[i]), fractions[i]};
+    TDNN_UNROLL
+    for (int c = 0; c < 3; c++) s.colour[c] = load(colours, i, c);
+    if (penalties) s.penalty = penalties[i];
+    if (depth > 0)
+      s.penalty -= reward * arch::min(distances[i], depth) / arch::max(distances[i], depth);
+    return s;
+  }
+
+  TDNN_DEVICE void clear_padding(Index begin, Index end) const {
     for (Index i = begin + arch::lane(); i < end; i += arch::kLanes) {
       d_densities[i] = d_colours[3 * i] = d_colours[3 * i + 1] = d_colours[3 * i + 2] = 0;
     }
   }
 
   TDNN_DEVICE void compute(Index ray) const {
-    const Index begin = limit(packed_info[2 * ray], 0, n_samples);
-    const Index end = begin + limit(packed_info[2 * ray + 1], 0, n_samples - begin);
-    if (ray == 0) clear(0, begin);
-    clear(end, ray + 1 < n_rays ? limit(packed_info[2 * ray + 2], 0, n_samples) : n_samples);
+    const Span span = rays.span(ray);
+    if (ray == 0) clear_padding(0, span.begin);
+    clear_padding(span.end, ray + 1 < rays.n_rays ? rays.span(ray + 1).begin : rays.n_samples);
+    // A ray of known depth costs `reward`, and earns it back by stopping its light at that depth.
+    const float depth = depths && depths[ray] > 0 && depths[ray] < 3e38f ? depths[ray] : 0;
+    const float reward = depth > 0 ? depth_weight.value() : 0;
 
-    Walk all{};
-    float seen[3] = {}, spread = 0;
-    for (Index first = begin; first < end; first += arch::kLanes) {
-      all.next(*this, ray, first + arch::lane(), first + arch::lane() < end);
-      spread += 2 * all.weight * (all.fraction * all.mass_before - all.moment_before);
+    // The first pass composites the ray.
+    Light light;
+    PairDistances all_pairs;
+    float colour[3] = {}, opacity = span.taint, spread = 0, penalty = 0;
+    for (Index first = span.begin; first < span.end; first += arch::kLanes) {
+      const Sample s = sample(first + arch::lane(), span, depth, reward);
+      const float weight = light.reaching(s) * s.alpha;
+      opacity += weight;
+      spread += all_pairs.next(weight, s.fraction);
+      penalty += weight * s.penalty;
       TDNN_UNROLL
-      for (int c = 0; c < 3; c++) seen[c] += all.weight * all.contrast[c];
+      for (int c = 0; c < 3; c++) colour[c] += weight * s.colour[c];
+    }
+    opacity = arch::sum_lanes(opacity);
+    spread = arch::sum_lanes(spread);
+    penalty = arch::sum_lanes(penalty);
+    float gain[3], seen[3];
+    TDNN_UNROLL
+    for (int c = 0; c < 3; c++) {
+      colour[c] = arch::sum_lanes(colour[c]);
+      gain[c] = gains ? gains[3 * ray + c] : 1;
+      seen[c] = gain[c] * colour[c] + (1 - opacity) * backgrounds[3 * ray + c];
     }
 
-    const float per_ray = 1.f / n_rays, pull = distortion_weight * per_ray;
-    float share = pull * arch::sum_lanes(spread), slopes[3];
-    float total = 2 * share;  // of each weight times the loss's slope by it
-    TDNN_UNROLL
-    for (int c = 0; c < 3; c++) seen[c] = arch::sum_lanes(seen[c]) + backgrounds[3 * ray + c];
+    // The loss, and its slopes by those sums. `moved` sums each weight times the slope by it.
+    const float per_ray = 1.f / rays.n_rays, d_spread = distortion_weight.value() * per_ray;
+    float share = d_spread * spread + (reward + penalty) * per_ray, d_colour[3], d_opacity = 0;
+    float moved = 2 * d_spread * spread + penalty * per_ray;
     Loss loss{};
     loss.kind = kind;
     loss.n_columns = 3;
     TDNN_UNROLL
     for (int c = 0; c < 3; c++) {
-      const Loss::Term term = loss.term(seen, c, targets[3 * ray + c]);
+      // A photograph shows all that is too bright for its exposure as 1.
+      const bool is_clipped = gains && targets[3 * ray + c] == 1 && seen[c] > 1;
+      const Loss::Term term = is_clipped ? Loss::Term{} : loss.term(seen, c, targets[3 * ray + c]);
+      const float d_seen = term.slope * per_ray / 3 + span.taint;
       share += term.value * per_ray / 3;
-      slopes[c] = term.slope * per_ray / 3;
-      total += slopes[c] * (seen[c] - backgrounds[3 * ray + c]);
+      d_colour[c] = d_seen * gain[c];
+      d_opacity -= d_seen * backgrounds[3 * ray + c];
+      moved += d_colour[c] * colour[c];
+      if (d_gains && arch::lane() == 0) d_gains[3 * ray + c] = d_seen * colour[c];
     }
+    moved += d_opacity * opacity;
     if (arch::lane() == 0) shares[ray] = share;
 
-    Walk at{};
+    // The second pass finds the gradients. A denser sample gains weight, and all behind it lose.
+    light = {};
+    PairDistances pairs;
     SumBefore in_front;
-    for (Index first = begin; first < end; first += arch::kLanes) {
+    for (Index first = span.begin; first < span.end; first += arch::kLanes) {
       const Index i = first + arch::lane();
-      at.next(*this, ray, i, i < end);
-      const float net_mass = 2 * at.mass_before - all.mass.total;
-      const float net_moment = 2 * at.moment_before - all.moment.total;
-      float d_weight = 2 * pull * (at.fraction * net_mass - net_moment);
+      const Sample s = sample(i, span, depth, reward);
+      const float arriving = light.reaching(s), weight = arriving * s.alpha;
+      float d_weight = d_opacity + s.penalty * per_ray +
+                       d_spread * pairs.next_slopes(weight, s.fraction, all_pairs).by_weight;
       TDNN_UNROLL
-      for (int c = 0; c < 3; c++) d_weight += slopes[c] * at.contrast[c];
-      const float behind = total - in_front.next(at.weight * d_weight) - at.weight * d_weight;
-      if (i >= end) continue;
-      const float d_depth = (at.light - at.weight) * d_weight - (i + 1 < end ? behind : 0);
-      d_densities[i] = at.own_depth > kSaturated ? 0 : lengths[i] * d_depth;
+      for (int c = 0; c < 3; c++) d_weight += d_colour[c] * s.colour[c];
+      const float behind = moved - in_front.next(weight * d_weight) - weight * d_weight;
+      if (i >= span.end) continue;
+      const float d_exponent = arriving * s.passed * d_weight - (i + 1 < span.end ? behind : 0);
+      d_densities[i] = s.passed < kSaturated ? 0 : lengths[i] * d_exponent;
       TDNN_UNROLL
-      for (int c = 0; c < 3; c++) d_colours[3 * i + c] = at.weight * slopes[c];
+      for (int c = 0; c < 3; c++) d_colours[3 * i + c] = weight * d_colour[c];
     }
   }
 };

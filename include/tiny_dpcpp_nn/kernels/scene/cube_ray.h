@@ -1,4 +1,4 @@
-// A ray's course through the unit cube, in a fixed number of steps. docs/scenes.md has the rules.
+// A ray through the unit cube, in a fixed number of steps. docs/scenes.md has the rules.
 //
 // Which steps hold a sample is kept as marks: 32 steps to a word, the first in the lowest bit.
 #pragma once
@@ -7,12 +7,15 @@
 
 namespace tdnn::kernels {
 
-struct Waypoint {
+struct CubePoint {
   float x, y, z;
   float distance;  // from the ray's origin
 };
 
-struct Course {
+// What the cube stands for: [-1, 1]^3, or all of space with or without a sky behind it.
+enum class Space { bounded, with_sky, contracted };
+
+struct CubeRay {
   static constexpr float kNear = 0.05f, kFar = 1000;
   static constexpr float kOpaque = 1e12f;  // a length
 
@@ -20,60 +23,68 @@ struct Course {
   float offset, per_step;
   float near, far;  // where it meets [-1, 1]^3
   int n_steps;
-  bool is_contracted, is_empty;
+  bool is_contracted, has_sky, is_empty;
 
   TDNN_DEVICE float fraction(int step) const { return (step + offset) * per_step; }
 
-  TDNN_DEVICE Waypoint at(int step) const {
+  // What takes a point to the cube, about its centre, from 1 over its largest coordinate or over 1.
+  TDNN_DEVICE float scale(float inverse) const {
+    return is_contracted ? (0.5f - 0.25f * inverse) * inverse : 0.5f;
+  }
+
+  static TDNN_DEVICE float norm(float x, float y, float z) {
+    return arch::max(arch::max(arch::abs(x), arch::abs(y)), arch::max(arch::abs(z), 1));
+  }
+
+  TDNN_DEVICE CubePoint at(int step) const {
     const float part = fraction(step);
     const float outer = 2 * arch::rcp(arch::max(3 - 3 * part, 2 / kFar));
     const float t =
         !is_contracted ? near + (far - near) * part : kNear + (3 * part < 2 ? 3 * part : outer);
     const float x = o[0] + t * d[0], y = o[1] + t * d[1], z = o[2] + t * d[2];
-    const float norm = arch::max(arch::max(arch::abs(x), arch::abs(y)), arch::max(arch::abs(z), 1));
-    const float inverse = arch::rcp(norm);
-    const float scale = is_contracted ? (0.5f - 0.25f * inverse) * inverse : 0.5f;
-    return {x * scale + 0.5f, y * scale + 0.5f, z * scale + 0.5f, t};
+    const float factor = scale(arch::rcp(norm(x, y, z)));
+    return {x * factor + 0.5f, y * factor + 0.5f, z * factor + 0.5f, t};
   }
 
   // The last sample of an endless ray is opaque, or else fog would have to paint the sky.
-  TDNN_DEVICE bool is_sky(int step) const { return is_contracted && step == n_steps - 1; }
+  TDNN_DEVICE bool is_sky(int step) const { return has_sky && step == n_steps - 1; }
 };
 
-// The arguments that every operation on courses starts with.
-struct Courses {
+// The arguments that the sampler's operations start with.
+struct CubeRays {
   Index n_rays, n_words;
-  const float *rays, *offsets;
+  const float *rows, *offsets;
   int n_steps;
-  bool is_contracted;
+  Space space;
 
   template <class Arguments>
   void describe(Arguments& a) {
-    a.input("rays", rays, n_rays, Index(6));
+    a.input("rays", rows, n_rays, Index(6));
     a.optional("offsets", offsets, n_rays);
     a.scalar("n_steps", n_steps);
-    a.scalar("contracted", is_contracted);
+    a.scalar("space", space);
     a.require(n_steps > 0 && n_steps <= 65536, "n_steps must be from 1 to 65536");
     n_words = (n_steps + 31) / 32;
     a.require(n_rays * n_words < Index(1) << 26, "rays times steps must be below 2^31");
   }
 
-  TDNN_DEVICE Course operator[](Index ray) const {
-    Course c;
+  TDNN_DEVICE CubeRay operator[](Index ray) const {
+    CubeRay c;
     c.offset = offsets ? offsets[ray] : 0.5f;
     c.per_step = 1.f / n_steps;
     c.n_steps = n_steps;
-    c.is_contracted = is_contracted;
+    c.is_contracted = space != Space::bounded;
+    c.has_sky = space == Space::with_sky;
     c.near = 0;
     c.far = 1e30f;
     float size = 0, speed = 0;
     TDNN_UNROLL
     for (int i = 0; i < 3; i++) {
-      c.o[i] = rays[6 * ray + i];
-      c.d[i] = rays[6 * ray + 3 + i];
+      c.o[i] = rows[6 * ray + i];
+      c.d[i] = rows[6 * ray + 3 + i];
       size += arch::abs(c.o[i]);
       speed += arch::abs(c.d[i]);
-      if (is_contracted) continue;
+      if (c.is_contracted) continue;
       const float inverse = arch::min(arch::max(1 / c.d[i], -1e9f), 1e9f);
       c.near = arch::max(c.near, -c.o[i] * inverse - arch::abs(inverse));
       c.far = arch::min(c.far, -c.o[i] * inverse + arch::abs(inverse));
@@ -96,7 +107,7 @@ struct SampleArrays {
     a.output(ray_indices, n);
   }
 
-  TDNN_DEVICE void write(Index i, Index ray, const Waypoint& p, float length) const {
+  TDNN_DEVICE void write(Index i, Index ray, const CubePoint& p, float length) const {
     positions[3 * i] = p.x;
     positions[3 * i + 1] = p.y;
     positions[3 * i + 2] = p.z;
@@ -105,14 +116,14 @@ struct SampleArrays {
     ray_indices[i] = ray;
   }
 
-  TDNN_DEVICE void write(Index i, Index ray, const Course& course, int step) const {
-    const Waypoint p = course.at(step), q = course.at(step + 1);
+  TDNN_DEVICE void write(Index i, Index ray, const CubeRay& along, int step) const {
+    const CubePoint p = along.at(step), q = along.at(step + 1);
     const float x = q.x - p.x, y = q.y - p.y, z = q.z - p.z;
-    write(i, ray, p, course.is_sky(step) ? Course::kOpaque : arch::sqrt(x * x + y * y + z * z));
+    write(i, ray, p, along.is_sky(step) ? CubeRay::kOpaque : arch::sqrt(x * x + y * y + z * z));
   }
 
   TDNN_DEVICE void pad(Index i, Index ray) const {
-    write(i, ray, Waypoint{0.5f, 0.5f, 0.5f, 0}, 0.f);
+    write(i, ray, CubePoint{0.5f, 0.5f, 0.5f, 0}, 0.f);
   }
 };
 

@@ -8,40 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .packing import widened
+from ._arguments import widened
+from ._boxes import FARTHEST, crossing, is_valid
+from ._capacity import TOO_MANY, fill_slots
+from ._contraction import contract_from_unit
 
 BLOCK_CELLS = 4
 MAX_STEPS = 2**24  # of a ray, which float32 counts exactly
-_FARTHEST = 3e38
 _N_PROBES = 256  # of an estimate
 _SLIVER = 1e-4  # of a cell: what rounding leaves where two walls coincide
 _STEPS_AT_ONCE = 2**20
 
 Samples = tuple[Tensor, Tensor, Tensor, Tensor]  # each one's ray, step, start and end
-
-
-def _is_valid(origins: Tensor, directions: Tensor) -> Tensor:
-    is_finite = (origins.abs() < _FARTHEST) & (directions.abs() < _FARTHEST)
-    return is_finite.all(1) & (directions != 0).any(1)
-
-
-def _crossing(origins: Tensor, directions: Tensor, low: Any, high: Any) -> tuple[Tensor, Tensor]:
-    """Where rays enter and leave boxes. A wall counts as inside."""
-    at_low, at_high = (low - origins) / directions, (high - origins) / directions
-    ever = torch.where((origins >= low) & (origins <= high), _FARTHEST, -_FARTHEST)
-    entries = at_low.where(directions > 0, at_high).where(directions != 0, -ever)
-    exits = at_high.where(directions > 0, at_low).where(directions != 0, ever)
-    return entries.amax(-1), exits.amin(-1)
-
-
-def intersect_boxes(
-    origins: Tensor, directions: Tensor, boxes: Tensor, near: float, far: float, miss_value: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    origins, directions = widened(origins), widened(directions)
-    entries, exits = _crossing(origins[:, None], directions[:, None], boxes[:, :3], boxes[:, 3:])
-    hits = _is_valid(origins, directions)[:, None] & (entries <= exits) & (exits > 0)
-    t_mins, t_maxs = entries.clamp(min=near), exits.clamp(max=far)
-    return t_mins.where(hits, miss_value), t_maxs.where(hits, miss_value), hits
 
 
 def pack_grid(binaries: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,6 +38,8 @@ class March:
 
     def __init__(
         self,
+        contraction: int,
+        even_skips: bool,
         origins: Tensor,
         directions: Tensor,
         binaries: Tensor,
@@ -74,7 +54,9 @@ class March:
         cone: float,
     ) -> None:
         self.origins, self.directions = origins, directions = widened(origins), widened(directions)
-        self.binaries, self.frames, self.size, self.cone = binaries.bool(), frames, size, cone
+        self.binaries, self.frames, self.contraction = binaries.bool(), frames, contraction
+        # With even skips, steps are counted as if there were no cone.
+        self.size, self.cone, self.cone_in_matter = size, cone * (not even_skips), cone * even_skips
         self.cells = frames.new_tensor(binaries.shape[1:])
         self.near = torch.full_like(origins[:, 0], near) if nears is None else nears.clamp(min=near)
         self.far = torch.full_like(origins[:, 0], far) if fars is None else fars.clamp(max=far)
@@ -83,14 +65,16 @@ class March:
         # [rays, levels, 3], in each level's cells
         self.starts = (origins[:, None] - frames[:, :3]) * frames[:, 3:]
         self.rates = directions[:, None] * frames[:, 3:]
-        entries, exits = _crossing(self.starts, self.rates, 0, self.cells)
-        self.entry = entries.where(entries < exits, _FARTHEST).amin(1).maximum(self.near)
-        self.exit = exits.where(entries < exits, -_FARTHEST).amax(1).minimum(self.far)
-        self.is_walked = _is_valid(origins, directions) & (self.entry < self.exit)
+        entries, exits = crossing(self.starts, self.rates, 0, self.cells)
+        self.entry = entries.where(entries < exits, FARTHEST).amin(1).maximum(self.near)
+        self.exit = exits.where(entries < exits, -FARTHEST).amax(1).minimum(self.far)
+        if contraction:
+            self.entry, self.exit = self.near.clamp(min=-FARTHEST), self.far.clamp(max=FARTHEST)
+        self.is_walked = is_valid(origins, directions) & (self.entry < self.exit)
         if size > 0:
             self._count_from(self.near)
             first = self._start(slice(None), self._index(self.entry).floor())
-            self._count_from(first.where((first <= self.entry) & (first > -_FARTHEST), self.entry))
+            self._count_from(first.where((first <= self.entry) & (first > -FARTHEST), self.entry))
             self.n_steps = (self._index(self.exit).floor() + 1).where(self.is_walked, 0)
 
     def _count_from(self, base: Tensor) -> None:
@@ -120,6 +104,8 @@ class March:
         _, n_x, n_y, n_z = self.binaries.shape
         for level in reversed(range(len(self.frames))):
             u = (points - self.frames[level, :3]) * self.frames[level, 3:]
+            if self.contraction:
+                u = contract_from_unit(u / self.cells, self.contraction).clamp(0, 1) * self.cells
             x, y, z = u.minimum(self.cells - 1).long().unbind(-1)
             index = ((level * n_x + x) * n_y + y) * n_z + z
             found = index.where(((u >= 0) & (u <= self.cells)).all(-1), found)
@@ -156,7 +142,34 @@ class March:
         is_kept = self._is_set(cells) & ((ends - starts) * speeds > _SLIVER)
         return rays[is_kept], torch.zeros_like(rays[is_kept]), starts[is_kept], ends[is_kept]
 
+    def _skip_evenly(self, rays: Tensor) -> Samples:
+        """Takes one step of every ray at a time. Midpoints count from where a skip began."""
+
+        def width(t: Tensor) -> Tensor:
+            return (t * self.cone_in_matter).clamp(min=self.size)
+
+        found: list[list[Tensor]] = []
+        starts = self.near[rays]
+        bases, n_skipped = starts + width(starts) / 2, torch.zeros_like(starts)
+        while not found or len(rays):
+            middles = bases + n_skipped * self.size
+            is_kept = (middles < self.far[rays]) & self._is_set(self._cell(rays, middles))
+            starts = starts.where(n_skipped == 0, middles - width(middles) / 2)
+            ends = 2 * middles - starts
+            found.append([x[is_kept] for x in (rays, 0 * rays, starts, ends)])
+            to_entry = ((self.entry[rays] - bases) / self.size).floor()
+            n_skipped = (n_skipped + 1).maximum(to_entry).where(~is_kept, 0)
+            starts, bases = ends, bases.where(~is_kept, ends + width(ends) / 2)
+            goes_on = (middles < self.exit[rays]) & (middles + self.size > middles)
+            rays, starts, bases, n_skipped = (x[goes_on] for x in (rays, starts, bases, n_skipped))
+        rays, steps, starts, ends = (torch.cat(column) for column in zip(*found, strict=True))
+        rays, order = rays.sort(stable=True)
+        return rays, steps, starts[order], ends[order]
+
     def _parts(self, rays: Tensor) -> Iterator[Samples]:
+        if self.cone_in_matter:
+            yield self._skip_evenly(rays)
+            return
         if not self.size > 0:
             n_walls = 3 * len(self.binaries) * max(self.binaries.shape)
             yield from map(self._crossed_cells, rays.split(max(_STEPS_AT_ONCE // n_walls, 1)))
@@ -178,12 +191,12 @@ class March:
 
 
 def count_samples(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    *shared, mask, limit, exact_steps = arguments
+    *shared, mask, limit, exact_steps, most_steps = arguments
     march = March(*shared)
     if mask is not None:
         march.is_walked &= mask.bool()
     n_steps = march.n_steps if march.size > 0 else torch.zeros_like(march.near)
-    is_refused = march.is_walked & ~(n_steps <= MAX_STEPS)
+    is_refused = march.is_walked & ~(n_steps <= most_steps)
     is_long = march.is_walked & ~is_refused & (n_steps > exact_steps)
     most = limit if limit > 0 else MAX_STEPS
     rays, steps, _, ends, numbers = march.samples(~(is_refused | is_long) * most)
@@ -199,10 +212,11 @@ def count_samples(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     firsts[rays[numbers == 0]] = steps[numbers == 0].int()
     stops = march.exit.where(march.is_walked, march.near)
     stops[rays[numbers == limit - 1]] = ends[numbers == limit - 1]
-    return firsts, stops, torch.cat([counts, is_long.any()[None], is_refused.any()[None]])
+    return firsts, stops, torch.cat([counts.masked_fill(is_refused, TOO_MANY), is_long.any()[None]])
 
 
-def place_samples(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    *shared, _, totals, _ = arguments
-    rays, _, starts, ends, _ = March(*shared).samples(pad(totals[:-2], (1, 0)).diff())
-    return rays, starts, ends
+def place_samples(*arguments: Any) -> tuple[Tensor, ...]:
+    *shared, _, totals, n_slots = arguments
+    counts = pad(totals[:-1], (1, 0)).diff() * (totals[:-1] <= n_slots)
+    rays, _, starts, ends, _ = March(*shared).samples(counts)
+    return fill_slots(rays, starts, ends, totals[:-1], n_slots)

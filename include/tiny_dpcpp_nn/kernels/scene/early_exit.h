@@ -1,15 +1,16 @@
-// Rendering in rounds. Each takes the next few samples of the rays that are still alive, and adds
-// them to those rays' sums. Sample k of the j-th living ray is number k * n_alive + j, so that
-// neighbouring samples belong to neighbouring pixels.
+// Rendering with early exit. Each pass takes the next few samples of the rays that are still alive,
+// and adds them to those rays' sums. Sample k of the j-th living ray is number k * n_alive + j, so
+// that neighbouring samples belong to neighbouring pixels.
 #pragma once
 
-#include "tiny_dpcpp_nn/kernels/scene/course.h"
+#include "tiny_dpcpp_nn/kernels/rays/light.h"
+#include "tiny_dpcpp_nn/kernels/scene/cube_ray.h"
 
 namespace tdnn::kernels {
 
 // Clears the marks that it takes. `has_more` says whether a ray has any left.
 struct TakeSamples : PerThread<TakeSamples> {
-  Courses courses;
+  CubeRays rays;
   int* marks;
   Index n_alive;
   const Index* alive;
@@ -19,8 +20,8 @@ struct TakeSamples : PerThread<TakeSamples> {
 
   template <class Arguments>
   void describe(Arguments& a) {
-    courses.describe(a);
-    a.update("marks", marks, Index(courses.n_words), courses.n_rays);
+    rays.describe(a);
+    a.update("marks", marks, Index(rays.n_words), rays.n_rays);
     a.input("alive", alive, n_alive);
     a.scalar("n_each", n_each);
     a.require(n_each >= 0, "n_each must not be negative");
@@ -34,15 +35,15 @@ struct TakeSamples : PerThread<TakeSamples> {
     const Index ray = alive[j];
     int k = 0;
     unsigned bits = 0;
-    if (ray >= 0 && ray < courses.n_rays) {
-      const Course course = courses[ray];
+    if (ray >= 0 && ray < rays.n_rays) {
+      const CubeRay along = rays[ray];
       int* own = marks + ray;
       // One loop over the samples keeps a sub-group's writes together.
       for (int word = 0;; k++) {
-        while (!bits && word < courses.n_words) bits = own[word++ * courses.n_rays];
+        while (!bits && word < rays.n_words) bits = own[word++ * rays.n_rays];
         if (!bits || k == n_each) break;
-        samples.write(k * n_alive + j, ray, course, 32 * (word - 1) + take_mark(bits));
-        if (!bits || k == n_each - 1) own[(word - 1) * courses.n_rays] = bits;
+        samples.write(k * n_alive + j, ray, along, 32 * (word - 1) + take_mark(bits));
+        if (!bits || k == n_each - 1) own[(word - 1) * rays.n_rays] = bits;
       }
     }
     has_more[j] = bits;
@@ -90,7 +91,7 @@ struct BlendSamples : PerThread<BlendSamples> {
       if (lengths[i] == 0) break;
       const float depth = densities[i] * lengths[i];
       if (depth < min_depth) continue;
-      const float weight = (sum[4] - 1) * arch::expm1(-depth);
+      const float weight = (1 - sum[4]) * Absorption::of_depth(depth).alpha;
       TDNN_UNROLL
       for (int c = 0; c < 3; c++) sum[c] += weight * load(colours, i, c);
       if (sum[4] < 0.5f) sum[3] = distances[i];

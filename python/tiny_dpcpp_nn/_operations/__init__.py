@@ -1,1 +1,0 @@
-"""The kernels of `rays`, as functions of tensors."""

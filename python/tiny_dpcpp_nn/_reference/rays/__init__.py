@@ -1,1 +1,0 @@
-"""The ray operations in plain torch. Each function takes what its kernel takes."""
