@@ -20,7 +20,9 @@ def radial_lens(keys, is_fisheye):
     """Directions [h, w, 3] in the camera, by a table of the lens's formula. Not by its inverse."""
     u, v = np.meshgrid(*(np.arange(keys[n]) + 0.5 - keys[n] / 2 for n in "wh"))
     t = np.linspace(0, 2.5, 100_000)
-    seen = t * (1 + sum(keys.get(f"k{i}", 0) * t ** (2 * i) for i in (1, 2, 3, 4)))
+    k = [keys.get(f"k{i}", 0) for i in range(1, 7)]
+    above, below = (k[:3], k[3:]) if k[4] else (k[:4], [])
+    seen = t * np.polyval([*above[::-1], 1], t**2) / np.polyval([*below[::-1], 1], t**2)
     rising = np.maximum.accumulate(seen) == seen
     true = np.interp(np.hypot(u, v) / keys["fl_x"], seen[rising], t[rising], right=np.nan)
     angle, bearing = true if is_fisheye else np.arctan(true), np.arctan2(-v, u)
@@ -33,6 +35,8 @@ def panorama(keys):
     u, v = np.meshgrid(*(np.arange(keys[n]) + 0.5 for n in "wh"))
     step = math.pi / keys.get("fl_x", keys["h"])
     east, up = (u - keys["w"] / 2) * step, (keys.get("cy", keys["h"] / 2) - v) * step
+    if "equirectangular" in keys:
+        up = np.arcsin(1 - 2 * v / keys["h"])
     return np.stack([np.cos(up) * np.sin(east), np.sin(up), -np.cos(up) * np.cos(east)], -1)
 
 
@@ -40,9 +44,12 @@ FISHEYE = {"w": 48, "h": 32, "fl_x": 16, "k1": 0.05, "k2": -0.01, "k3": 0.004, "
 LENSES = {
     "pincushion": {"w": 32, "h": 32, "fl_x": 11, "k1": 0.25, "k2": 0.25},
     "barrel": {"w": 48, "h": 27, "fl_x": 22, "k1": -0.28, "k2": 0.10},
+    "eighth-power": {"w": 32, "h": 32, "fl_x": 20, "k4": 0.1, "camera_model": "OPENCV"},
+    "rational": {"w": 32, "h": 32, "fl_x": 20, "k1": 0.3, "k4": 0.1, "k5": 0.05, "k6": 0.01},
     "ngp-fisheye": {**FISHEYE, "is_fisheye": True},
     "nerfstudio-fisheye": {**FISHEYE, "camera_model": "OPENCV_FISHEYE"},
     "ngp-panorama": {"w": 64, "h": 32, "latlong": True},
+    "equal-area-panorama": {"w": 64, "h": 32, "equirectangular": True},
     "nerfstudio-panorama": {"w": 64, "h": 32, "fl_x": 32, "camera_model": "EQUIRECTANGULAR"},
     "cropped-panorama": {"w": 40, "h": 20, "fl_x": 32, "cy": 16, "camera_model": "EQUIRECTANGULAR"},
 }

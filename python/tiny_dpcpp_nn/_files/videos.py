@@ -42,7 +42,9 @@ def sharp_frames(
         file.seek(0)
         with av.open(file) as video:
             video.streams.video[0].thread_type = "AUTO"
-            frames = enumerate(tqdm(video.decode(video=0), "Reading the video", n_frames))
+            frames = enumerate(
+                tqdm(video.decode(video=0), "Reading the video", n_frames, mininterval=1)
+            )
             for _, part in itertools.groupby(frames, lambda x: x[0] * n_parts // n_frames):
                 number, frame = max(part, key=lambda x: _sharpness(x[1]))
                 yield number, frame.to_image().rotate(frame.rotation, expand=True)
@@ -54,32 +56,33 @@ def _sharpness(frame: Any) -> float:
     return sum(float(np.diff(grey.astype(np.float32), 2, axis).var()) for axis in (0, 1))
 
 
-@contextlib.contextmanager
-def video_writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Gives a function that takes each [height, width, 3] frame of bytes. The codec is H.264."""
-    with _pyav(path) as av:
+def check_video_name(path: Path) -> None:
+    """Also that it could be written with what is installed."""
+    with _pyav(path):
         if path.suffix.lower() not in _WRITTEN:
             raise ValueError(f"a video's name must end in {', '.join(_WRITTEN)}")
-        with (
-            write_atomically(path) as file,
-            av.open(file, "w", _WRITTEN[path.suffix.lower()]) as out,
-        ):
-            stream = out.add_stream("h264", Fraction(fps).limit_denominator(1001), {"crf": "18"})
-            codec, sizes = stream.codec_context, set()
-            codec.pix_fmt = "yuv420p"
-            codec.colorspace = codec.color_primaries = 1  # BT.709. Players would guess by the size.
 
-            def add(pixels: np.ndarray) -> None:
-                height, width, _ = pixels.shape
-                sizes.add(f"{width} x {height}")
-                if len(sizes) > 1:
-                    raise ValueError(f"its frames must have one size, not {' and '.join(sizes)}")
-                # Players need even sides.
-                pixels = np.pad(pixels, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
-                if not codec.is_open:
-                    codec.height, codec.width, _ = pixels.shape
-                frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-                out.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
 
-            yield add
-            out.mux(stream.encode())
+@contextlib.contextmanager
+def video_writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
+    """Gives a function that takes each frame: [height, width, 3] bytes, all of one size."""
+    check_video_name(path)
+    if not 0.01 <= fps <= 1000:
+        raise ValueError(f"a video must have from 0.01 to 1000 frames a second, not {fps:g}")
+    kind, rate = _WRITTEN[path.suffix.lower()], Fraction(fps).limit_denominator(1001)
+    with _pyav(path) as av, write_atomically(path) as file, av.open(file, "w", kind) as video:
+        stream = video.add_stream("h264", rate, {"crf": "18"})
+        codec = stream.codec_context
+        codec.pix_fmt = "yuv420p"
+        codec.colorspace = codec.color_primaries = 1  # BT.709. Players would guess by the size.
+
+        def add(pixels: np.ndarray) -> None:
+            height, width, _ = pixels.shape
+            pixels = np.pad(pixels, [(0, height % 2), (0, width % 2), (0, 0)], "edge")  # for yuv420
+            if not codec.is_open:
+                codec.height, codec.width, _ = pixels.shape
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            video.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
+
+        yield add
+        video.mux(stream.encode())

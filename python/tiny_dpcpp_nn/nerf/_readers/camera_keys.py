@@ -15,16 +15,15 @@ Keys = dict[str, Any]
 Size = tuple[int, int]  # width, height
 Pair = tuple[float, float]
 
-EQUAL_AREA = getattr(Lens, "EQUAL_AREA", Lens.EQUIRECTANGULAR)
 MODELS = {
     **dict.fromkeys(("OPENCV", "FULL_OPENCV", "RADIAL", "SIMPLE_RADIAL"), Lens.PERSPECTIVE),
     **dict.fromkeys(("PINHOLE", "SIMPLE_PINHOLE"), Lens.PERSPECTIVE),
     **dict.fromkeys(("OPENCV_FISHEYE", "RADIAL_FISHEYE", "SIMPLE_RADIAL_FISHEYE"), Lens.FISHEYE),
     **dict.fromkeys(("FISHEYE", "SIMPLE_FISHEYE"), Lens.FISHEYE),
     "EQUIRECTANGULAR": Lens.EQUIRECTANGULAR,
-    "EQUAL_AREA": EQUAL_AREA,
+    "EQUAL_AREA": Lens.EQUAL_AREA,
 }
-PANORAMAS = (Lens.EQUIRECTANGULAR, EQUAL_AREA)
+PANORAMAS = (Lens.EQUIRECTANGULAR, Lens.EQUAL_AREA)
 FLAGS = {  # instant-ngp's, with the model that each stands for
     "is_fisheye": "OPENCV_FISHEYE",
     "latlong": "EQUIRECTANGULAR",
@@ -192,7 +191,7 @@ def shrunk(size: Size, factor: int) -> Size:
 def _intrinsics(keys: Keys, w: float, h: float) -> tuple[Pair, Pair]:
     """The focal lengths and the centre, in a picture of the stated size."""
     centre = number(keys, "cx", w / 2), number(keys, "cy", h / 2)
-    if lens_of(keys) == 3:
+    if lens_of(keys) == Lens.EQUAL_AREA:
         return (w / 2 / math.pi, h / 2), (w / 2, h / 2)
     if lens_of(keys) == Lens.EQUIRECTANGULAR:
         return _panorama(keys, w, h, centre)

@@ -36,6 +36,7 @@ class Capture:
     test: list[Frame]
     finder: PictureFinder
     points: np.ndarray | None = None  # [n, 3], on the scene's surfaces
+    use_profiles: bool = True  # whether colour profiles are followed
 
 
 def warn(path: Path, message: str, names: Iterable[object], n_shown: int = 3) -> None:

@@ -28,7 +28,7 @@ from .colmap_files import file_of, read_model
 from .pictures import n_threads
 
 MIN_PICTURES = 3
-MAX_SIDE = 1600  # of the copies in which features are found
+MAX_SIDE = 2048  # of the copies in which features are found
 FRAMES_A_SECOND, FEWEST_FRAMES, MOST_FRAMES = 3, 40, 200  # that are taken from a video
 CAMERA_TAGS = (ExifTags.Base.Make, ExifTags.Base.Model)
 LENS_TAGS = (ExifTags.Base.FocalLength, ExifTags.Base.FocalLengthIn35mmFilm)
@@ -95,7 +95,7 @@ def _find_poses(source: Path, pictures: list[Path], scratch: Path, output: Path)
     (copies := scratch / "copies").mkdir()
     with ThreadPoolExecutor(n_threads()) as pool:
         made = pool.map(_copy, pictures, (copies / f"{i:06}.jpg" for i in range(len(pictures))))
-        cameras = list(tqdm(made, "Reading pictures", len(pictures)))
+        cameras = list(tqdm(made, "Reading pictures", len(pictures), mininterval=1))
     job = {"names": [picture.name for picture in pictures], "cameras": cameras}
     (scratch / "job.json").write_text(json.dumps(job))
     script = Path(__file__).with_name("run_colmap.py")
@@ -110,8 +110,11 @@ def _find_poses(source: Path, pictures: list[Path], scratch: Path, output: Path)
         )
 
 
-def _copy(path: Path, copy: Path) -> str:
-    """Writes it upright and small, with EXIF's hint at its focal length. Names its camera."""
+def _copy(path: Path, copy: Path) -> tuple[str, int]:
+    """Writes it upright and small, with EXIF's hint at its focal length.
+
+    Returns a name for its camera, and the copy's longer side.
+    """
     image, exif = to_pillow(over(read_image(path), 1)), Image.Exif()
     if not is_exr(path):
         with Image.open(path) as stored:
@@ -121,4 +124,4 @@ def _copy(path: Path, copy: Path) -> str:
     size = image.size
     image.thumbnail((MAX_SIDE, MAX_SIDE))
     image.save(copy, quality=97, exif=exif)
-    return repr([size, dict(exif)])
+    return repr([size, dict(exif)]), max(image.size)

@@ -1,6 +1,7 @@
 """A program that poses numbered pictures with pycolmap: run_colmap.py SCRATCH OUTPUT.
 
-SCRATCH holds the pictures in copies/, and in job.json each one's real name and its camera's.
+SCRATCH holds the pictures in copies/, and in job.json each one's real name, and its camera's
+name and longer side.
 """
 
 import collections
@@ -17,17 +18,19 @@ from tqdm import tqdm
 N_NEIGHBOURS = 4  # on each side in the order of names, with which a picture is matched
 N_ALIKE = 16  # other pictures with which it is matched
 N_WORDS = 64
+ENLARGED_UP_TO = 1024  # pixels. Doubling a picture finds more features, in four times as long.
 PAIRS_AT_ONCE = 8 * (os.cpu_count() or 1)
 
 
-def find_features(database: Path, pictures: Path, cameras: list[str]) -> None:
+def find_features(database: Path, pictures: Path, cameras: list[tuple[str, int]]) -> None:
     groups = collections.defaultdict(list)
     for i, camera in enumerate(cameras):
-        groups[camera].append(f"{i:06}.jpg")
-    n_threads = min(os.cpu_count() or 1, 16)  # Each takes about half a gigabyte.
+        groups[tuple(camera)].append(f"{i:06}.jpg")
+    n_threads = min(os.cpu_count() or 1, 16)  # Each takes a quarter of a gigabyte.
     options = pycolmap.FeatureExtractionOptions(num_threads=n_threads)
-    with tqdm(desc="Finding features", total=len(cameras)) as bar:
-        for names in groups.values():
+    with tqdm(desc="Finding features", total=len(cameras), mininterval=1) as bar:
+        for (_, side), names in groups.items():
+            options.sift.first_octave = -1 if side <= ENLARGED_UP_TO else 0
             reader = pycolmap.ImageReaderOptions()
             reader.camera_model = "RADIAL" if len(names) > 4 else "SIMPLE_RADIAL"
             for start in range(0, len(names), 2 * n_threads):
@@ -72,7 +75,7 @@ def match(database: Path, pairs: list[str]) -> None:
     listed = database.with_name("pairs.txt")
     options = pycolmap.ImportedPairingOptions(match_list_path=listed)
     at_once = max(PAIRS_AT_ONCE, len(pairs) // 50)
-    with tqdm(desc="Matching pairs", total=len(pairs)) as bar:
+    with tqdm(desc="Matching pairs", total=len(pairs), mininterval=1) as bar:
         for start in range(0, len(pairs), at_once):
             listed.write_text("".join(some := pairs[start : start + at_once]))
             pycolmap.match_image_pairs(database, pairing_options=options)
@@ -83,7 +86,7 @@ def reconstruct(database: Path, pictures: Path, n: int) -> pycolmap.Reconstructi
     """The largest set of pictures that fit together."""
     options = pycolmap.IncrementalPipelineOptions(min_model_size=3, random_seed=0)
     (models := database.with_name("models")).mkdir()
-    with tqdm(desc="Finding poses", total=n) as bar:
+    with tqdm(desc="Finding poses", total=n, mininterval=1) as bar:
 
         def start_over() -> None:
             bar.reset()

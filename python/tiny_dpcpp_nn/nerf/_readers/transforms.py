@@ -24,6 +24,7 @@ from .capture import (
     with_pictures,
 )
 from .colmap_files import read_model
+from .points import with_points_of
 
 LISTS = ("train_filenames", "test_filenames", "val_filenames")
 USED_KEYS = {
@@ -139,9 +140,10 @@ def _with_points(capture: Capture, ply: object) -> Capture:
             camera_keys.read_pose(frame.keys)
     points: np.ndarray | None = None
     try:
-        folder = colmap.find_model(capture.path.parent)
-        if folder and (found := colmap.with_points(capture, read_model(folder))):
-            return found
+        if folder := colmap.find_model(capture.path.parent):
+            model = read_model(folder)
+            if found := with_points_of(capture, colmap.frames_of(folder, model), model.points):
+                return found
         if ply:
             points = read_points(capture.finder.find(ply) or capture.path.parent / str(ply))
     except ValueError as error:

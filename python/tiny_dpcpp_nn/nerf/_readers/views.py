@@ -86,7 +86,9 @@ def _load(frame: Frame, capture: Capture, downscale: int, origin: Tensor) -> _Vi
     shrunk_by = capture.finder.shrunk_by.get(frame.image, 1)
     with blaming(frame.source):
         turns = (True,) if frame.is_upright else (False, True)
-        image = read_as_calibrated(frame.image, frame.keys, turns=turns)
+        image = read_as_calibrated(
+            frame.image, frame.keys, turns=turns, use_profile=capture.use_profiles
+        )
         size, factor = size_of(image), downscale // shrunk_by
         if shrunk_by > 1:  # Lengths in pixels are of the whole picture.
             whole = {"w": size[0] * shrunk_by, "h": size[1] * shrunk_by}
