@@ -1,83 +1,71 @@
-"""Times a training step of nerfstudio's nerfacto on the CPU, with and without `run`'s redirect.
+"""Times what `tiny-dpcpp-nn run` adds to a program's start, and to each call that it replaces.
 
-Put build/nerfstudio, which `make test-nerfstudio` makes, on PYTHONPATH.
-Each variant has a process and one thread. They take turns, and count processor time.
+Each figure is the least processor time of several tries, on one thread.
 """
 
 import argparse
-import multiprocessing
-import statistics
+import json
+import os
+import resource
+import subprocess
+import sys
 import time
-from multiprocessing.connection import Connection
+import timeit
 
-import torch
-import torchmetrics.image.lpip
+COMMAND = "from tiny_dpcpp_nn_command import main; main()"
+# `device` is "cuda" under the redirect, and x and layer are on it.
+CALLS = (
+    "x + x",
+    "x.device",
+    "x.is_cuda",
+    "torch.zeros(8, device=device)",
+    "torch.zeros_like(x)",
+    "x.to(torch.float16)",
+    "x.to(device)",
+    "x.to(x.device)",
+    "layer(x)",
+    "with torch.autocast(kind): pass",
+    "import math",
+)
 
-import tiny_dpcpp_nn as tnn
-from tiny_dpcpp_nn._compat import redirect
 
-# The device that the program names, and whether it asks for autocast and a scaler.
-VARIANTS = {
-    "cpu, with no redirect": ("cpu", False),
-    "cuda, redirected": ("cuda", False),
-    "cuda, redirected, in mixed precision": ("cuda", True),
-}
+def time_calls(device: str) -> dict[str, float]:
+    import tiny_dpcpp_nn as tnn  # isort: skip
+    import torch
+
+    layer = tnn.Network(8, 1, {"n_neurons": 16, "n_hidden_layers": 1}, device=device)
+    x = torch.ones(1, 8, device=device)
+    names = {"torch": torch, "device": device, "kind": device, "x": x, "layer": layer}
+    timers = {call: timeit.Timer(call, timer=time.process_time, globals=names) for call in CALLS}
+    return {call: min(timer.repeat(9, 1000)) * 1e3 for call, timer in timers.items()}
 
 
-def serve_steps(pipe: Connection, device: str, is_mixed: bool, n_rays: int) -> None:
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    if device == "cuda":
-        redirect.install("cpu")
-    from nerfstudio.cameras.rays import RayBundle
-    from nerfstudio.data.scene_box import SceneBox
-    from nerfstudio.models.nerfacto import NerfactoModelConfig
-
-    box = SceneBox(torch.tensor([[-1.0] * 3, [1.0] * 3]))
-    model = NerfactoModelConfig().setup(scene_box=box, num_train_data=1).to(device)
-    optimizer = torch.optim.Adam(model.parameters(), 1e-2, eps=1e-15)
-    scaler = torch.amp.GradScaler(device, enabled=is_mixed)
-    while pipe.recv():
-        start = time.process_time()
-        directions = torch.nn.functional.normalize(torch.randn(n_rays, 3)).to(device)
-        ones = torch.ones(n_rays, 1, device=device)
-        rays = RayBundle(-directions, directions, ones, ones.long() - 1)
-        batch = {"image": directions.abs()}
-        optimizer.zero_grad()
-        with torch.autocast(device, enabled=is_mixed):
-            outputs = model(rays)
-            losses = model.get_loss_dict(outputs, batch, model.get_metrics_dict(outputs, batch))
-        scaler.scale(torch.stack([*losses.values()]).sum()).backward()
-        scaler.step(optimizer)
-        scaler.update()
-        pipe.send(time.process_time() - start)
+def time_start(command: list[str]) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run([*command, "-c", "import tiny_dpcpp_nn"], check=True, capture_output=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rays", type=int, default=4096)
-    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--device", choices=("cpu", "xpu"), default="cpu")
+    parser.add_argument("--child", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    tnn.install_as_tinycudann()
-    tnn.install_as_nerfacc()
-    # The model would download a network for this metric.
-    torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity = torch.nn.Identity
-
-    pipes = {}
-    for name, variant in VARIANTS.items():
-        pipes[name], other_end = multiprocessing.Pipe()
-        arguments = (other_end, *variant, args.rays)
-        multiprocessing.get_context("fork").Process(target=serve_steps, args=arguments).start()
-        other_end.close()
-    times: dict[str, list[float]] = {name: [] for name in VARIANTS}
-    for _ in range(2 + args.steps):
-        for name, pipe in pipes.items():
-            pipe.send(True)
-            times[name].append(pipe.recv())
-    medians = {name: statistics.median(each[2:]) for name, each in times.items()}
-    for name, seconds in medians.items():
-        pipes[name].send(False)
-        print(f"{name:<40}{seconds * 1e3:8.0f} ms {seconds / next(iter(medians.values())):6.3f}")
+    if args.child:
+        print(json.dumps(time_calls(args.child)))
+        return
+    os.environ["OMP_NUM_THREADS"] = "1"
+    run = [sys.executable, "-c", COMMAND, "run", "--device", args.device]
+    commands = {args.device: [sys.executable], "cuda": [*run, sys.executable]}
+    columns = []
+    for device, command in commands.items():
+        start = {"start, in seconds": min(time_start(command) for _ in range(3))}
+        printed = subprocess.check_output([*command, __file__, "--child", device])
+        columns.append(start | json.loads(printed))
+    print(f"{'Calls in microseconds':<36}{'plain':>8}{'run':>8}")
+    for row in columns[0]:
+        print(f"{row:<36}{columns[0][row]:8.2f}{columns[1][row]:8.2f}")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tiny_dpcpp_nn import _backends
+from tiny_dpcpp_nn._backends.operation import Operation
 
 # The SYCL CPU device runs Arc A's layout, xmx8, unless another follows the name.
 OTHER_LAYOUTS = ("sycl_xmx16", "sycl_plain")
@@ -104,6 +105,19 @@ def backend(request, monkeypatch):
 def any_backend(request, monkeypatch):
     """As `backend`, and the reference too."""
     return _force(request, monkeypatch)
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The name of each kernel that runs, and of its back end."""
+    found, launch = [], Operation.launch
+
+    def noted(self, backend, arguments):
+        found.append((self.name, backend.name))
+        return launch(self, backend, arguments)
+
+    monkeypatch.setattr(Operation, "launch", noted)
+    return found
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 """Fully-fused MLPs and input encodings for PyTorch, on Intel Arc, NVIDIA and any CPU."""
 
+# First, since under `run` its import ends by importing the redirect, which needs whole modules.
+import torch as _torch  # noqa: F401
+
 from . import _stored_names, rays
 from ._compat.drop_in import install_as_tinycudann
 from ._compat.nerfacc import install_as_nerfacc

@@ -1,6 +1,7 @@
 """Serving the name tinycudann."""
 
 import importlib
+import importlib.metadata
 import sys
 import types
 
@@ -18,10 +19,11 @@ print(tcnn.__name__)
 
 
 @pytest.fixture(autouse=True)
-def _forget_the_name():
+def _forget_the_name(monkeypatch):
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path])
     yield
-    sys.modules.pop("tinycudann", None)
-    sys.modules.pop("tinycudann.modules", None)
+    for name in [name for name in sys.modules if name.startswith("tinycudann")]:
+        del sys.modules[name]
 
 
 @pytest.fixture
@@ -39,6 +41,8 @@ def test_install_in_this_process():
     tnn.install_as_tinycudann()
     assert importlib.import_module("tinycudann") is tnn
     assert importlib.import_module("tinycudann.modules").Network is tnn.Network
+    assert importlib.import_module("tinycudann.rays") is tnn.rays
+    assert importlib.metadata.version("tinycudann") == "2.0"
 
 
 def test_hiding_a_real_package_warns(real_package, monkeypatch):

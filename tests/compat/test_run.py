@@ -8,9 +8,13 @@ from pathlib import Path
 import pytest
 import torch
 
+from support import run_python
 from tiny_dpcpp_nn._cli import main
 
-CUDA_CALLS = Path(__file__).with_name("clients") / "cuda_calls.py"
+CLIENTS = [
+    Path(__file__).with_name("clients") / f"{name}.py"
+    for name in ("cuda_calls", "transfers", "frameworks")
+]
 
 
 @pytest.fixture
@@ -49,6 +53,31 @@ def test_the_choice_is_made_and_said(redirect_of, capsys, flags, has, expected):
     assert said.count(f"redirected to {expected}") == said.count("\n") == bool(expected)
 
 
+@pytest.mark.parametrize(
+    ("flags", "installed", "served"),
+    [
+        ("", "0.5.2", "0.5"),
+        ("", "0.3.3", "0.3"),
+        ("", "0.1.8", None),
+        ("--nerfacc 0.3", "0.5.2", "0.3"),
+        ("--nerfacc 0.5", "0.3.5", "0.5"),
+    ],
+)
+def test_the_nerfacc_that_is_served_is_said(
+    monkeypatch, capsys, tmp_path, flags, installed, served
+):
+    (tmp_path / "nerfacc").mkdir()
+    (tmp_path / "nerfacc/__init__.py").write_text(f"__version__ = '{installed}'")
+    monkeypatch.syspath_prepend(tmp_path)
+    started = {}
+    monkeypatch.setattr(os, "execvpe", lambda _, argv, env: started.update(env))
+    assert main(["run", "--device", "cpu", *flags.split(), "program"]) == 0
+    folders = started["PYTHONPATH"].split(os.pathsep)
+    assert [x[-3:] for x in folders if "nerfacc-" in x] == ([served] if served else [])
+    said = f"tinycudann and nerfacc {served} are served" if served else "and tinycudann is served"
+    assert said in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("before", ["", "--", "--device cpu", "--device cpu --"])
 @pytest.mark.parametrize("command", ["program", "program -- x", "program -h --dev -- -x --"])
 def test_arguments_are_passed_on_as_they_are(monkeypatch, before, command):
@@ -74,11 +103,17 @@ def test_an_inner_run_keeps_the_choice(redirect_of, monkeypatch, capsys):
     assert not capsys.readouterr().err
 
 
+def test_the_command_starts_a_program_without_importing_torch():
+    start = "import os, sys; os.execvpe = lambda *_: print('torch' in sys.modules); "
+    start += "from tiny_dpcpp_nn_command import main; main()"
+    assert run_python("-c", start, "run", "--device", "cpu", "program").stdout == "False\n"
+
+
 def test_cuda_calls_move():
     """To xpu where there is one, as under `make test-xpu`."""
     device = "xpu" if torch.xpu.is_available() else "cpu"
     run = [sys.executable, "-m", "tiny_dpcpp_nn", "run", "--device", device]
-    program = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", CUDA_CALLS]
+    program = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *CLIENTS]
     result = subprocess.run([*run, *program], capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stderr.count(f"redirected to {device}") == 1

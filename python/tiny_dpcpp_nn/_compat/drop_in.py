@@ -1,39 +1,55 @@
-"""Serves this package under the names of others: in this process, or through the environment."""
+"""Serves this package under the name tinycudann, and has what serving any name takes."""
 
-from __future__ import annotations
-
-import os
+import importlib.metadata
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from .. import modules
+# Under `run` these are on the path: this folder, and the one in it for the chosen nerfacc.
+SHIM_FOLDER = Path(__file__).resolve().with_name("shim")
 
-_SHIM_FOLDER = Path(__file__).resolve().with_name("shim")
+
+def _is_in_shim(path: str | None) -> bool:
+    return path is not None and Path(path).resolve().is_relative_to(SHIM_FOLDER)
+
+
+class Finder:
+    """Shows `importlib.metadata` the description of a supplied package, which lies in `folder`."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name, self.folder = name, folder
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        return None
+
+    def find_distributions(
+        self, context: importlib.metadata.DistributionFinder.Context
+    ) -> Iterator[importlib.metadata.Distribution]:
+        is_asked = context.path == sys.path and context.name in (None, self.name)
+        if is_asked and str(self.folder) not in sys.path:
+            yield importlib.metadata.Distribution.at(self.folder / f"{self.name}.egg-info")
 
 
 def find_installed(name: str) -> ModuleSpec | None:
     """The real package of that name. Nothing of it is imported."""
-    folders = [folder for folder in sys.path if Path(folder).resolve() != _SHIM_FOLDER]
+    folders = [folder for folder in sys.path if not _is_in_shim(folder)]
     for finder in sys.meta_path:
-        spec = finder.find_spec(name, folders if finder is PathFinder else None)
-        if spec and spec.origin and Path(spec.origin).resolve().parent != _SHIM_FOLDER:
-            return spec
+        if not isinstance(finder, Finder):
+            spec = finder.find_spec(name, folders if finder is PathFinder else None)
+            if spec and spec.origin and not _is_in_shim(spec.origin):
+                return spec
     return None
 
 
 def refuse_if_imported(name: str) -> None:
-    if (present := sys.modules.get(name)) is not None:
+    present = sys.modules.get(name)
+    if present is not None and not _is_in_shim(getattr(present, "__file__", None)):
         raise RuntimeError(
             f"{name} is already imported, as {present!r}. "
             f"Call install_as_{name}() before anything imports it"
         )
-
-
-def warn_of_hiding(real: ModuleSpec) -> None:
-    warnings.warn(f"tiny_dpcpp_nn now hides the {real.name} at {real.origin}", stacklevel=3)
 
 
 def install_as_tinycudann() -> None:
@@ -41,23 +57,14 @@ def install_as_tinycudann() -> None:
 
     Warns if that hides an installed tinycudann, and raises if one has been imported already.
     """
-    package = sys.modules[__name__.partition(".")[0]]
-    if sys.modules.get("tinycudann") is package:
+    own = __name__.partition(".")[0]
+    if sys.modules.get("tinycudann") is sys.modules[own]:
         return
     refuse_if_imported("tinycudann")
     if real := find_installed("tinycudann"):
-        warn_of_hiding(real)
-    sys.modules["tinycudann"] = package
-    sys.modules["tinycudann.modules"] = modules
-
-
-def with_shim(environment: Mapping[str, str], redirect: str | None) -> dict[str, str]:
-    """An environment in which any Python process, and its children, import this package so.
-
-    With `redirect`, their CUDA calls also go to that kind of device.
-    """
-    folders = [str(_SHIM_FOLDER), environment.get("PYTHONPATH", "")]
-    changes = {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
-    if redirect:
-        changes |= {"TINY_DPCPP_NN_REDIRECT": redirect, "TORCH_DEVICE_BACKEND_AUTOLOAD": "1"}
-    return {**environment, **changes}
+        warnings.warn(f"tiny_dpcpp_nn now hides the tinycudann at {real.origin}", stacklevel=2)
+    # Every submodule, or importing one under the other name would run it a second time.
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == own:
+            sys.modules[name.replace(own, "tinycudann", 1)] = module
+    sys.meta_path.insert(0, Finder("tinycudann", SHIM_FOLDER))

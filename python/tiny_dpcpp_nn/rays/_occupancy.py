@@ -9,7 +9,7 @@ from torch import Tensor
 from .._reference.products import without_autocast
 from ._arguments import broadcast, require_shape
 from ._capacity import checked_capacity, report_overflows
-from ._compaction import indices_of
+from ._cell_updates import coordinates, is_occupied, update_cells
 from ._estimator import AbstractEstimator
 from ._marching import march
 from ._pruning import prune
@@ -78,16 +78,12 @@ class OccGridEstimator(AbstractEstimator):
     @property
     def grid_coords(self) -> Tensor:
         """Their x, y and z."""
-        return self._coordinates(self.grid_indices)
+        return coordinates(self.grid_indices, self.binaries.shape)
 
-    def _coordinates(self, cells: Tensor) -> Tensor:
-        _, _, n_y, n_z = self.binaries.shape
-        return torch.stack([cells // (n_y * n_z), cells // n_z % n_y, cells % n_z], 1)
-
-    def _points(self, level: int, positions: Tensor, extent: Tensor) -> Tensor:
-        """In the world, where the level's box is `extent` across in `positions`."""
+    def _points(self, level: int, positions: Tensor) -> Tensor:
+        """In the world, from `positions` in which the level's box is the unit cube."""
         low, high = self.aabbs[level].chunk(2)
-        return low + positions / extent * (high - low)
+        return low + positions * (high - low)
 
     @torch.no_grad()
     def sampling(
@@ -182,38 +178,16 @@ class OccGridEstimator(AbstractEstimator):
         warmup_steps: int = 256,
     ) -> None:
         """nerfacc's clients call this by name, to update at any step."""
-        largest = min(1e20, torch.finfo(self.occs.dtype).max)
         for level, occs in enumerate(self.occs.view(self.levels, -1)):
-            cells = self._cells_to_update(level, occs >= 0, step < warmup_steps)
-            if not len(cells):
-                continue
-            positions = self._coordinates(cells) + torch.rand(len(cells), 3, device=cells.device)
-            values = occ_eval_fn(self._points(level, positions, self.resolution))
-            if values.numel() != len(cells):
-                raise ValueError(
-                    f"occ_eval_fn must give one value for each of {len(cells)} points, but gave "
-                    f"shape {list(values.shape)}"
-                )
-            # A NaN or an infinity would stay for good, and spoil the mean.
-            values = values.flatten().to(occs.dtype).nan_to_num(0, largest)
-            values = values.maximum(occs[cells] * ema_decay)
-            # Of a cell that is drawn twice, the larger value wins on every device.
-            occs.scatter_reduce_(0, cells, values, "amax", include_self=False)
-        mean = self.occs.clamp(min=0).sum(dtype=torch.float32) / (self.occs >= 0).sum()
+
+            def evaluate(points: Tensor, level: int = level) -> Tensor:
+                return occ_eval_fn(self._points(level, points))
+
+            update_cells(occs, self.binaries[level], evaluate, step < warmup_steps, ema_decay)
         if self.binaries.dtype != torch.bool or not self.binaries.is_contiguous():
             self.binaries = self.binaries.new_empty(self.binaries.shape, dtype=torch.bool)
         # In place, where a captured graph reads them.
-        self.binaries.copy_((self.occs > mean.clamp(max=occ_thre)).view(self.binaries.shape))
-
-    def _cells_to_update(self, level: int, takes_part: Tensor, is_warming_up: bool) -> Tensor:
-        if is_warming_up:
-            return indices_of(takes_part)
-        n, device = max(self.cells_per_lvl // 4, 1), takes_part.device
-        uniform = torch.randint(self.cells_per_lvl, (n,), device=device)
-        occupied = indices_of(self.binaries[level].flatten().bool() & takes_part)
-        if len(occupied) > n:
-            occupied = occupied[torch.randint(len(occupied), (n,), device=device)]
-        return torch.cat([indices_of(takes_part[uniform], uniform), occupied])
+        self.binaries.copy_(is_occupied(self.occs, occ_thre).view(self.binaries.shape))
 
     @torch.no_grad()
     def mark_invisible_cells(
@@ -241,7 +215,7 @@ class OccGridEstimator(AbstractEstimator):
         extent = (self.resolution - 1).clamp(min=1)
         for level, occs in enumerate(self.occs.view(self.levels, -1)):
             for cells in self.grid_indices.split(chunk):
-                points = self._points(level, self._coordinates(cells).to(K), extent)
+                points = self._points(level, coordinates(cells, self.binaries.shape).to(K) / extent)
                 with without_autocast(K):
                     u, v, depth = (projections @ (points.T - origins)).unbind(1)
                 u, v = u / depth, v / depth

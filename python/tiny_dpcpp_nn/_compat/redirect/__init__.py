@@ -6,7 +6,17 @@ every operation, and reaches neither other threads nor a custom backward.
 
 import torch
 
-from . import distributed, extensions, float64, mixed_precision, runtime, tensors, typed_tensors
+from . import (
+    distributed,
+    extensions,
+    float64,
+    graphs,
+    libraries,
+    mixed_precision,
+    runtime,
+    tensors,
+    typed_tensors,
+)
 from .target import Target
 
 
@@ -19,5 +29,6 @@ def install(kind: str) -> None:
         # Modules made with no device would go to any GPU present.
         torch.accelerator.current_accelerator = lambda check_available=False: None
         torch.accelerator.is_available = lambda: False
-    for part in (tensors, typed_tensors, runtime, mixed_precision, distributed, extensions):
+    of_torch = (tensors, typed_tensors, runtime, graphs, mixed_precision, distributed)
+    for part in (*of_torch, extensions, libraries):
         part.install(target)

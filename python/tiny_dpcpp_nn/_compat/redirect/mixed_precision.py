@@ -9,8 +9,8 @@ from torch.amp import autocast_mode
 from torch.utils._pytree import tree_map_only
 
 from ...amp import GradScaler
-from .patching import Function, wrapping
-from .target import Target, names_cuda
+from .patching import Function, names_cuda, wrapping
+from .target import Target
 
 # CUDA's autocast runs these in float32, since they overflow or lose accuracy in float16. That of
 # xpu does too, but the CPU's leaves them as they come.

@@ -71,10 +71,24 @@ def look_alike(
     return type("LookAlike", (type(base),), methods)(short_name, (base,), {"__module__": module})
 
 
-def is_program_asking() -> bool:
-    """Whether the caller's caller is the program.
+def set_in_cuda(name: str, value: object) -> None:
+    """Sets a name of torch.cuda, also in the submodule that defines it."""
+    cuda = torch.cuda
+    for module in (cuda, cuda.graphs, cuda.memory, cuda.random, cuda.streams):
+        if hasattr(module, name):
+            setattr(module, name, value)
+
+
+def names_cuda(device: object) -> bool:
+    if isinstance(device, str):
+        return device == "cuda" or device.startswith("cuda:")
+    return isinstance(device, torch.device) and device.type == "cuda"
+
+
+def is_program_asking(agents: tuple[str, ...] = ()) -> bool:
+    """Whether the caller's caller is the program, or one of these modules, which act for it.
 
     torch and this package are told that there is no CUDA, or they would go on to call its driver.
     """
     module = sys._getframe(2).f_globals.get("__name__") or ""
-    return module.partition(".")[0] not in ("torch", "tiny_dpcpp_nn")
+    return module.partition(".")[0] not in ("torch", "tiny_dpcpp_nn") or module in agents

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 from . import host
-from .patching import Function, is_program_asking, look_alike, wrap
+from .patching import Function, is_program_asking, look_alike, set_in_cuda, wrap
 from .target import Target
 
 _SAME_NAMES = """
     current_device current_stream device_of empty_cache get_device_name get_rng_state
-    get_rng_state_all graph graph_pool_handle init initial_seed is_bf16_supported
-    is_current_stream_capturing make_graphed_callables manual_seed manual_seed_all
+    get_rng_state_all init initial_seed is_bf16_supported is_current_stream_capturing manual_seed
+    manual_seed_all
     max_memory_allocated max_memory_reserved mem_get_info memory_allocated memory_reserved
     memory_stats reset_accumulated_memory_stats reset_peak_memory_stats seed seed_all set_device
     set_per_process_memory_fraction set_rng_state set_rng_state_all set_stream stream synchronize
@@ -32,26 +32,14 @@ _OTHER_NAMES = {
     "reset_max_memory_allocated": "reset_peak_memory_stats",
     "reset_max_memory_cached": "reset_peak_memory_stats",
 }
-_CLASSES = {
-    "CUDAGraph": "XPUGraph",
-    "device": "device",
-    "Stream": "Stream",
-    "StreamContext": "StreamContext",
-}
+_CLASSES = ("device", "Stream", "StreamContext")
 # Programs ask in order to learn whether float16 and bfloat16 are there.
 _CAPABILITY = (8, 0)
 
 
-def _set(name: str, value: object) -> None:
-    """Also in the submodule that defines the name."""
-    for module in (torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.streams):
-        if hasattr(module, name):
-            setattr(module, name, value)
-
-
 def _replace(name: str, function: Function) -> None:
     wrap(torch.cuda, name, lambda _: function)
-    _set(name, getattr(torch.cuda, name))
+    set_in_cuda(name, getattr(torch.cuda, name))
 
 
 def install(target: Target) -> None:
@@ -61,7 +49,8 @@ def install(target: Target) -> None:
     for name in ("mark", "range_push", "range_pop", "range_start", "range_end"):
         setattr(torch.cuda.nvtx, name, lambda *args, **kwargs: 0)
     _replace("ipc_collect", lambda: None)
-    _refuse_the_rest(device_module, target)
+    vars(torch._C)["_cuda_clearCublasWorkspaces"] = lambda: None  # Lightning, before 2.1
+    _refuse_the_rest(target)
 
 
 def _forward(device_module: Any, target: Target) -> None:
@@ -72,15 +61,15 @@ def _forward(device_module: Any, target: Target) -> None:
 
     for name, other in ({name: name for name in _SAME_NAMES.split()} | _OTHER_NAMES).items():
         if hasattr(device_module, other) and hasattr(torch.cuda, name):
-            _set(name, renaming(getattr(device_module, other)))
-    for name, other in _CLASSES.items():
-        if real := getattr(device_module, other, None):
-            _set(name, look_alike(f"torch.cuda.{name}", renaming(real), real))
+            set_in_cuda(name, renaming(getattr(device_module, other)))
+    for name in _CLASSES:
+        real = getattr(device_module, name)
+        set_in_cuda(name, look_alike(f"torch.cuda.{name}", renaming(real), real))
 
     def event(enable_timing: bool = False, *args: Any, **kwargs: Any) -> Any:
         return device_module.Event(enable_timing)
 
-    _set("Event", look_alike("torch.cuda.Event", event, device_module.Event))
+    set_in_cuda("Event", look_alike("torch.cuda.Event", event, device_module.Event))
 
     class Generators:
         def __getitem__(self, index: int) -> torch.Generator:
@@ -90,7 +79,7 @@ def _forward(device_module: Any, target: Target) -> None:
         def __len__(self) -> int:
             return int(device_module.device_count())
 
-    _set("default_generators", Generators())
+    set_in_cuda("default_generators", Generators())
 
 
 def _describe(device_module: Any, target: Target) -> None:
@@ -121,7 +110,7 @@ def _describe(device_module: Any, target: Target) -> None:
     _replace("device_memory_used", memory_used)
 
 
-def _refuse_the_rest(device_module: Any, target: Target) -> None:
+def _refuse_the_rest(target: Target) -> None:
     def refuse(what: str, /, *args: Any, **kwargs: Any) -> None:
         raise RuntimeError(target.refusal(f"{what} needs CUDA itself"))
 
@@ -133,15 +122,6 @@ def _refuse_the_rest(device_module: Any, target: Target) -> None:
                 refuse(f"torch.cuda.{file.stem}.{frame.name}".replace(".__init__", ""))
         refuse("this call")
 
-    def capture(*args: Any, **kwargs: Any) -> None:
-        what = f"the program uses CUDA graphs, which torch {torch.__version__} lacks elsewhere"
-        raise RuntimeError(target.refusal(what, "Switch them off in its settings"))
-
-    _set("_lazy_init", start_cuda)
+    set_in_cuda("_lazy_init", start_cuda)
     for name in _REFUSED_NAMES.split():
-        _set(name, functools.partial(refuse, f"torch.cuda's {name}"))
-    if not hasattr(device_module, "XPUGraph"):
-        for name in ("CUDAGraph", "graph"):
-            _set(name, look_alike(f"torch.cuda.{name}", capture))
-        for name in ("graph_pool_handle", "make_graphed_callables"):
-            _set(name, capture)
+        set_in_cuda(name, functools.partial(refuse, f"torch.cuda's {name}"))

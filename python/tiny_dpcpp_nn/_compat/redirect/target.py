@@ -6,11 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-
-def names_cuda(device: object) -> bool:
-    if isinstance(device, str):
-        return device == "cuda" or device.startswith("cuda:")
-    return isinstance(device, torch.device) and device.type == "cuda"
+from .patching import names_cuda
+from .transfers import HOST, side_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Target:
         return torch.device("cpu") if self.is_host and is_number else self.rename(value)
 
     def holds(self, tensor: torch.Tensor) -> bool:
-        return tensor.is_cpu if self.is_host else tensor.is_xpu
+        return tensor.is_cpu and side_of(tensor) is not HOST if self.is_host else tensor.is_xpu
 
     def refusal(self, what: str, remedy: str = "") -> str:
         return f"tiny-dpcpp-nn run: {what}, so it cannot move to {self.kind}. {remedy}".rstrip()

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.utils._device import DeviceContext
 
 from ..._backends.extension import native
-from .patching import FACTORIES, Function, is_program_asking, look_alike, wrap, wrapping
-from .target import Target, names_cuda
+from . import transfers
+from .patching import FACTORIES, Function, is_program_asking, look_alike, names_cuda, wrap, wrapping
+from .target import Target
 
 
 def install(target: Target) -> None:
@@ -16,8 +17,7 @@ def install(target: Target) -> None:
     _redirect_cuda_methods(target)
     _redirect_loading(target)
     if target.is_host:
-        _number_the_host()
-        _take_memory_for_pinned()
+        _number_the_host(target)
     else:
         wrapping(Tensor, "pin_memory")(lambda pin, tensor, device=None: pin(tensor))
 
@@ -27,8 +27,6 @@ def _redirect_devices(target: Target) -> None:
         def call(*args: Any, **kwargs: Any) -> Any:
             if "device" in kwargs:
                 kwargs["device"] = target.device(kwargs["device"])
-            if "pin_memory" in kwargs and target.is_host:
-                del kwargs["pin_memory"]
             return function(*args, **kwargs)
 
         return call
@@ -43,12 +41,15 @@ def _redirect_devices(target: Target) -> None:
 
         return call
 
-    for owner, name in FACTORIES:
-        wrap(owner, name, by_keyword)
-    wrap(Tensor, "to", lambda to: by_position(1, to))
-    wrap(torch._C._nn, "_parse_to", lambda parse: by_position(0, parse))  # for Module.to
+    if target.is_host:
+        transfers.install()
+    else:
+        for owner, name in FACTORIES:
+            wrap(owner, name, by_keyword)
+        wrap(Tensor, "to", lambda to: by_position(1, to))
+        wrap(torch.UntypedStorage, "to", by_keyword)
+        wrap(torch._C._nn, "_parse_to", lambda parse: by_position(0, parse))  # for Module.to
     wrap(DeviceContext, "__init__", lambda init: by_position(1, init))  # for the default device
-    wrap(torch.UntypedStorage, "to", by_keyword)
     if native:
         native.redirect_device_type(torch.device, target.rename, target.is_host)
     real = torch.Generator
@@ -58,7 +59,7 @@ def _redirect_devices(target: Target) -> None:
 
 def _redirect_cuda_methods(target: Target) -> None:
     def cuda(self: Any, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
-        device = target.device("cuda" if device is None else device)
+        device = "cuda" if device is None or target.is_host else device
         return self.to(device=device, non_blocking=non_blocking, **options)
 
     for owner in (Tensor, torch.UntypedStorage, torch.TypedStorage):
@@ -72,6 +73,8 @@ def _redirect_loading(target: Target) -> None:
     def restore(storage: Any, location: str) -> Any:
         if not names_cuda(location):
             return None
+        if target.is_host:
+            return transfers.noted_storage(storage, transfers.DEVICE)
         return torch.serialization.default_restore_location(storage, str(target.rename(location)))
 
     torch.serialization.register_package(1, lambda _: None, restore)  # before torch's own
@@ -81,18 +84,11 @@ def _redirect_loading(target: Target) -> None:
         return load(f, target.rename(map_location), *args, **kwargs)
 
 
-def _number_the_host() -> None:
+def _number_the_host(target: Target) -> None:
     """It is device 0 for the program, which writes such names as f"cuda:{x.get_device()}"."""
 
     def numbering(get_device: Function) -> Function:
-        return lambda input: 0 if is_program_asking() and input.is_cpu else get_device(input)
+        return lambda input: 0 if is_program_asking() and target.holds(input) else get_device(input)
 
     for owner in (Tensor, torch):
         wrap(owner, "get_device", numbering)
-
-
-def _take_memory_for_pinned() -> None:
-    """The CPU reads all of the host's memory directly, and in order."""
-    wrap(Tensor, "pin_memory", lambda _: lambda self, device=None: self)
-    wrap(Tensor, "is_pinned", lambda _: lambda self, device=None: is_program_asking())
-    wrap(Tensor, "record_stream", lambda _: lambda self, stream: None)

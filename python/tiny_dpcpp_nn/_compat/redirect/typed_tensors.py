@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .patching import Function, look_alike, wrapping
+from . import transfers
+from .patching import Function, is_program_asking, look_alike, wrap, wrapping
 from .target import Target
 
 _NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
@@ -37,13 +38,24 @@ def install(target: Target) -> None:
         setattr(torch.cuda, name, made)
         dtypes[made] = dtypes[f"torch.cuda.{name}"] = made.dtype
 
-    @wrapping(Tensor, "type")
-    def _(convert: Function, self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
-        if isinstance(dtype, torch.dtype):
-            return self.to(dtype, non_blocking)
-        if dtype not in dtypes:
-            return convert(self, dtype, non_blocking)
-        return self.to(self.device if target.holds(self) else "cuda", dtypes[dtype], non_blocking)
+    def converting(convert: Function) -> Function:
+        def call(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+            if isinstance(dtype, torch.dtype):
+                return self.to(dtype, non_blocking)
+            if dtype in dtypes:
+                is_there = not target.is_host and target.holds(self)
+                return self.to(self.device if is_there else "cuda", dtypes[dtype], non_blocking)
+            result = convert(self, dtype, non_blocking)
+            if not (target.is_host and is_program_asking()):
+                return result
+            if dtype is not None:
+                return transfers.to_host(self, result)
+            as_cuda = result.replace("torch.", "torch.cuda.")
+            return as_cuda if as_cuda in dtypes and target.holds(self) else result
+
+        return call
+
+    wrap(Tensor, "type", converting)
 
     @wrapping(torch, "set_default_tensor_type")
     def _(set_default: Function, kind: Any) -> None:
@@ -51,7 +63,9 @@ def install(target: Target) -> None:
             torch.set_default_dtype(dtypes[kind])
         else:
             set_default(kind)
-        if not target.is_host:
+        if target.is_host:
+            transfers.default_type.is_cuda = kind in dtypes
+        else:
             _make_tensors_on_xpu(kind in dtypes)
 
 
