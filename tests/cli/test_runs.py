@@ -268,7 +268,7 @@ def test_format_1_resumes_on_a_scene_that_is_now_read_otherwise(cli, commands, s
     Image.new("L", (16, 16), 1).save(scene.path / "images" / "dynamic_mask_r_2.png")
     cli("render", tmp_path, "--scene", scene.path, "--frames", 1, "--output", tmp_path)
     assert "now reads otherwise" in cli(*command, "--steps", 2, "--resume")
-    assert (saved(tmp_path)["step"], saved(tmp_path)["format_version"]) == (2, 2)
+    assert (saved(tmp_path)["step"], saved(tmp_path)["format_version"]) == (2, 3)
 
 
 def test_format_1_stays_in_the_space_that_it_learned(cli, commands, scene, tmp_path):
@@ -277,7 +277,8 @@ def test_format_1_stays_in_the_space_that_it_learned(cli, commands, scene, tmp_p
     command = [*commands["nerf"], "--output", tmp_path, "--downscale", 1, scene.save(fl_x=30)]
     cli(*command, "--steps", 0)
     stored = saved(tmp_path)
-    radius = stored.pop("extras")["radius"]
+    del stored["extras"]
+    radius = pytest.approx(1.1 * 3.2 * 8 / 30, rel=1e-3)  # of the cameras' distance and view
     torch.save({**stored, "format_version": 1}, tmp_path / "checkpoint.pt")
     for frame in scene.transforms["frames"]:
         frame["camera_angle_x"] = angle
@@ -320,16 +321,26 @@ def test_new_run_keeps_the_earlier_checkpoint(cli, commands, tmp_path):
     assert torch.load(tmp_path / "previous.pt", weights_only=True)["step"] == 2
 
 
-def test_no_run_loses_what_another_learned(cli, commands, tmp_path):
-    command, contents = [*commands["fit-image"], "--output", tmp_path], []
+@pytest.mark.parametrize(("name", "result"), [("fit-image", "result.png"), ("nerf", "model.pt")])
+def test_no_run_loses_what_another_learned(cli, commands, tmp_path, name, result):
+    command, contents = [*commands[name], "--output", tmp_path], []
     for steps in (1, 2, 3, 4):
         cli(*command, "--steps", steps)
         if steps == 3:
             (tmp_path / "checkpoint.pt").write_bytes(b"damaged")
-        contents += [(tmp_path / name).read_bytes() for name in ("checkpoint.pt", "result.png")]
+        contents += [(tmp_path / file).read_bytes() for file in ("checkpoint.pt", result)]
     stems = ("previous-1", "previous", "unreadable-1")
-    names = [stem + end for stem in stems for end in (".pt", "/result.png")]
+    names = [stem + end for stem in stems for end in (".pt", f"/{result}")]
     assert [(tmp_path / name).read_bytes() for name in names] == contents[:6]
+
+
+def test_a_shared_model_is_neither_resumed_nor_replaced(cli, commands, tmp_path):
+    command = [*commands["nerf"], "--steps", 1, "--output", tmp_path]
+    cli(*command)
+    content = (tmp_path / "model.pt").replace(tmp_path / "checkpoint.pt").read_bytes()
+    assert "without its optimizer" in cli(*command, "--resume", status=1)
+    cli(*command)
+    assert (tmp_path / "previous.pt").read_bytes() == content
 
 
 @pytest.mark.parametrize("flags", [[], ["--resume"]])

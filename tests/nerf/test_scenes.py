@@ -1,4 +1,3 @@
-import dataclasses
 import math
 import re
 from pathlib import Path
@@ -8,9 +7,7 @@ import torch
 from PIL import ExifTags, Image
 
 from tiny_dpcpp_nn._files.access import FileError
-from tiny_dpcpp_nn.nerf import _layout as layout
 from tiny_dpcpp_nn.nerf._readers import load_views, read_capture
-from tiny_dpcpp_nn.nerf._scene import Views, set_stage
 
 EVERY_EIGHTH = [0, 8, 16]
 THE_REST = [i for i in range(24) if i % 8]
@@ -106,29 +103,6 @@ def test_scenes_without_enough_frames(scene):
         read_views(scene.save(frames=scene.transforms["frames"][:1]), 1, 8)
 
 
-def test_placement_ignores_the_origin_and_the_unit(small_views):
-    poses = small_views.cameras.poses.clone()
-    poses[:, :, 3] = 50 * poses[:, :, 3] + torch.tensor([100, -30, 7])
-    moved = Views(
-        dataclasses.replace(small_views.cameras, poses=poses), small_views.images, small_views.masks
-    )
-    first, second = (set_stage(views).cameras for views in (small_views, moved))
-    torch.testing.assert_close(first.poses, second.poses, atol=1e-4, rtol=0)
-    torch.testing.assert_close(layout.vertical(first), torch.tensor([0.0, 0, 1]), atol=0.01, rtol=0)
-
-
-def test_background_decides_the_extent(small_views):
-    def place(image):
-        return set_stage(Views(small_views.cameras, [image], [None]))
-
-    assert place(small_views.images[0]).bounded
-    plain = place(torch.tensor([0, 0, 255, 255], dtype=torch.uint8).expand(8, 8, 4))
-    assert plain.bounded and plain.background.tolist() == [0, 0, 1]
-    busy = torch.randint(256, (8, 8, 4), dtype=torch.uint8)
-    busy[..., 3] = 255
-    assert not place(busy).bounded
-
-
 def test_distortion_as_a_list(scene):
     listed, _ = read_views(scene.save(distortion_params=[0.3, 0.1, 0, 0, 0.01, 0]), 1, 1)
     named, _ = read_views(scene.save(k1=0.3, k2=0.1, p1=0.01), 1, 1)
@@ -138,12 +112,13 @@ def test_distortion_as_a_list(scene):
 
 
 def test_georeferenced_positions_keep_their_fractions(scene):
-    near = set_stage(read_views(scene.save())[0])
+    near = read_views(scene.save())[0]
     for frame in scene.transforms["frames"]:
         frame["transform_matrix"][0][3] += 4_500_007
-    far = set_stage(read_views(scene.save())[0])
-    torch.testing.assert_close(far.cameras.poses, near.cameras.poses, atol=1e-4, rtol=0)
-    assert far.centre[0] - near.centre[0] == pytest.approx(4_500_007, abs=1e-4)
+    far = read_views(scene.save())[0]
+    shifts = far.scene_cameras.poses - near.scene_cameras.poses
+    shifts[:, 0, 3] -= 4_500_007
+    assert shifts.abs().max() < 1e-4
 
 
 def test_frames_with_no_picture_are_left_out(scene):
@@ -226,12 +201,3 @@ def test_paths_in_another_case_list_each_folder_once(scene, monkeypatch):
     monkeypatch.setattr(Path, "iterdir", lambda folder: listed.append(folder) or usual(folder))
     assert len(read_capture(scene.save()).train) == len(THE_REST)
     assert listed == [scene.path, scene.path / "images"]
-
-
-def test_turntable_stays_on_the_side_that_was_seen(small_views):
-    cameras = set_stage(small_views).cameras
-    whole = layout.positions(layout.turntable(cameras, 12, 16))
-    assert whole[:, 0].min() < -1 and whole[:, 0].max() > 1
-    side = cameras[layout.positions(cameras)[:, 0] > 0]
-    swing = layout.positions(layout.turntable(side, 12, 16))
-    assert swing[:, 0].min() > 0 and swing[:, 1].min() < -1 and swing[:, 1].max() > 1

@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
+from .._files.access import FileError, blaming
 from .._files.checkpoint import Checkpoint
 from .._files.exr import is_exr, write_exr
 from .._files.images import over, psnr, read_image, write_side_by_side
-from .._training.defaults import adam_with_decay
-from ..modules import NetworkWithInputEncoding
-from ..trainer import Trainer
-from .processes import Team
+from .._training.defaults import SEED, adam_with_decay, choose_config, seed_of_step
+from ..trainer import create_from_config
+from .processes import Processes
 from .training import Task, add_training_arguments, train
 
 DEFAULT_IMAGE = Path(__file__).parent.parent / "_data" / "astronaut.png"
@@ -46,22 +46,43 @@ class FitImage(Task):
     command = "fit-image"
 
     def __init__(
-        self, args: argparse.Namespace, device: torch.device, team: Team, saved: Checkpoint | None
+        self,
+        args: argparse.Namespace,
+        device: torch.device,
+        processes: Processes,
+        saved: Checkpoint | None,
     ) -> None:
-        super().__init__(args, device, team, saved)
+        self.args, self.device, self.processes = args, device, processes
         image = over(read_image(args.image), 1.0)
         self.height, self.width, _ = image.shape
         self.colours = image.flatten(0, 1).to(device)
-        self.data_id = (
+        self.fingerprint = (
             f"{self.width}x{self.height} {hashlib.sha256(image.numpy().data).hexdigest()}"
         )
         self.description = f"{args.image.name} ({self.width} x {self.height})"
-        self.finest_resolution = max(self.width, self.height) / 2
-        self.is_exr = is_exr(args.image)
-        if args.steps is None:
-            args.steps = 1000
-        if args.batch_size is None:
-            args.batch_size = 2**14 if device.type == "cpu" else 2**18
+        if saved and saved.data != self.fingerprint:
+            raise FileError(saved.path, f"it was trained on other data than {self.description}")
+        planned = saved.settings["steps"] if saved else 1000
+        self.steps = planned if args.steps is None else args.steps
+        base = saved.settings["config"] if saved else self.default_config()
+        config = choose_config(base, args.config, max(self.width, self.height) / 2, bool(saved))
+        self.seed = SEED if args.seed is None else args.seed
+        self.batch_size = args.batch_size or (2**14 if device.type == "cpu" else 2**18)
+        self.settings = {
+            "seed": self.seed,
+            "batch_size": self.batch_size,
+            "deterministic": bool(args.deterministic),
+            # A look at the results so far must not shorten the run.
+            "steps": max(self.steps, planned if saved else 0),
+            "config": config,
+        }
+        with blaming(args.config):
+            self.trainer = create_from_config(
+                2, 3, config, self.seed, device=device, process_group=processes.group
+            )
+        if saved:
+            self.trainer.load_state_dict(saved.trainer)
+        self.generator = torch.Generator(device)
 
     def default_config(self) -> dict[str, Any]:
         finest = max(self.width, self.height, BASE_RESOLUTION)
@@ -76,19 +97,8 @@ class FitImage(Task):
             },
             "network": {"otype": "FullyFusedMLP", "n_neurons": 64, "n_hidden_layers": 2},
             "loss": {"otype": "L2"},
-            "optimizer": adam_with_decay(self.args.steps),
+            "optimizer": adam_with_decay(self.steps),
         }
-
-    def build_model(self, config: dict[str, Any]) -> torch.nn.Module:
-        return NetworkWithInputEncoding(
-            2,
-            3,
-            config["encoding"],
-            config["network"],
-            self.args.seed,
-            device=self.device,
-            output_dtype=torch.float32,
-        )
 
     def positions(self, pixels: torch.Tensor) -> torch.Tensor:
         """The centres, in [0, 1], of the pixels with these indices."""
@@ -96,19 +106,34 @@ class FitImage(Task):
         y = (pixels // self.width + 0.5) / self.height
         return torch.stack([x, y], 1)
 
-    def batch(self, step: int, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
-        shape = (max(self.args.batch_size, self.team.size),)
-        pixels = torch.randint(len(self.colours), shape, generator=generator, device=self.device)
-        pixels = self.team.share(pixels)
+    def batch(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """This process's part of the next step's."""
+        self.generator.manual_seed(seed_of_step(self.seed, self.trainer.n_steps))
+        shape = (max(self.batch_size, self.processes.size),)
+        pixels = torch.randint(
+            len(self.colours), shape, generator=self.generator, device=self.device
+        )
+        pixels = self.processes.share(pixels)
         return self.positions(pixels), self.colours.index_select(0, pixels)
 
-    def report(self, trainer: Trainer) -> None:
+    def step(self) -> None:
+        self.trainer.training_step(*self.batch())
+
+    def training_psnr(self) -> float:
+        x, target = self.batch()
+        return psnr(self.trainer.inference(x), target)
+
+    def save(self, path: Path) -> None:
+        step, state = self.trainer.n_steps, self.trainer.state_dict()
+        Checkpoint(self.command, self.fingerprint, self.settings, step, state).save(path)
+
+    def report(self) -> None:
         chunks = torch.arange(len(self.colours), device=self.device).split(INFERENCE_ROWS)
-        result = torch.cat([trainer.inference(self.positions(pixels)) for pixels in chunks])
+        result = torch.cat([self.trainer.inference(self.positions(pixels)) for pixels in chunks])
         path = self.args.output / "result.png"
         shape = (self.height, self.width, 3)
         write_side_by_side(path, self.colours.view(shape), result.view(shape))
         print(f"PSNR {psnr(result, self.colours):.2f} dB. The target and the result are in {path}")
-        if self.is_exr:
+        if is_exr(self.args.image):
             write_exr(path.with_suffix(".exr"), result.view(shape).cpu().numpy())
             print(f"The result in linear light is {path.with_suffix('.exr')}")

@@ -7,19 +7,19 @@ from pathlib import Path
 from .._files.access import FileError
 from .._files.checkpoint import Checkpoint
 
-# The names of the pictures that `render` writes, and of those that any command does.
+# The names of the pictures that `render` writes, and of the results of any command.
 FRAMES = r"(colour|depth)_\d{3,}\.(png|npy)|turntable\.gif"
-PICTURES = rf"{FRAMES}|test_\d{{3,}}\.png|result\.(png|exr)"
+PICTURES = rf"{FRAMES}|test_\d{{3,}}\.png|result\.(png|exr)|model\.pt"
 
 
 def set_run_aside(path: Path) -> None:
     """The checkpoint becomes previous.pt, and its pictures go into the folder previous."""
     try:
-        has_learned = path.exists() and Checkpoint.load(path).step > 0
+        saved = Checkpoint.load(path) if path.exists() else None
     except FileError:  # It may yet be repaired, or be of a later release.
         aside = _free_name(path.parent, "unreadable")
     else:
-        if not has_learned:
+        if not saved or (not saved.step and "optimizer" in saved.trainer):  # It learned nothing.
             return set_pictures_aside(path.parent, PICTURES)
         aside, older = path.with_name("previous"), _free_name(path.parent, "previous")
         for suffix in (".pt", ""):

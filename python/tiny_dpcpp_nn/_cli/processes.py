@@ -13,7 +13,7 @@ from .. import _system
 
 
 @dataclasses.dataclass(frozen=True)
-class Team:
+class Processes:
     rank: int = 0
     size: int = 1
 
@@ -39,7 +39,7 @@ class Team:
 
 
 def will_lead() -> bool:
-    """`Team.leads`, before the team has met."""
+    """`Processes.leads`, before they have met."""
     return int(os.environ.get("WORLD_SIZE", 1)) == 1 or int(os.environ.get("RANK", 0)) == 0
 
 
@@ -48,14 +48,14 @@ def local_rank() -> int:
 
 
 @contextlib.contextmanager
-def join_team(device: torch.device) -> Iterator[Team]:
+def join_processes(device: torch.device) -> Iterator[Processes]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Team()
+        yield Processes()
         return
     backends = {"cpu": "gloo", device.type: dist.get_default_backend_for_device(device)}
     dist.init_process_group(",".join(f"{kind}:{name}" for kind, name in backends.items()))
     try:
-        yield Team(dist.get_rank(), dist.get_world_size())
+        yield Processes(dist.get_rank(), dist.get_world_size())
     finally:
         dist.destroy_process_group()
 

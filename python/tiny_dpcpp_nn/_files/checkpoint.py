@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 
 from .access import FileError, write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclasses.dataclass
@@ -21,11 +22,34 @@ class Checkpoint:
     step: int
     trainer: dict[str, Any]
     extras: dict[str, Any] = dataclasses.field(default_factory=dict)  # the command's own
+    path: Path | None = None  # from which it was loaded
+
+    def require_command(self, command: str) -> None:
+        if self.command != command:
+            raise ValueError(f"it is a checkpoint of {self.command}, not of {command}")
+
+    def require_optimizer(self) -> None:
+        if "optimizer" not in self.trainer:
+            raise ValueError(
+                "it is a model that was saved without its optimizer, so it cannot go on"
+            )
+
+    def kept(self, options: dict[str, Any], spell: Callable[[str], str] = str) -> dict[str, Any]:
+        """The values with which it was trained. Those in `options` must be the same, or None."""
+        if missing := {*options, "steps", "config"} - set(self.settings):
+            raise ValueError(f"it is damaged: its settings lack {', '.join(sorted(missing))}")
+        for name, given in options.items():
+            if given not in (None, kept := self.settings[name]):
+                raise ValueError(
+                    f"it was trained with {spell(name)} {kept}, not {given}. Leave it out"
+                )
+        return {name: self.settings[name] for name in options}
 
     def save(self, path: Path) -> None:
         # Through memory, since torch.save reports a full disk as a failed internal assertion.
         content = io.BytesIO()
-        torch.save({"format_version": FORMAT_VERSION, **vars(self)}, content)
+        stored = {name: value for name, value in vars(self).items() if name != "path"}
+        torch.save({"format_version": FORMAT_VERSION, **stored}, content)
         with write_atomically(path) as file:
             file.write(content.getbuffer())
 
@@ -35,7 +59,7 @@ class Checkpoint:
             content = torch.load(_verified(path), map_location="cpu", weights_only=True)
             version = int(content["format_version"])
             if version <= FORMAT_VERSION:
-                content = {"extras": {}, **content}  # Format 1 has none.
+                content = {"extras": {}, **content, "path": path}  # Format 1 has no extras.
                 return cls(*(content[field.name] for field in dataclasses.fields(cls)))
         except (PermissionError, FileNotFoundError) as error:
             raise FileError(path, error) from None

@@ -1,9 +1,55 @@
-"""What `fit-image` and `nerf` choose where a config leaves it open."""
+"""What the runs of `fit-image` and `nerf` share: their configs, seeds and checks."""
 
+import os
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import torch
+
+from .._files.access import blaming
+from .._files.configs import read_config
 from .._model.config.encoding import OTYPES
-from .._model.config.reader import Reader
+from .._model.config.reader import Reader, plain_copy
+
+SEED = 1337
+
+Config = Mapping[str, Any] | str | os.PathLike[str]
+
+
+def seed_of_step(seed: int, step: int) -> int:
+    """A batch depends on the run's seed and the step alone, so no generator's state is saved."""
+    return int(np.random.SeedSequence([seed, step]).generate_state(1, np.uint64)[0])
+
+
+def require_finite(model: torch.nn.Module, step: int) -> None:
+    if not all(params.isfinite().all() for params in model.parameters()):
+        raise ValueError(f"training had diverged by step {step}: lower the learning rate")
+
+
+def file_of(config: Config | None) -> object:
+    """What errors in it are blamed on."""
+    return None if isinstance(config, Mapping) else config
+
+
+def choose_config(
+    base: dict[str, Any], given: Config | None, finest_resolution: float, is_resumed: bool
+) -> dict[str, Any]:
+    """`base` with the sections that are given. A resumed run's must stay as they were."""
+    if given is None:
+        return base
+    sections = plain_copy(given) if isinstance(given, Mapping) else read_config(given)
+    with blaming(file_of(given)):
+        if sections and not sections.keys() & base.keys():
+            raise ValueError(f"the config has none of the sections {', '.join(base)}")
+        reader = Reader("config", sections)
+        config = {name: reader.get(name, section) for name, section in base.items()}
+        reader.warn_of_near_misses()
+        if not (is_resumed and config == base):  # Format 1 left per_level_scale to the module.
+            config["encoding"] = with_level_scale(config["encoding"], finest_resolution)
+        if is_resumed and config != base:
+            raise ValueError("the checkpoint was trained with another config")
+    return config
 
 
 def adam_with_decay(steps: int) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from typing import Any
 from .._training.defaults import adam_with_decay
 
 
-def default_config(longest_side: int, bounded: bool, on_cpu: bool, steps: int) -> dict[str, Any]:
-    # Cells finer than a pixel would only learn noise.
-    finest = max(32, longest_side) * (1 if bounded else 4)
+def default_config(pixel_width: float, bounded: bool, on_cpu: bool, steps: int) -> dict[str, Any]:
+    # Cells finer than a pixel would only learn noise. The grid is 2 wide, or with contraction 4.
+    finest = min(max(round(2 / pixel_width), 32), 2**14) * (1 if bounded else 2)
     n_levels = 8  # A look-up costs a GPU hardly more for four features than for two.
     config: dict[str, Any] = {
         "encoding": {
@@ -25,6 +25,7 @@ def default_config(longest_side: int, bounded: bool, on_cpu: bool, steps: int) -
             "n_samples": 128 if on_cpu else 512,
             "occupancy_resolution": 64 if on_cpu else 128,
         },
+        "capture": {},
         "loss": {"otype": "L2"},
         "optimizer": adam_with_decay(steps),
     }

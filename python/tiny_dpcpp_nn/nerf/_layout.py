@@ -1,5 +1,6 @@
 """What a set of cameras says about a scene: where it is, which way is up, and how to tour it."""
 
+import dataclasses
 import math
 
 import torch
@@ -20,11 +21,45 @@ def have_lens(cameras: Cameras, lens: Lens) -> torch.Tensor:
     return lenses == lens
 
 
-def focus(cameras: Cameras) -> torch.Tensor:
-    """The point nearest to all the optical axes, or straight ahead if they do not converge."""
+def moved(cameras: Cameras, places: torch.Tensor) -> Cameras:
+    """The same cameras at other places, whose dtype their poses take."""
+    poses = torch.cat([cameras.poses[..., :3].to(places), places[..., None]], 2)
+    return dataclasses.replace(cameras, poses=poses)
+
+
+def half_views(cameras: Cameras) -> torch.Tensor:
+    """The tangent of half of each field of view, up to 1."""
+    return (cameras.sizes / 2 / cameras.focals.abs()).amax(1).clamp(max=1).float()
+
+
+def lattice(cameras: Cameras, n: int = 6) -> torch.Tensor:
+    """[cameras, n^2]: pixels that are spread evenly over each picture."""
+    steps = (torch.arange(n) + 0.5) / n
+    x, y = (torch.cartesian_prod(steps, steps) * cameras.sizes[:, None]).long().unbind(2)
+    return y * cameras.sizes[:, :1] + x
+
+
+def likely_distances(cameras: Cameras) -> torch.Tensor:
+    """From each camera to the scene, as far as the cameras alone can tell."""
+    distances = (positions(cameras) - focus(cameras, 2 / half_views(cameras).mean())).norm(dim=1)
+    return distances.clamp(min=float(distances.mean()) / 2 or 1)
+
+
+def likely_points(cameras: Cameras, chosen: list[int]) -> torch.Tensor:
+    """[chosen, n, 3]: a lattice over each chosen picture, at that distance."""
+    rows = zip(chosen, lattice(cameras[chosen]), strict=True)
+    origins, directions = torch.stack([cameras.rays(*row) for row in rows]).split(3, 2)
+    return origins + likely_distances(cameras)[chosen, None, None] * directions
+
+
+def focus(cameras: Cameras, lead: torch.Tensor | float = 2) -> torch.Tensor:
+    """The point nearest to all the optical axes.
+
+    If they do not converge, it lies ahead by `lead` times the cameras' spread.
+    """
     back, places = cameras.poses[:, :, 2], positions(cameras)
     spread = (places - places.mean(0)).norm(dim=1).max().item() or 1
-    ahead = (places - 2 * spread * back).mean(0)
+    ahead = (places - lead * spread * back).mean(0)
     across = torch.eye(3) - back[:, :, None] * back[:, None, :]
     pull = (across @ (places - ahead)[:, :, None]).mean(0)[:, 0]
     point = ahead + torch.linalg.solve(across.mean(0) + 1e-4 * torch.eye(3), pull)

@@ -6,8 +6,8 @@ are fused into a signed distance (Curless and Levoy, 1996), and that is meshed.
 
 import dataclasses
 import math
-import warnings
-from pathlib import Path
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import psutil
@@ -16,10 +16,16 @@ from torch import Tensor
 from torch.nn.functional import avg_pool3d, grid_sample, max_pool3d
 from tqdm import tqdm
 
-from .._files.access import write_atomically
+from .._files.extras import import_extra
 from .._files.images import to_bytes
-from ._model import SceneModel
-from ._scene import Stage
+from ..rays import Cameras
+from ._placement import Placement
+
+if TYPE_CHECKING:
+    from trimesh import Trimesh
+
+# Maps rays in the model's space to their colours, opacities and distances.
+Tracer = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 
 RAYS_PER_SQUARE = 48  # for each square of voxels in a side of the volume
 BAND = 3  # voxels on each side of a surface
@@ -40,22 +46,21 @@ class Hits:
     colours: Tensor
 
 
-def require_libraries() -> None:
-    try:
-        import skimage  # noqa: F401
-        import trimesh  # noqa: F401
-    except ImportError:
-        raise ValueError("--mesh needs an extra: pip install 'tiny-dpcpp-nn[mesh]'") from None
-
-
-def write_mesh(path: Path, model: SceneModel, stage: Stage, resolution: int) -> int:
-    """Returns the number of triangles. The vertices are in the scene's own coordinates."""
-    from skimage.measure import marching_cubes
+def make_mesh(
+    trace: Tracer,
+    placement: Placement,
+    device: torch.device,
+    resolution: int,
+    corners: Tensor | None,
+) -> "Trimesh":
+    """The vertices are in the scene's own coordinates."""
     from trimesh import Trimesh
     from trimesh.graph import connected_component_labels
 
-    _require_memory(_trace(model, stage, 2**12).points, resolution)
-    hits = _trace(model, stage, RAYS_PER_SQUARE * resolution**2)
+    marching_cubes = import_extra("skimage.measure", "mesh", "a mesh").marching_cubes
+    cameras = placement.cameras.to(device)
+    _require_memory(_trace(trace, cameras, 2**12).points, resolution)
+    hits = _trace(trace, cameras, RAYS_PER_SQUARE * resolution**2)
     if not len(hits.points):
         raise ValueError("the scene has no surface to mesh. Train it for longer")
     corner, voxel, shape = _volume(hits.points, resolution)
@@ -76,23 +81,15 @@ def write_mesh(path: Path, model: SceneModel, stage: Stage, resolution: int) -> 
     places = torch.from_numpy(vertices.copy()) / (torch.tensor(shape) - 1) * 2 - 1
     near = grid_sample(sums[None], places.flip(1)[None, None, None], align_corners=True)[0, :, 0, 0]
     colours = to_bytes((near[2:] / near[0]).T).numpy()
-    placed = corner.double().numpy() + voxel * vertices.astype(np.float64)
-    mesh = Trimesh(
-        stage.centre + stage.radius * placed, faces, vertex_colors=colours, process=False
-    )
-    if np.spacing(np.abs(mesh.bounds).max().astype(np.float32)) > stage.radius * voxel / 4:
-        warnings.warn(
-            f"{path}: the scene is so far from its origin that PLY's float32 numbers coarsen the "
-            "mesh. Move its cameras nearer to 0",
-            stacklevel=1,
-        )
+    points = corner + voxel * torch.from_numpy(vertices.copy())
+    if corners is not None:
+        points = points.clamp(*corners)
+    mesh = Trimesh(placement.to_scene(points).numpy(), faces, vertex_colors=colours, process=False)
     pieces = connected_component_labels(mesh.edges, len(vertices))[faces[:, 0]]
     sizes = np.bincount(pieces)
     mesh.update_faces(sizes[pieces] >= MIN_PIECE * sizes.max())
     mesh.remove_unreferenced_vertices()
-    with write_atomically(path) as file:
-        mesh.export(file, "ply")
-    return len(mesh.faces)
+    return mesh
 
 
 def _volume(points: Tensor, resolution: int) -> tuple[Tensor, float, list[int]]:
@@ -115,16 +112,15 @@ def _require_memory(some_points: Tensor, resolution: int) -> None:
         )
 
 
-def _trace(model: SceneModel, stage: Stage, n_rays: int) -> Hits:
-    cameras, background = stage.cameras.to(model.device), stage.background.to(model.device)
+def _trace(trace: Tracer, cameras: Cameras, n_rays: int) -> Hits:
     generator, parts = torch.Generator().manual_seed(0), []
-    for i, size in enumerate(tqdm(stage.cameras.sizes, desc="Mesh", leave=False, disable=None)):
+    for i, size in enumerate(tqdm(cameras.sizes.cpu(), desc="Mesh", leave=False, disable=None)):
         pixels = torch.randint(int(size.prod()), (n_rays // len(cameras) + 1,), generator=generator)
-        rays = cameras.rays(i, pixels.unique().to(model.device))
-        colours, distances = model.trace(rays, background).split(3, 1)
-        points = rays[:, :3] + distances * rays[:, 3:]
-        is_hit = points.abs().amax(1) < REACH
-        parts.append(torch.cat([points, rays[:, 3:], colours], 1)[is_hit].cpu())
+        rays = cameras.rays(i, pixels.unique().to(cameras.poses.device))
+        colours, _, distances = trace(rays)
+        points = rays[:, :3] + distances[:, None] * rays[:, 3:]
+        ends = torch.cat([points, rays[:, 3:], colours], 1).cpu()
+        parts.append(ends[ends[:, :3].abs().amax(1) < REACH])
     return Hits(*torch.cat(parts).split(3, 1))
 
 

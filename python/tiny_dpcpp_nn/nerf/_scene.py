@@ -1,18 +1,13 @@
-"""Posed pictures, and how their scene lies in the model's space."""
+"""Posed pictures, and the scene that they show."""
 
 import dataclasses
 import functools
 import hashlib
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from ..rays import Cameras, Lens
-from . import _layout as layout
-
-BOX_MARGIN = 1.1
-PLAIN_BORDER_FRACTION = 0.8
+from ..rays import Cameras
 
 Vector = tuple[float, ...]
 
@@ -74,75 +69,3 @@ def moved(cameras: Cameras, shift: torch.Tensor) -> Cameras:
     poses = cameras.poses.to(shift.dtype, copy=True)
     poses[:, :, 3] += shift.to(poses.device)
     return dataclasses.replace(cameras, poses=poses)
-
-
-@dataclasses.dataclass(frozen=True)
-class Stage:
-    """All that rendering needs to know of the training views.
-
-    In the model's space a bounded scene lies in [-1, 1]^3. In an unbounded one, the cameras do.
-    """
-
-    centre: Vector  # the model's origin, in the scene's coordinates
-    radius: float  # the model's unit, in the scene's
-    bounded: bool
-    background: torch.Tensor  # [3]
-    cameras: Cameras  # those of the training views, in the model's space
-
-    def place(self, cameras: Cameras, origin: Vector) -> Cameras:
-        """Moves cameras into the model's space."""
-        poses = cameras.poses.clone()
-        centre = poses.new_tensor([a - b for a, b in zip(self.centre, origin, strict=True)])
-        poses[:, :, 3] = (poses[:, :, 3] - centre) / self.radius
-        return dataclasses.replace(cameras, poses=poses.float())
-
-    def with_views(self, train: Views) -> "Stage":
-        return dataclasses.replace(self, cameras=self.place(train.cameras, train.origin))
-
-    def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "cameras": self.cameras.fields()}
-
-    @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Stage":
-        return cls(**{**values, "cameras": Cameras(**values["cameras"])})
-
-
-def set_stage(train: Views, bounded: bool | None = None) -> Stage:
-    """Centres and scales the cameras. By default, a plain or clear background means bounded."""
-    background = _plain_background(train)
-    if bounded is None:
-        bounded = background is not None
-    cameras, places = train.cameras, layout.positions(train.cameras)
-    sees_all_round = bool(layout.have_lens(cameras, Lens.EQUIRECTANGULAR).all())
-    focus = places.mean(0) if sees_all_round else layout.focus(cameras)
-    distances = (places - focus).norm(dim=1)
-    if sees_all_round:
-        radius = 2 * distances.max()
-    elif bounded:
-        half_views = (cameras.sizes / 2 / cameras.focals).amax(1)
-        is_flat = layout.have_lens(cameras, Lens.PERSPECTIVE)
-        half_views = half_views.where(is_flat, half_views.clamp(max=1))
-        radius = BOX_MARGIN * (distances * half_views).median()
-    else:
-        radius = distances.max()
-
-    centre = tuple(a + b for a, b in zip(train.origin, focus.tolist(), strict=True))
-    background = torch.ones(3) if background is None else background
-    return Stage(centre, float(radius) or 1.0, bounded, background, cameras).with_views(train)
-
-
-def _edges(values: torch.Tensor) -> torch.Tensor:
-    return torch.cat([values[0], values[-1], values[:, 0], values[:, -1]])
-
-
-def _plain_background(views: Views) -> torch.Tensor | None:
-    """The colour round the pictures' edges if there is just one, and white if they are clear."""
-    edges = [_edges(image)[_edges(views.usable(i))] for i, image in enumerate(views.images)]
-    border = torch.cat(edges) / 255
-    if not len(border):
-        return None
-    if (border[:, 3] < 0.5).float().mean() > 0.25:
-        return torch.ones(3)
-    colour = border[:, :3].median(0).values
-    is_plain = (border[:, :3] - colour).abs().amax(1) < 0.02
-    return colour if is_plain.float().mean() > PLAIN_BORDER_FRACTION else None

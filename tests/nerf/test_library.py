@@ -1,0 +1,264 @@
+"""Models and trainers, as a program uses them."""
+
+import dataclasses
+import math
+import statistics
+
+import pytest
+import torch
+
+from nerf import traced_scenes as traced
+from nerf.test_nerf import CONFIG
+from nerf.traced_scenes import with_train
+from support import assert_close
+from tiny_dpcpp_nn import Trainer, nerf
+from tiny_dpcpp_nn.nerf import _alignment as alignment
+
+MAP = (691_000.0, 5_334_000.0, 520.0)
+SMALL = {"config": CONFIG, "batch_size": 4096, "device": "cpu"}
+
+
+def mean_psnr(model, views, **options):
+    return statistics.mean(score.psnr for score in nerf.evaluate(model, views, **options))
+
+
+@pytest.fixture(scope="module")
+def balls():
+    return traced.balls()
+
+
+@pytest.fixture(scope="module")
+def on_a_map(balls):
+    train, test = (dataclasses.replace(x, origin=MAP) for x in (balls.train, balls.test))
+    return nerf.Scene(train, test)
+
+
+@pytest.fixture(scope="module")
+def model(on_a_map):
+    return nerf.train(on_a_map, 300, **SMALL)
+
+
+class RedFog(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.log_density = torch.nn.Parameter(torch.tensor(math.log(2)))
+
+    def forward(self, positions, directions):
+        red = positions.new_tensor([1.0, 0, 0])
+        return self.log_density.exp().expand(len(positions)), red.expand_as(positions)
+
+
+def test_fog_follows_beers_law(any_backend, balls):
+    scene = dataclasses.replace(balls, box=(-2, -2, -2, 2, 2, 2))
+    model = nerf.Trainer(scene, config=CONFIG, field=RedFog(), device=any_backend.device).model
+    # Through the box, out of it, away from it, and past it.
+    rays = torch.tensor(
+        [[-6.0, 0, 0, 5, 0, 0], [0, 0, 0, 0, 0.6, 0.8], [-6, 0, 0, -1, 0, 0], [-6, 4, 0, 1, 0, 0]]
+    )
+    density = model.density(torch.tensor([[0.0, 1, 0], [0, 3, 0]])).cpu()
+    torch.testing.assert_close(density, torch.tensor([0.5, 0]))  # The box's side counts as 1.
+    light = (-0.5 * torch.tensor([4, 2.5, 0, 0])).exp()
+    colours, opacities, distances = (values.cpu() for values in model(rays))
+    torch.testing.assert_close(colours, torch.stack([light**0, light, light], 1))
+    torch.testing.assert_close(opacities, 1 - light)
+    halfway = torch.tensor([4, 0, math.inf, math.inf]) + 2 * math.log(2)
+    torch.testing.assert_close(distances, halfway, atol=0.1, rtol=0)
+    cropped = model(rays[:1], box=(-1, -1, -1, 0, 1, 1)).opacities.item()
+    assert cropped == pytest.approx(1 - math.exp(-0.5), abs=0.03)
+
+
+def test_a_model_answers_in_the_scenes_coordinates(model, on_a_map):
+    cameras = on_a_map.test.scene_cameras
+    rgba, true = traced.trace(rays := on_a_map.test.cameras.view_rays(1), traced.BALLS)
+    colours, opacities, distances = model.render(cameras, 1)
+    is_solid = true.isfinite() & (opacities > 0.9)
+    assert is_solid.sum() > 0.8 * true.isfinite().sum()
+    assert (distances - true)[is_solid].abs().median() < 0.04
+    assert mean_psnr(model, on_a_map.test) > 24
+
+    rays = rays.double() + torch.tensor([*MAP, 0, 0, 0], dtype=torch.float64)
+    torch.testing.assert_close(model(rays).colours, colours, atol=0.02, rtol=0)
+    origins, directions = rays[is_solid].split(3, 1)
+    on, before = (origins + (true[is_solid, None] + x) * directions for x in (0.03, -0.4))
+    assert model.density(on).median() > 10 > 100 * model.density(before).median()
+    assert (model.colour(on, directions) - rgba[is_solid][:, :3]).abs().median() < 0.08
+    assert model.refined == ()
+    torch.testing.assert_close(
+        model.cameras.poses, on_a_map.train.scene_cameras.poses, atol=1e-5, rtol=0
+    )
+
+
+def test_a_mesh_at_map_coordinates_is_whole(model):
+    pytest.importorskip("skimage")
+    mesh = model.mesh(40)
+    points = torch.from_numpy(mesh.vertices - MAP)
+    gaps = [(points - torch.tensor(centre)).norm(dim=1) - radius for centre, radius in traced.BALLS]
+    assert torch.stack(gaps).amin(0).abs().median() < 0.03 and mesh.area > 2.5
+    upper = model.mesh(20, box=[x + y for x, y in zip(MAP * 2, (-1, -1, 0, 1, 1, 1), strict=True)])
+    assert upper.bounds[0, 2] > MAP[2] - 1e-4 and upper.bounds[1, 2] > MAP[2] + 0.4
+
+
+def test_a_saved_model_shows_the_same_and_has_no_optimizer(model, tmp_path):
+    model.save(tmp_path / "model.pt")
+    assert set(torch.load(tmp_path / "model.pt", weights_only=True)["trainer"]) == {"model"}
+    tour = model.turntable(3, 16)
+    loaded = nerf.load(tmp_path, "cpu")
+    torch.testing.assert_close(loaded.render(tour, 2), model.render(tour, 2), atol=0, rtol=0)
+
+
+def test_a_trainer_goes_on_from_a_file_or_a_state_dict(balls, tmp_path):
+    first, restored = (nerf.Trainer(balls, 9, seed=5, **SMALL) for _ in range(2))
+    for _ in range(17):
+        first.step()
+    first.save(tmp_path / "a.pt")
+    restored.load_state_dict(first.state_dict())
+    resumed = nerf.Trainer(balls, resume=tmp_path / "a.pt", device="cpu")
+    assert resumed.n_steps == restored.n_steps == 17
+    assert resumed.step() == restored.step() == first.step()
+    with pytest.raises(ValueError, match="seed 5, not 6"):
+        nerf.Trainer(balls, resume=tmp_path / "a.pt", seed=6)
+    with pytest.raises(ValueError, match="other data"):
+        nerf.Trainer(traced.horizon(), resume=tmp_path / "a.pt")
+
+
+class Voxels(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.values = torch.nn.Parameter(torch.zeros(1, 4, 16, 16, 16))
+
+    def forward(self, positions, directions):
+        places = (2 * positions - 1)[None, None, None]
+        values = 20 * torch.nn.functional.grid_sample(self.values, places, align_corners=True)
+        return values[0, 0, 0, 0].clamp(max=10).exp(), values[0, 1:, 0, 0].T.sigmoid()
+
+
+def test_a_field_and_a_loss_of_ones_own_are_trained_and_saved(balls, tmp_path):
+    def loss(rendered, batch):
+        return (rendered.colours - batch.colours).abs().mean()
+
+    model = nerf.train(balls, 100, field=Voxels(), loss=loss, **SMALL)
+    assert (psnr := mean_psnr(model, balls.test)) > 18
+    model.save(tmp_path / "a.pt")
+    assert mean_psnr(nerf.load(tmp_path / "a.pt", "cpu", field=Voxels()), balls.test) == psnr
+    with pytest.raises(ValueError, match="field="):
+        nerf.load(tmp_path / "a.pt")
+
+
+@pytest.mark.parametrize("bounded", [False, True])
+@pytest.mark.sampled("False")
+def test_a_step_with_no_autograd_has_autograds_gradients(backend, balls, bounded, monkeypatch):
+    def step(**options):
+        options |= {"config": CONFIG, "batch_size": 3072, "device": backend.device}
+        trainer = nerf.Trainer(balls, bounded=bounded, **options)
+        field = trainer.model.field
+        assert field.geometry.backend == backend.name
+        return trainer.step(), field.geometry.params.grad, field.colour.params.grad
+
+    def usual_loss(rendered, batch):
+        errors = (rendered.colours - batch.colours).abs()
+        return (errors**2 if bounded else (errors**2).where(errors < 0.1, errors / 5 - 0.01)).mean()
+
+    expected = step(loss=usual_loss)
+    monkeypatch.delattr(torch.autograd, "backward")
+    for got, wanted in zip(step(), expected, strict=True):
+        assert wanted.any()
+        assert_close(got, wanted, 2e-3 if backend.is_gpu_code else 1e-4)
+
+
+def test_rays_that_meet_nothing_can_be_trained_on(balls):
+    trainer = nerf.Trainer(balls, **SMALL)
+    trainer.model.occupancy.binaries.zero_()
+    assert trainer.step().isfinite()
+    assert not trainer.model.field.geometry.params.grad.any()
+
+
+def test_steps_are_replayed_and_do_not_wait_for_the_device(backend, balls):
+    if backend.name != "cuda":
+        pytest.skip("only CUDA can tell")
+    losses = []
+    for replay in (True, False):
+        trainer = nerf.Trainer(balls, bounded=False, config=CONFIG, replay=replay)
+        for _ in range(8):
+            trainer.step()
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            losses.append(trainer.step())
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert isinstance(trainer._optimizer, Trainer)
+        assert (trainer._optimizer.n_replays > 0) == replay
+    torch.testing.assert_close(*losses, rtol=0.02, atol=0)
+
+
+def turned(views, degrees):
+    axes = torch.randn(len(views.cameras), 3, generator=torch.Generator().manual_seed(1))
+    turns = math.radians(degrees) * torch.nn.functional.normalize(axes)
+    cameras = alignment.move(views.cameras, torch.cat([turns, 0 * turns], 1))
+    return dataclasses.replace(views, cameras=cameras)
+
+
+def test_aligning_held_out_views_undoes_their_errors_and_leaves_the_model(model, on_a_map):
+    images = [(x * torch.tensor([0.7, 0.8, 0.9, 1])).byte() for x in on_a_map.test.images]
+    dimmed = dataclasses.replace(on_a_map.test, images=images)
+    state = {name: values.clone() for name, values in model.state_dict().items()}
+    best = mean_psnr(model, dimmed, align=True)
+    assert best > mean_psnr(model, dimmed) + 2
+    assert mean_psnr(model, turned(dimmed, 1.5), align=True) > best - 0.2
+    torch.testing.assert_close(model.state_dict(), state, atol=0, rtol=0)
+
+
+def test_poses_and_exposures_are_refined():
+    scene = traced.long_lens(1.5)
+    gains = 0.65 + 0.35 * torch.rand(len(scene.train.images), 3)
+    images = [x.clone() for x in scene.train.images]
+    for image, gain in zip(images, gains, strict=True):
+        image[..., :3] = (image[..., :3] * gain).round()
+    wrong = turned(scene.train, 2).cameras
+    model = nerf.train(with_train(scene, images=images, cameras=wrong, depths=None), 420, **SMALL)
+    assert model.refined == ("exposures", "poses")
+    assert (model.gains / gains).log().std(0).max() < 0.04
+
+    def aiming_error(cameras):
+        places = torch.stack([cameras.project(i, torch.zeros(3)) for i in range(len(cameras))])
+        return (places - places.mean(0)).norm(dim=1).mean()
+
+    refined = dataclasses.replace(wrong, poses=model.cameras.poses.float())
+    assert aiming_error(refined) < 0.3 * aiming_error(wrong)
+
+
+def test_values_above_white_are_learned():
+    scene = traced.long_lens(1.5)
+    images = [(x / 255 * torch.tensor([3, 3, 3, 1])).half() for x in scene.train.images]
+    model = nerf.train(with_train(scene, images=images), 200, **SMALL)
+    colours, target = model.render(scene.train.cameras, 0).colours, images[0][..., :3]
+    assert colours.max() > 2.5 and (colours - target).abs().median() < 0.15
+
+
+def test_a_model_that_cannot_fit_its_views_says_so(balls):
+    images = [
+        torch.randint_like(x, 256) | torch.tensor([0, 0, 0, 255]).byte() for x in balls.train.images
+    ]
+    with pytest.warns(UserWarning, match="cannot fit its own training views.*OpenCV"):
+        nerf.train(with_train(balls, images=images), 300, **{**SMALL, "batch_size": 512})
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda model: model(torch.zeros(4, 3)), r"rays must have shape \[..., 6\]"),
+        (lambda model: model.density([0, 0, 0]), "points must be a torch.Tensor"),
+        (lambda model: model(torch.ones(6), box=(1, 1, 1, 0, 2, 2)), "lowest corner"),
+        (lambda model: model.mesh(1), "resolution"),
+        (lambda model: model.turntable(0), "n_frames"),
+        (lambda _: nerf.train("fox"), "load_scene"),
+        (lambda _: nerf.train(traced.balls(), -1), "steps"),
+        (lambda _: nerf.train(traced.balls(), 1, config={"capture": {"near_weight": -1}}), "near_"),
+        (
+            lambda _: nerf.train(traced.balls(), 1, field=torch.nn.Bilinear(3, 3, 1)),
+            "field must give",
+        ),
+    ],
+)
+def test_mistakes_are_named(model, call, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        call(model)
