@@ -8,9 +8,11 @@ WITH_NERFSTUDIO = export PATH=$(abspath $(NERFSTUDIO))/bin:$$PATH \
 .PHONY: test-nerfstudio
 test-nerfstudio: install-all $(VENV)/extra-test $(NERFSTUDIO)/ready build/stand-in-xpu/device.so
 	$(WITH_NERFSTUDIO) $(PY) -m pytest -rP tests/compat/clients/nerfstudio_*.py $(ARGS)
-	$(WITH_NERFSTUDIO) $(ON_STAND_IN) $(PY) -m pytest -rP tests/compat/clients/nerfstudio_training.py $(ARGS)
+	$(WITH_NERFSTUDIO) $(ON_STAND_IN) $(PY) -m pytest -rP $(ARGS) \
+	  tests/compat/clients/nerfstudio_training.py tests/compat/clients/nerfstudio_method.py
 
-# Only what ns-train imports. Those that would bring a torch come with no dependencies. A newer
+# Only what its commands import; open3d also needs Debian's libusb-1.0-0 and libgl1.
+# Those that would bring a torch come with no dependencies. A newer
 # torchvision does not import beside a torch that it was not built for, and this one only warns.
 $(NERFSTUDIO)/ready: mk/nerfstudio.mk | $(VENV)/ready
 	rm -rf $(NERFSTUDIO)
@@ -18,5 +20,6 @@ $(NERFSTUDIO)/ready: mk/nerfstudio.mk | $(VENV)/ready
 	  gsplat==1.4.0 pytorch-msssim torchmetrics torchvision==0.15.2
 	$(PIP) install --quiet --target $(NERFSTUDIO) appdirs fpsample jaxtyping lightning-utilities \
 	  mediapy msgpack-numpy opencv-python-headless==4.10.0.84 pathos plotly pyquaternion pyyaml \
-	  rawpy requests rich splines==0.3.0 tensorboard tensorly tyro viser==0.2.7
+	  rawpy requests rich splines==0.3.0 tensorboard tensorly tyro viser==0.2.7 \
+	  open3d-cpu pymeshlab xatlas
 	@touch $@

@@ -15,6 +15,7 @@ from tiny_dpcpp_nn._files.access import FileError
 from tiny_dpcpp_nn._files.images import to_bytes
 from tiny_dpcpp_nn.rays import Cameras
 
+pytest.importorskip("pycolmap")
 N, SIZE, FOCAL = 6, (256, 192), 240.0
 
 

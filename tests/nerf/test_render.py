@@ -6,10 +6,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import trimesh
 from PIL import Image
 
 from cli.test_runs import STORED, saved
 from nerf.test_nerf import CONFIG
+from tiny_dpcpp_nn import nerf
 from tiny_dpcpp_nn._cli import main
 from tiny_dpcpp_nn._files.access import sole_writer
 from tiny_dpcpp_nn._files.images import over, psnr, read_image
@@ -88,7 +90,6 @@ def test_turntable(cli, learned, tmp_path):
 
 
 def test_a_mesh_that_cannot_fit_is_refused_before_any_frame(cli, learned, tmp_path):
-    pytest.importorskip("trimesh")
     for resolution in (25_600, 2**62):
         flags = ["--mesh", tmp_path / "a.ply", "--mesh-resolution", resolution, "--frames", 1]
         assert "GB of memory" in cli("render", learned[0], *flags, "--output", tmp_path, status=1)
@@ -97,7 +98,6 @@ def test_a_mesh_that_cannot_fit_is_refused_before_any_frame(cli, learned, tmp_pa
 
 def test_mesh_lies_on_the_solids_in_the_scenes_coordinates(cli, learned, tmp_path):
     pytest.importorskip("skimage")
-    trimesh = pytest.importorskip("trimesh")
     cli("render", learned[0], "--mesh", tmp_path / "a.ply", "--mesh-resolution", 48)
     mesh = trimesh.load(tmp_path / "a.ply")
     points = (mesh.vertices - SHIFT) / SCALE
@@ -134,4 +134,71 @@ def test_a_folder_in_use_is_refused(cli, tmp_path):
 def test_mistakes_are_named(cli, learned, tmp_path):
     assert "of fit-image, not of nerf" in cli("render", STORED / "fit-image-1.pt", status=1)
     assert "checkpoint.pt: No such file" in cli("render", tmp_path, status=1)
-    assert "end in .ply" in cli("render", learned[0], "--mesh", tmp_path / "a.obj", status=1)
+    assert "end in .ply" in cli("render", learned[0], "--mesh", tmp_path / "a.stl", status=1)
+    assert "end in .mp4" in cli("render", learned[0], "--video", tmp_path / "a.gif", status=1)
+
+
+def frames_of(path):
+    with pytest.importorskip("av").open(str(path)) as video:
+        frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+        return torch.from_numpy(np.stack(frames)) / 255, video.streams.video[0].average_rate
+
+
+def test_video_along_the_turntable(cli, learned, tmp_path):
+    flags = ["--frames", 3, "--output", tmp_path / "frames"]
+    assert "3/3" in cli("render", learned[0], "--video", tmp_path / "a.mp4", *flags)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.mp4"]
+    cli("render", learned[0], *flags)
+    frames, rate = frames_of(tmp_path / "a.mp4")
+    assert (len(frames), rate) == (3, 30)
+    for i, frame in enumerate(frames):
+        assert psnr(frame, read_image(tmp_path / f"frames/colour_{i:03}.png")[..., :3]) > 27
+
+
+def test_video_of_odd_and_mixed_sizes_looks_for_no_picture(cli, learned, tmp_path):
+    pose = learned[1].transforms["frames"][0]["transform_matrix"]
+    (tmp_path / "a.png").write_text("not a picture")
+    frames = [{"file_path": "a.png", "w": 31, "h": 21, "fl_x": 30}, {"file_path": 7, "fl_x": 40}]
+    (tmp_path / "a.json").write_text(json.dumps({"transform_matrix": pose, "frames": frames}))
+    flags = ["--cameras", tmp_path / "a.json", "--video", tmp_path / "a.mkv", "--fps", 12]
+    cli("render", learned[0], *flags)
+    frames, rate = frames_of(tmp_path / "a.mkv")
+    assert (frames.shape, rate) == ((2, 22, 32, 3), 12)
+
+
+@pytest.mark.parametrize("space", ["scene's own", "nerfstudio gives", "dataparser"])
+def test_a_camera_path_is_read_in_its_space(learned, tmp_path, capsys, space):
+    model = nerf.load(learned[0])
+    poses = model.cameras.poses.numpy()
+    rotation, shift, scale = np.eye(3), np.zeros(3), 1
+    if space == "nerfstudio gives":
+        up = trimesh.unitize(poses[..., 1].mean(0))
+        turn = trimesh.transformations.rotation_matrix(np.arccos(up[2]), np.cross(up, [0, 0, 1]))
+        rotation = turn[:3, :3]
+        shift = -rotation @ poses[..., 3].mean(0)
+        scale = 1 / np.abs(poses[..., 3] @ rotation.T + shift).max()
+    elif space == "dataparser":
+        rotation, shift, scale = np.eye(3)[[1, 2, 0]], np.array([5.0, 1, -300]), 0.07
+        record = {"transform": np.column_stack([rotation, shift]).tolist(), "scale": scale}
+        (tmp_path / "dataparser_transforms.json").write_text(json.dumps(record))
+    path = []
+    for pose in rotation @ poses[:4]:
+        pose[:, 3] = scale * (pose[:, 3] + shift)
+        path.append({"camera_to_world": [*pose.flatten(), 0, 0, 0, 1], "fov": 90, "aspect": 2})
+    content = {"render_width": 40, "render_height": 20, "seconds": 2, "camera_path": path}
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    cameras, fps = nerf.read_cameras(tmp_path / "a.json", model)
+    assert space in capsys.readouterr().err
+    np.testing.assert_allclose(cameras.poses, poses[:4], atol=1e-3)
+    assert (fps, cameras.sizes[0].tolist(), cameras.focals[0].tolist()) == (2, [40, 20], [10, 10])
+
+
+def test_a_box_crops_pictures_and_meshes(cli, learned, tmp_path):
+    low, high = SHIFT + SCALE * np.array([[-2, -2, -0.3], [0, 2, 2]])
+    flags = ["--mesh", tmp_path / "a.obj", "--mesh-resolution", 24, "--frames", 1]
+    cli("render", learned[0], *flags, "--box", *low, *high, "--output", tmp_path)
+    rays = nerf.load(learned[0]).turntable(1).view_rays(0).numpy()
+    seen = rays[..., :3] + rays[..., 3:] * np.load(tmp_path / "depth_000.npy")[..., None]
+    for points in (seen[np.isfinite(seen).all(2)], trimesh.load(tmp_path / "a.obj").vertices):
+        assert len(points) > 30
+        assert (points > low - 0.1 * SCALE).all() and (points < high + 0.1 * SCALE).all()

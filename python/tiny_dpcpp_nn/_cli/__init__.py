@@ -14,6 +14,7 @@ COMMANDS = {
     "fit-image": ".fit_image",
     "nerf": ".nerf",
     "render": ".render",
+    "view": ".view",
     "bench": ".bench.command",
     "run": ".run",
 }

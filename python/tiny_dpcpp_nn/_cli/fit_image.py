@@ -53,12 +53,14 @@ class FitImage(Task):
         saved: Checkpoint | None,
     ) -> None:
         self.args, self.device, self.processes = args, device, processes
-        image = over(read_image(args.image), 1.0)
-        self.height, self.width, _ = image.shape
+        for use_profile in (True, False):  # A run that began by ignoring it goes on so.
+            image = over(read_image(args.image, use_profile=use_profile), 1.0)
+            self.height, self.width, _ = image.shape
+            digest = hashlib.sha256(image.numpy().data).hexdigest()
+            self.fingerprint = f"{self.width}x{self.height} {digest}"
+            if not saved or saved.data == self.fingerprint:
+                break
         self.colours = image.flatten(0, 1).to(device)
-        self.fingerprint = (
-            f"{self.width}x{self.height} {hashlib.sha256(image.numpy().data).hexdigest()}"
-        )
         self.description = f"{args.image.name} ({self.width} x {self.height})"
         if saved and saved.data != self.fingerprint:
             raise FileError(saved.path, f"it was trained on other data than {self.description}")

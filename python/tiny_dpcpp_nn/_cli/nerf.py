@@ -4,6 +4,7 @@ Reports PSNR on held-out views, and writes them, a turntable animation and the m
 """
 
 import argparse
+import contextlib
 import math
 import statistics
 from collections.abc import Iterable
@@ -15,10 +16,12 @@ from tqdm import tqdm, trange
 
 from .. import nerf
 from .._files.checkpoint import Checkpoint
+from .._files.extras import import_extra
 from .._files.images import write_animation, write_side_by_side
 from .arguments import at_least
 from .processes import Processes
 from .training import Task, add_training_arguments, train
+from .view import add_address_arguments
 
 TURNTABLE_SECONDS = 4
 
@@ -47,10 +50,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="to score, at most; 0 trains on all the pictures (default: 8)",
     )
     add("--frames", type=at_least(0), default=40, metavar="N", help="of turntable (default: 40)")
+    add("--view", action="store_true", help="show the scene in a browser while it is learned")
+    add_address_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    train(Nerf, args)
+    if args.view:
+        import_extra("viser", "view", "--view")
+    with contextlib.ExitStack() as args.cleanup:
+        train(Nerf, args)
 
 
 class Nerf(Task):
@@ -78,7 +86,12 @@ class Nerf(Task):
             resume=saved,
             process_group=processes.group,
         )
-        self.steps = self.trainer.steps
+        self.steps, self.viewer = self.trainer.steps, None
+        if args.view and processes.leads:
+            self.viewer = args.cleanup.enter_context(
+                nerf.Viewer(self.trainer, args.host, args.port)
+            )
+            print(f"The viewer is at {self.viewer.url}  (until training ends)", flush=True)
         height, width, _ = scene.train.images[0].shape
         self.description = (
             f"{scene.name} ({len(scene.train.images)} views of {width} x {height}, "
@@ -87,6 +100,8 @@ class Nerf(Task):
 
     def step(self) -> None:
         self.trainer.step()
+        if self.viewer:
+            self.viewer.update()
 
     def training_psnr(self) -> float:
         return self.trainer.training_psnr()
@@ -106,7 +121,9 @@ class Nerf(Task):
         if self.args.frames:
             tour = model.turntable(self.args.frames, 200 if model.device.type == "cpu" else 480)
             indices = trange(len(tour), desc="Turntable", leave=False, disable=None)
-            frames = [model.render(tour, i).colours.cpu() for i in indices]
+            frames = [
+                model.render(tour, i, gains=model.gains.mean(0)).colours.cpu() for i in indices
+            ]
             write_animation(output / "turntable.gif", frames, TURNTABLE_SECONDS)
             print(f"The turntable is {output / 'turntable.gif'}")
 

@@ -128,12 +128,24 @@ class Model(torch.nn.Module):
         return self.placement.cameras_to_scene(tour)
 
     def forward(
-        self, rays: Tensor, *, box: Box | None = None, gains: Tensor | None = None
+        self,
+        rays: Tensor,
+        *,
+        box: Box | None = None,
+        gains: Tensor | None = None,
+        spans: Tensor | None = None,
     ) -> Rendering:
-        """What rays [..., 6], origins and then directions, see. No gradient flows."""
+        """What rays [..., 6], origins and then directions, see. No gradient flows.
+
+        In place of a box, `spans` [..., 2] may give the distances between which each ray sees.
+        """
+        if spans is not None:
+            if box is not None or spans.shape[:-1] != rays.shape[:-1]:
+                raise ValueError("spans must have a row for each ray, and cannot go with a box")
+            spans = (_rows("spans", spans, 2) / self.radius).float().to(self.device)
         origins, directions = _rows("rays", rays, 6).split(3, 1)
         placed = torch.cat([self.placement.to_model(origins), normalize(directions).float()], 1)
-        colours, opacities, distances = self.trace(placed.to(self.device), box, gains)
+        colours, opacities, distances = self.trace(placed.to(self.device), box, gains, spans)
         shape = rays.shape[:-1]
         return Rendering(
             colours.view(*shape, 3), opacities.view(shape), distances.view(shape) * self.radius
@@ -193,7 +205,13 @@ class Model(torch.nn.Module):
         Checkpoint(COMMAND, "", settings, 0, state, extras).save(Path(path))
 
     @torch.no_grad()
-    def trace(self, rays: Tensor, box: Box | None = None, gains: Tensor | None = None) -> Rendering:
+    def trace(
+        self,
+        rays: Tensor,
+        box: Box | None = None,
+        gains: Tensor | None = None,
+        spans: Tensor | None = None,
+    ) -> Rendering:
         """As `forward`, but the rays [n, 6] and the distances are in the model's space."""
         if gains is None and self.placement.gains is not None:
             origins = rays[:, :3]
@@ -205,16 +223,19 @@ class Model(torch.nn.Module):
         rays_at_once = min(n_samples // 4, n_samples * 128 // self.sampler.n_steps)
         if backend_for(self.device) is None:  # Plain torch holds every step of every ray.
             rays_at_once = 2**22 // self.sampler.n_steps
-        corners = None if box is None else self._corners(box)
+        if box is not None:
+            spans = _spans_in(self._corners(box), rays)
+        elif spans is not None and skipped is not None:
+            spans = spans - skipped[:, None]
         parts = [
             self.sampler.render(
                 part,
                 self.occupancy.binaries[0],
-                _cropped(along(self.field, part), part, corners),
+                _cropped(along(self.field, part), spans, i * rays_at_once),
                 alpha_thre=self.min_opacity,
                 samples_at_once=n_samples,
             )
-            for part in rays.split(rays_at_once)
+            for i, part in enumerate(rays.split(rays_at_once))
         ]
         colours, opacities, distances = map(torch.cat, zip(*parts, strict=True))
         if gains is not None:
@@ -253,20 +274,22 @@ def _rows(name: str, values: Tensor, width: int) -> Tensor:
     return values.reshape(-1, width).to(torch.promote_types(values.dtype, torch.float32))
 
 
-def _cropped(
-    shade: Callable[[Samples], tuple[Tensor, Tensor]], rays: Tensor, corners: Tensor | None
-) -> Callable[[Samples], tuple[Tensor, Tensor]]:
-    if corners is None:
-        return shade
+def _spans_in(corners: Tensor, rays: Tensor) -> Tensor:
     walls = (corners[:, None] - rays[:, :3]) / rays[:, 3:]
-    spans = torch.stack([walls.amin(0).amax(1), walls.amax(0).amin(1)], 1)
+    return torch.stack([walls.amin(0).amax(1), walls.amax(0).amin(1)], 1)
+
+
+def _cropped(
+    shade: Callable[[Samples], tuple[Tensor, Tensor]], spans: Tensor | None, first_ray: int
+) -> Callable[[Samples], tuple[Tensor, Tensor]]:
+    if spans is None:
+        return shade
 
     def shade_inside(samples: Samples) -> tuple[Tensor, Tensor]:
         densities, colours = shade(samples)
-        start, end = spans.index_select(0, samples.ray_indices).unbind(1)
-        return densities.where(
-            (samples.distances >= start) & (samples.distances <= end), 0
-        ), colours
+        start, end = spans[first_ray:].index_select(0, samples.ray_indices).unbind(1)
+        is_inside = (samples.distances >= start) & (samples.distances <= end)
+        return densities.where(is_inside, 0), colours
 
     return shade_inside
 

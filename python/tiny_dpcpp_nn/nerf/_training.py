@@ -181,13 +181,17 @@ class Trainer:
             for mean, count in pairs:
                 mean.fill_(count)
 
+    @property
+    def n_rays(self) -> int:
+        """In a step: for about `batch_size` samples, as far as the hidden ones stay affordable."""
+        hidden = self.model.candidates_per_ray.item() / (8 if self._on_cpu else 16)
+        visible = self.model.samples_per_ray.item()
+        return int(self.batch_size / max(visible, hidden, MIN_SAMPLES_PER_RAY))
+
     def _draw(self, seed: int) -> Batch:
-        """Rays for about `batch_size` samples, as far as the hidden ones stay affordable."""
         means = self.model.samples_per_ray.item(), self.model.candidates_per_ray.item()
-        hidden = means[1] / (8 if self._on_cpu else 16)
-        n_rays = int(self.batch_size / max(means[0], hidden, MIN_SAMPLES_PER_RAY))
         rank, size = (self._group.rank(), self._group.size()) if self._group else (0, 1)
-        pixels = self._batches.draw(max(n_rays, size), seed)
+        pixels = self._batches.draw(max(self.n_rays, size), seed)
         if size > 1:
             pixels = PixelBatch._make(
                 x if x is None else x[rank::size].contiguous() for x in pixels
