@@ -118,10 +118,10 @@ Measurement measure(const Device& device, Case c, const Options& options) {
 std::vector<DType> choose_dtypes(const Device& device, const Options& options) {
   const bool on_cpu = device.backend_name == "cpu";
   for (const DType dtype : options.dtypes) {
-    if ((dtype == DType::float32) == on_cpu) continue;
-    throw std::invalid_argument("--type must be " +
-                                std::string(on_cpu ? "float32" : "half or bfloat16") + " on the " +
-                                device.backend_name + " back end, but is " + format(dtype).name);
+    if (on_cpu ? dtype != DType::float16 : dtype != DType::float32) continue;
+    throw std::invalid_argument(
+        "--type must be " + std::string(on_cpu ? "bfloat16 or float32" : "half or bfloat16") +
+        " on the " + device.backend_name + " back end, but is " + format(dtype).name);
   }
   if (!options.dtypes.empty()) return options.dtypes;
   if (on_cpu) return {DType::float32};

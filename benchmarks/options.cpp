@@ -92,7 +92,8 @@ std::optional<Options> parse_options(int argc, char** argv) {
   flag("--width", options.widths, list<width>, "multiples of 16 (default: 16,32,64,128)");
   flag("--depth", options.depth, integer<0, 64>, "hidden layers (default: 4)");
   flag("--batch", options.batch, integer<1, kMost>, "rows, such as 1000 (default: up to 2^22)");
-  flag("--type", options.dtypes, list<dtype>, "half,bfloat16 (the default), or float32 on cpu");
+  flag("--type", options.dtypes, list<dtype>,
+       "half,bfloat16 (the default), on cpu float32 or bfloat16");
   flag("--iterations", options.iterations, integer<1, kMost>, "default: as --seconds allows");
   flag("--seconds", options.seconds, seconds, "the time budget of a case (default: 1)");
   flag("--threads", options.n_threads, integer<1, 1024>, "of the cpu back end (default: all)");

@@ -99,8 +99,10 @@ PYBIND11_MODULE(_native, module) {
       .def("description", &Backend::description)
       .def(
           "has_networks",
-          [](const Backend& self, int dtype) { return self.has_networks(DType(dtype)); },
-          "dtype"_a);
+          [](const Backend& self, int dtype) { return self.has_networks(DType(dtype)); }, "dtype"_a)
+      .def(
+          "matrix_unit",
+          [](const Backend& self, int dtype) { return self.matrix_unit(DType(dtype)); }, "dtype"_a);
   py::class_<Model>(module, "Model")
       .def(py::init(&bindings::make_model), "backend"_a, "encoding"_a, "network"_a, "dtype"_a)
       .def("feature_stride", &Model::feature_stride)
@@ -110,8 +112,8 @@ PYBIND11_MODULE(_native, module) {
       .def("forward", &bindings::forward, "params"_a, "x"_a, "y"_a, "features"_a, "stream"_a,
            "n_threads"_a, "allocate"_a)
       .def("backward", &bindings::backward, "params"_a, "x"_a, "features"_a, "dy"_a, "v"_a,
-           "dy_first_order"_a, "dx"_a, "dparams"_a, "ddy"_a, "deterministic"_a,
-           "stream"_a, "n_threads"_a, "allocate"_a);
+           "dy_first_order"_a, "dx"_a, "dparams"_a, "ddy"_a, "deterministic"_a, "stream"_a,
+           "n_threads"_a, "allocate"_a);
   module.def("make_cpu_backend", &make_cpu_backend);
   bind_derivatives(module);
   bind_device_type(module);

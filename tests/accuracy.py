@@ -27,7 +27,7 @@ def errors(module):
 
 def main():
     is_cpu = MODELS["ReLU"](None).backend == "cpu"
-    for dtype in [torch.float32] if is_cpu else [torch.float16, torch.bfloat16]:
+    for dtype in [torch.float32, torch.bfloat16] if is_cpu else [torch.float16, torch.bfloat16]:
         for name, make in MODELS.items():
             torch.manual_seed(0)
             module = randomize(make(dtype))

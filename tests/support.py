@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 import tiny_dpcpp_nn as tnn
+from tiny_dpcpp_nn import _backends
 from tiny_dpcpp_nn._model.layout import layers
 from tiny_dpcpp_nn._model.spec import Activation
 from tiny_dpcpp_nn._reference.activations import activate
@@ -59,7 +60,7 @@ MODULES = {
 def make(kind, backend, **options):
     """One of MODULES, which are small and smooth, with random parameters and on `backend`."""
     module = randomize(MODULES[kind](**options))
-    assert module.backend == backend.name
+    assert module.backend == fused_backend(backend, module)
     return module
 
 
@@ -69,12 +70,20 @@ def cuda_architecture():
     )
 
 
+def fused_backend(backend, module):
+    """The name of `backend` where it runs all of a module. A CPU's has its bfloat16 unit too."""
+    if backend.name != "cpu" or not module._spec.network or module.dtype != torch.bfloat16:
+        return backend.name
+    unit = _backends.select("cpu", backend.device).matrix_unit(module.dtype)
+    return f"cpu+{unit}" if unit else "cpu"
+
+
 def expected_backend(backend, module):
     network = module._spec.network
     is_fused = not network or backend.name == "reference" or network.is_fusable(backend.name)
     if network and backend.name == "cuda":
         is_fused &= cuda_architecture() >= (75 if module.dtype == torch.float16 else 80)
-    return backend.name if is_fused else f"{backend.name}+matmul"
+    return fused_backend(backend, module) if is_fused else f"{backend.name}+matmul"
 
 
 def run_python(*arguments, path=(), **environment):

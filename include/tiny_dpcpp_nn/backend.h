@@ -4,7 +4,7 @@
 // from several threads at once. Results are overwritten, never added to. A call of 0 rows is valid.
 //
 // Parameters and their gradients are float32. A Matrix is float32 or has the `dtype` that its
-// network or encoding was made with; on the CPU back end that is float32 too.
+// network or encoding was made with.
 #pragma once
 
 #include <cstddef>
@@ -174,7 +174,10 @@ class Backend {
   virtual void run(const OperationCall& call, const Context& context) const;
   virtual void adam_step(const AdamStep& step, const Context& context) const;
   // Whether network() takes this dtype. Older NVIDIA cards lack bfloat16, or both 16-bit formats.
+  // A CPU lacks float16, and has bfloat16 only with a matrix unit.
   virtual bool has_networks(DType /*dtype*/) const { return true; }
+  // The CPU's instructions that multiply in this dtype, such as "amx". Empty if it has none.
+  virtual std::string matrix_unit(DType /*dtype*/) const { return ""; }
 };
 
 }  // namespace tdnn

@@ -1,4 +1,4 @@
-// The CPU back end: threaded SIMD kernels in float32.
+// The CPU back end: threaded SIMD kernels in float32, or with bfloat16 products.
 #pragma once
 
 #include "tiny_dpcpp_nn/backend.h"

@@ -13,12 +13,11 @@ namespace {
 // The network reads its tiles from the encoding's sheet.
 class CpuEncodedNetwork final : public EncodedNetwork {
  public:
-  CpuEncodedNetwork(const Kernels& kernels, const EncodingSpec& encoding,
-                    const NetworkSpec& network)
+  CpuEncodedNetwork(const Kernels& kernels, const EncodingSpec& encoding, CpuNetwork network)
       : kernels_(kernels),
-        encoding_(kernels, encoding),
-        network_(kernels, network),
-        n_network_params_(network.n_params()) {}
+        encoding_(kernels, encoding, network.dtype()),
+        network_(std::move(network)),
+        n_network_params_(network_.table().n_params()) {}
 
   // It walks the levels as the encoding alone does, and saves a trip through memory.
   bool is_faster(const EncodedForward&) const override { return true; }
@@ -29,12 +28,12 @@ class CpuEncodedNetwork final : public EncodedNetwork {
   }
 
   void forward(const EncodedForward& call, const Context& context) const override {
-    check_call(call.n_rows, {call.x, call.y, call.features, call.kept});
+    check_call(call.n_rows, network_.dtype(), {call.x, call.y, call.features, call.kept});
     if (call.n_rows == 0) return;
     require_present(call.y.data, "y");
     float* workspace = static_cast<float*>(context.workspace);
     const NetworkJob network =
-        network_.make_job(call.params, call.n_rows, false, workspace, call.kept);
+        network_.make_job(call.params, call.n_rows, {false, true}, context, call.kept);
     prefer_huge_pages(network.kept, call.n_rows, network_.n_kept());
     const EncodingJob job = encoding_job(call, call.params + n_network_params_);
     encoding_.prepare(job, call.n_rows);
@@ -44,11 +43,12 @@ class CpuEncodedNetwork final : public EncodedNetwork {
     for_each_item(blocks.n_blocks, blocks.n_workers, context.n_threads, [&](int worker, Index i) {
       Arena arena(workspace + network_.job_floats() + worker * worker_floats(blocks));
       const ForwardScratch scratch = network_.forward_scratch(arena);
-      const Sheet sheet{arena.floats(blocks.sheet_floats), blocks.pitch};
+      const Lines sheet{arena.floats(blocks.sheet_floats), blocks.pitch};
       const Rows rows = share_of({0, call.n_rows}, i, blocks.n_blocks);
       kernels_.encode(job, rows, sheet);
-      const Sheet features{sheet.data + job.layout.y * sheet.pitch, sheet.pitch};
-      network_.kernels_for(network).forward_sheet(network, features, call.y, rows, scratch);
+      const Lines features{sheet.data + job.layout.y * sheet.pitch, sheet.pitch};
+      const CpuNetwork::Running running(network_);
+      network_.kernels_for(network).forward_features(network, features, call.y, rows, scratch);
     });
   }
 
@@ -76,35 +76,41 @@ class CpuBackend final : public Backend {
   std::string description() const override {
     const char* reason = runtime::pool_fault();
     return std::string("CPU, ") + isa_.name +
+           (has_networks(DType::bfloat16) ? ", bfloat16 on " + matrix_unit(DType::bfloat16) : "") +
            (reason ? std::string(", one thread (") + reason + ")" : "");
   }
 
+  bool has_networks(DType dtype) const override {
+    return dtype == DType::float32 || !matrix_unit(dtype).empty();
+  }
+
+  std::string matrix_unit(DType dtype) const override {
+    return dtype == DType::bfloat16 ? choose_matrix_unit(cap_).name : "";
+  }
+
   std::unique_ptr<Network> network(const NetworkSpec& spec, DType dtype) const override {
-    require_float32(dtype);
-    return std::make_unique<CpuNetwork>(*isa_.kernels, spec);
+    return std::make_unique<CpuNetwork>(plan_network(spec, dtype));
   }
 
   std::unique_ptr<Derivatives> derivatives(const NetworkSpec& spec, DType dtype) const override {
-    require_float32(dtype);
-    return make_derivatives(*isa_.kernels, spec);
+    return make_derivatives(*isa_.kernels, plan_network(spec, dtype));
   }
 
   std::unique_ptr<Encoding> encoding(const EncodingSpec& spec, DType dtype) const override {
-    require_float32(dtype);
-    return std::make_unique<CpuEncoding>(*isa_.kernels, spec);
+    return std::make_unique<CpuEncoding>(*isa_.kernels, spec, dtype);
   }
 
   std::unique_ptr<EncodedNetwork> encoded_network(const EncodingSpec& encoding,
                                                   const NetworkSpec& network,
                                                   DType dtype) const override {
-    require_float32(dtype);
     encoding.validate();
     if (encoding.n_outputs() != network.n_inputs) {
       throw std::invalid_argument("the encoding has " + std::to_string(encoding.n_outputs()) +
                                   " features, but the network takes " +
                                   std::to_string(network.n_inputs));
     }
-    return std::make_unique<CpuEncodedNetwork>(*isa_.kernels, encoding, network);
+    return std::make_unique<CpuEncodedNetwork>(*isa_.kernels, encoding,
+                                               plan_network(network, dtype));
   }
 
   void run(const OperationCall& call, const Context& context) const override {
@@ -112,7 +118,18 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  InstructionSet isa_ = choose_instruction_set();
+  CpuNetwork plan_network(const NetworkSpec& spec, DType dtype) const {
+    refuse_float16(dtype);
+    if (!has_networks(dtype)) {
+      throw std::invalid_argument("a network in bfloat16 needs AMX or AVX512-BF16, but this is " +
+                                  description());
+    }
+    return {*isa_.kernels, dtype == DType::float32 ? nullptr : choose_matrix_unit(cap_).kernels,
+            spec};
+  }
+
+  std::string cap_ = instruction_set_cap();
+  InstructionSet isa_ = choose_instruction_set(cap_);
 };
 
 }  // namespace

@@ -22,7 +22,10 @@ class Arena {
     used_ += divide_up(n, kMaxLanes) * kMaxLanes;
     return start;
   }
-  float* tile(Index n_lines) { return floats(n_lines * kTileRows); }
+  // Its lines are padded, since a product in bfloat16 writes them in blocks.
+  float* tile(Index n_lines, Index pitch) {
+    return floats(divide_up(n_lines, kMaxLanes) * kMaxLanes * pitch);
+  }
   Index n_floats() const { return used_; }
 
  private:
@@ -44,18 +47,20 @@ inline void require_present(const void* pointer, const char* name) {
   if (!pointer) throw std::invalid_argument(std::string("this call needs ") + name);
 }
 
-inline void require_float32(DType dtype) {
-  if (dtype == DType::float32) return;
-  throw std::invalid_argument(std::string("the CPU back end takes only float32, but got ") +
-                              (dtype == DType::float16 ? "float16" : "bfloat16"));
+inline void refuse_float16(DType dtype) {
+  if (dtype != DType::float16) return;
+  throw std::invalid_argument("the CPU back end takes float32 and bfloat16, but got float16");
 }
 
-inline void check_call(Index n_rows, std::initializer_list<Matrix> matrices) {
+// For a network or an encoding that was made with `dtype`.
+inline void check_call(Index n_rows, DType dtype, std::initializer_list<Matrix> matrices) {
   if (n_rows < 0) {
     throw std::invalid_argument("n_rows must not be negative, but is " + std::to_string(n_rows));
   }
   for (const Matrix& matrix : matrices) {
-    if (matrix.data) require_float32(matrix.dtype);
+    if (!matrix.data || matrix.dtype == DType::float32 || matrix.dtype == dtype) continue;
+    throw std::invalid_argument(std::string("this call takes only float32") +
+                                (dtype == DType::float32 ? "" : " and bfloat16"));
   }
 }
 

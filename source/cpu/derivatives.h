@@ -6,6 +6,6 @@
 
 namespace tdnn::cpu {
 
-std::unique_ptr<Derivatives> make_derivatives(const Kernels& kernels, const NetworkSpec& spec);
+std::unique_ptr<Derivatives> make_derivatives(const Kernels& kernels, CpuNetwork network);
 
 }  // namespace tdnn::cpu

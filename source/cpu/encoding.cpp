@@ -17,8 +17,9 @@ Index pitch_for(Index n_tiles) { return n_tiles * kTileRows + kMaxLanes; }
 
 }  // namespace
 
-CpuEncoding::CpuEncoding(const Kernels& kernels, const EncodingSpec& spec)
-    : kernels_(kernels), spec_(spec) {
+CpuEncoding::CpuEncoding(const Kernels& kernels, const EncodingSpec& spec, DType dtype)
+    : kernels_(kernels), spec_(spec), dtype_(dtype) {
+  refuse_float16(dtype);
   spec.validate();
   n_params_ = spec.n_params();
   for (const EncodingPart& part : spec_.parts) {
@@ -115,7 +116,7 @@ std::size_t CpuEncoding::workspace_bytes(const Forward& call, int n_threads) con
 }
 
 void CpuEncoding::forward(const Forward& call, const Context& context) const {
-  check_call(call.n_rows, {call.x, call.y});
+  check_call(call.n_rows, dtype_, {call.x, call.y});
   if (call.n_rows == 0 || !call.y.data) return;
   const EncodingJob job = make_job(call);
   prepare(job, call.n_rows);
@@ -137,7 +138,8 @@ std::size_t CpuEncoding::workspace_bytes(const EncodingBackward& call, int n_thr
 }
 
 void CpuEncoding::backward(const EncodingBackward& call, const Context& context) const {
-  check_call(call.n_rows, {call.x, call.dy, call.v, call.dx, call.ddy, call.dy_first_order});
+  check_call(call.n_rows, dtype_,
+             {call.x, call.dy, call.v, call.dx, call.ddy, call.dy_first_order});
   if (call.n_rows == 0) {
     if (call.dparams) std::fill_n(call.dparams, n_params_, 0.f);
     return;
@@ -151,7 +153,7 @@ void CpuEncoding::backward(const EncodingBackward& call, const Context& context)
   // gradient from that sheet, each some levels.
   require_present(context.workspace, "a workspace");
   const Index n_tiles = slab_tiles(job, call.n_rows, context.n_threads);
-  const Sheet sheet{static_cast<float*>(context.workspace), pitch_for(n_tiles)};
+  const Lines sheet{static_cast<float*>(context.workspace), pitch_for(n_tiles)};
   float* buffers = sheet.data + sheet.pitch * job.layout.n_lines;
   prefer_huge_pages(sheet.data, buffers - sheet.data);
   prefer_huge_pages(call.dparams, n_params_);

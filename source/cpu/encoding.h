@@ -17,7 +17,7 @@ struct Blocks {
 
 class CpuEncoding final : public Encoding {
  public:
-  CpuEncoding(const Kernels& kernels, const EncodingSpec& spec);
+  CpuEncoding(const Kernels& kernels, const EncodingSpec& spec, DType dtype);
   CpuEncoding(const CpuEncoding&) = delete;  // parts_ points into spec_
 
   std::size_t workspace_bytes(const Forward& call, int n_threads) const override;
@@ -42,6 +42,7 @@ class CpuEncoding final : public Encoding {
 
   const Kernels& kernels_;
   EncodingSpec spec_;
+  DType dtype_;
   std::vector<Part> parts_;
   std::vector<InputAxis> axes_;
   Index n_params_;

@@ -60,7 +60,7 @@ GridGradient::Level GridGradient::find_level(Index wanted) const {
   return {nullptr, 0, 0, 0, buffer};
 }
 
-void GridGradient::add(Sheet sheet, Index n_rows, bool first, float* dparams,
+void GridGradient::add(Lines sheet, Index n_rows, bool first, float* dparams,
                        float* buffers) const {
   for_each_item(n_levels_ * n_shares_, n_workers_, n_threads_, [&](int, Index item) {
     // The fine levels take longest, so they go first.

@@ -18,7 +18,7 @@ class GridGradient {
 
   Index buffer_floats() const { return buffer_floats_; }
   // Adds the terms of some rows. The first call overwrites `dparams` and `buffers`.
-  void add(Sheet sheet, Index n_rows, bool first, float* dparams, float* buffers) const;
+  void add(Lines sheet, Index n_rows, bool first, float* dparams, float* buffers) const;
   // Adds the buffers to `dparams`.
   void finish(float* dparams, float* buffers) const;
 

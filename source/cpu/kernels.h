@@ -6,16 +6,25 @@
 // copy for the whole program.
 #pragma once
 
+#include "cpu/product.h"
 #include "tiny_dpcpp_nn/derivatives.h"
 #include "tiny_dpcpp_nn/kernels/training/adam_options.h"
 
 namespace tdnn::cpu {
 
-// Kernels work on tiles: this many rows of a matrix, transposed. A line of a tile holds one column
-// of the matrix, so that each SIMD lane has one sample.
-constexpr int kTileRows = 64;
+// Kernels work on tiles: some rows of a matrix, transposed. A line of a tile holds one column of
+// the matrix, so that each SIMD lane has one sample.
+struct Lines {
+  float* data;
+  Index pitch;  // from one line to the next
+};
+
+constexpr int kTileRows = 64;  // the tiles of a wide bfloat16 network have a multiple of this
 constexpr int kMaxLanes = 16;
 constexpr int kMaxWidth = 256;  // as NetworkSpec::validate() demands
+
+// The pairs of bfloat16 that hold this many terms of a product, with their padding.
+static constexpr int padded_pairs(int n_terms) { return (n_terms + 31) / 32 * 16; }
 
 // Rows of a call's matrices, from `begin` up to `end`.
 struct Rows {
@@ -24,23 +33,24 @@ struct Rows {
 };
 
 // The columns of a layer's matrix that multiply one source.
-struct Operand {
+struct Columns {
   int n_inputs;      // without padding; 0 if the layer lacks this source
   Index weights;     // offset in the parameters
   Index sums;        // offset in a thread's gradient sums, which have a row for each output
   Index transposed;  // offset in a job's transposed weights, or -1
+  Index packed, packed_transpose;  // offsets in a job's packed weights
 };
 
 struct Layer {
-  Operand main;  // the layer before's outputs or, in layer 0, the network's input
-  Operand skip;  // the network's input, in a skip layer
+  Columns main;  // the layer before's outputs or, in layer 0, the network's input
+  Columns skip;  // the network's input, in a skip layer
   int n_outputs;
   Activation activation;
   float factor;  // of the activation
   int weights_stride, sums_stride, transposed_stride;
   Index biases;     // offset in a job's biases, or -1
   Index bias_sums;  // offset in the sums of kMaxLanes terms of the first bias's gradient
-  int first_line;   // the outputs of the layers before this one
+  int first_line;   // the outputs of the layers before this one, each padded to kMaxLanes
 };
 
 struct NetworkJob {
@@ -53,8 +63,20 @@ struct NetworkJob {
   bool is_wide;             // a layer's weights outgrow the cache, so they are fetched ahead
   // Or null. The square matrices between hidden layers, with rows hidden_stride apart, in the order
   // in which backward reads them: as they are for the ReLU kernels, and transposed for the others.
-  const float* squares;
+  const float* backward_weights;
   Matrix kept;  // the products of the hidden layers but the first. A ReLU may have been applied.
+  int tile_rows;
+  Index pitch;                      // of the tiles
+  const Bfloat16Kernels* bfloat16;  // null in float32
+  const float* packed;              // the weights as these kernels read them
+  bool streams_weights;  // all layers' together outgrow the cache, so each fetches the next one's
+};
+
+// Where a thread adds up the parameters' gradients.
+struct GradientSums {
+  float* sums;
+  float* rows;  // scratch for a tile turned back into rows
+  int rows_stride;
 };
 
 // Tiles for the input, and for the outputs of even and odd layers.
@@ -75,9 +97,7 @@ struct BackwardScratch {
   float* curvature_gradients[2];
   float* dx;  // these two collect the terms of all layers that read the input
   float* dv;
-  float* rows;  // a tile turned back into rows
-  int rows_stride;
-  float* sums;
+  GradientSums gradient;
 };
 
 // A tile of derivatives has this many samples, and its lines have a run of them for each part.
@@ -93,9 +113,7 @@ struct DerivativesScratch {
   float* results;
   float* slopes;  // the activation's first three derivatives
   float* dx;
-  float* rows;  // a tile turned back into rows
-  int rows_stride;
-  float* sums;
+  GradientSums gradient;
 };
 
 // An EncodingPart without its std::vectors. If it has axes, they are its inputs.
@@ -117,11 +135,6 @@ struct Part {
 
 // An encoding works on a sheet: a block of rows of all the call's matrices, transposed. Its lines
 // are as long as the block, so a level of a grid streams through the few that it needs.
-struct Sheet {
-  float* data;
-  Index pitch;  // from one line to the next
-};
-
 // The first line of each matrix in a sheet, or -1.
 struct SheetLayout {
   int x, v, dy, dy_first_order, dx;
@@ -153,8 +166,9 @@ struct LevelShare {
 struct NetworkKernels {
   void (*forward)(const NetworkJob&, const Forward&, Rows, const ForwardScratch&);
   // The same from a sheet of inputs.
-  void (*forward_sheet)(const NetworkJob&, Sheet x, const Matrix& y, Rows, const ForwardScratch&);
-  // Adds the parameters' gradients to scratch.sums.
+  void (*forward_features)(const NetworkJob&, Lines x, const Matrix& y, Rows,
+                           const ForwardScratch&);
+  // Adds the parameters' gradients to scratch.gradient.
   void (*backward)(const NetworkJob&, const NetworkBackward&, Rows, const BackwardScratch&);
 };
 
@@ -177,8 +191,8 @@ struct Kernels {
   void (*derivatives_backward)(const NetworkJob&, const DerivativesBackward&, Rows,
                                const DerivativesScratch&);
   // Fills the sheet, level by level, and writes the job's y and dx.
-  void (*encode)(const EncodingJob&, Rows, Sheet);
-  void (*add_level_gradient)(const EncodingJob&, const LevelShare&, Index n_rows, Sheet);
+  void (*encode)(const EncodingJob&, Rows, Lines);
+  void (*add_level_gradient)(const EncodingJob&, const LevelShare&, Index n_rows, Lines);
   void (*adam_step)(const AdamCall&, Index begin, Index end);
 };
 

@@ -12,7 +12,7 @@ constexpr Index kRowsPerSum = 1024 * kTileRows;
 // The ReLU kernels transpose the weights first, which fewer rows than this do not pay for.
 constexpr Index kMinReluRows = 8;
 // The same for the copy of a wide network's weights that backward reads.
-constexpr Index kMinSquareRows = 4 * kTileRows;
+constexpr Index kMinCopyRows = 4 * kTileRows;
 
 // A layer of one vector would need a load for each multiplication, and they gain nothing on a layer
 // with few inputs or outputs.
@@ -23,10 +23,16 @@ bool suits_relu_kernels(const NetworkSpec& spec, int n_lanes) {
          spec.width % kMaxLanes == 0 && spec.width >= 2 * n_lanes;
 }
 
+// Longer lines would meet in a few sets of the cache.
+Index pitch_for(int tile_rows) {
+  return tile_rows == kTileRows ? tile_rows : stride_for(tile_rows);
+}
+
 }  // namespace
 
-CpuNetwork::CpuNetwork(const Kernels& kernels, const NetworkSpec& spec)
-    : kernels_(kernels), spec_(spec), table_(spec.layers()) {
+CpuNetwork::CpuNetwork(const Kernels& kernels, const Bfloat16Kernels* bfloat16,
+                       const NetworkSpec& spec)
+    : kernels_(kernels), bfloat16_(bfloat16), spec_(spec), table_(spec.layers()) {
   spec.validate();
   for (int i = 0; i <= spec.n_hidden_layers; ++i) add_layer(i);
 }
@@ -40,18 +46,28 @@ void CpuNetwork::add_layer(int i) {
   layer.transposed_stride = stride_for(layer.n_outputs);
   const bool is_plain =
       layer.activation == Activation::none || layer.activation == Activation::relu;
-  const bool transposed =
-      suits_relu_kernels(spec_, kernels_.n_lanes) && is_plain && layer.n_outputs % kMaxLanes == 0;
-  const auto add_operand = [&](int first_column, int n_inputs) {
-    const Operand operand{n_inputs, table_.first_weight(i) + first_column,
-                          n_sums_ + layer.sums_stride, transposed ? n_transposed_ : -1};
+  const bool transposed = !bfloat16_ && suits_relu_kernels(spec_, kernels_.n_lanes) && is_plain &&
+                          layer.n_outputs % kMaxLanes == 0;
+  const auto add_columns = [&](int first_column, int n_inputs) {
+    Columns columns{n_inputs,
+                    table_.first_weight(i) + first_column,
+                    n_sums_ + layer.sums_stride,
+                    transposed ? n_transposed_ : -1,
+                    0,
+                    0};
+    if (bfloat16_) {
+      columns.packed = n_packed_;
+      columns.packed_transpose = n_packed_ +=
+          Index(pad_to_lanes(layer.n_outputs)) * padded_pairs(n_inputs);
+      n_packed_ += Index(pad_to_lanes(n_inputs)) * padded_pairs(layer.n_outputs);
+    }
     layer.sums_stride += pad_to_lanes(n_inputs);
     if (transposed) n_transposed_ += Index(n_inputs) * layer.transposed_stride;
     max_inputs_ = std::max(max_inputs_, n_inputs);
-    return operand;
+    return columns;
   };
-  layer.main = add_operand(0, i ? spec_.width : spec_.n_inputs);
-  if (i && table_.reads_input(i)) layer.skip = add_operand(spec_.width, spec_.n_inputs);
+  layer.main = add_columns(0, i ? spec_.width : spec_.n_inputs);
+  if (i && table_.reads_input(i)) layer.skip = add_columns(spec_.width, spec_.n_inputs);
 
   const bool biased = spec_.bias || n_padding(i);
   layer.biases = biased ? n_biases_ : -1;
@@ -60,8 +76,8 @@ void CpuNetwork::add_layer(int i) {
   layer.first_line = n_lines_;
   layers_.push_back(layer);
 
-  n_sums_ += Index(layer.n_outputs) * layer.sums_stride;
-  n_lines_ += layer.n_outputs;
+  n_sums_ += Index(bfloat16_ ? pad_to_lanes(layer.n_outputs) : layer.n_outputs) * layer.sums_stride;
+  n_lines_ += pad_to_lanes(layer.n_outputs);
   max_outputs_ = std::max(max_outputs_, layer.n_outputs);
 }
 
@@ -69,12 +85,23 @@ int CpuNetwork::n_padding(int i) const {
   return table_.reads_input(i) ? spec_.padded_inputs() - spec_.n_inputs : 0;
 }
 
-Index CpuNetwork::job_floats() const { return n_biases_ + n_transposed_; }
+Index CpuNetwork::job_floats() const { return n_biases_ + n_transposed_ + n_packed_; }
 
-bool CpuNetwork::is_wide() const { return spec_.n_hidden_layers > 1 && spec_.width > 128; }
+// Longer tiles read the weights and their gradient sums less often, which pays once these have
+// outgrown the cache. Only bfloat16 products are fast enough to be held up by that.
+int CpuNetwork::tile_rows(bool goes_back) const {
+  if (!bfloat16_) return kTileRows;
+  return !goes_back || spec_.width <= 64 ? kTileRows
+         : spec_.width <= 128            ? 2 * kTileRows
+                                         : 4 * kTileRows;
+}
+
+bool CpuNetwork::is_wide() const {
+  return !bfloat16_ && spec_.n_hidden_layers > 1 && spec_.width > 128;
+}
 int CpuNetwork::n_kept() const { return is_wide() ? (spec_.n_hidden_layers - 1) * spec_.width : 0; }
-Index CpuNetwork::square_floats(Index n_rows) const {
-  return n_rows >= kMinSquareRows ? Index(n_kept()) * stride_for(spec_.width) : 0;
+Index CpuNetwork::backward_weight_floats(Index n_rows) const {
+  return n_rows >= kMinCopyRows ? Index(n_kept()) * stride_for(spec_.width) : 0;
 }
 
 void CpuNetwork::fold_biases(int i, const float* params, float* biases) const {
@@ -86,52 +113,79 @@ void CpuNetwork::fold_biases(int i, const float* params, float* biases) const {
     const float padded = std::accumulate(end - n_padded, end, 0.f);
     biases[layer.biases + output] = padded * spec_.input_padding + (own ? own[output] : 0);
   }
+  std::fill(biases + layer.biases + layer.n_outputs,
+            biases + layer.biases + pad_to_lanes(layer.n_outputs), 0.f);
 }
 
-NetworkJob CpuNetwork::make_job(const float* params, Index n_rows, bool second_order,
-                                float* workspace, Matrix kept) const {
-  require_present(params, "params");
-  require_present(workspace, "a workspace");
-  const bool is_relu = n_transposed_ && n_rows >= kMinReluRows && !second_order;
-  float* transposed = is_relu ? workspace + n_biases_ : nullptr;
-  for (int i = 0; i < int(layers_.size()); ++i) {
-    const Layer& layer = layers_[i];
-    if (layer.biases >= 0) fold_biases(i, params, workspace);
-    for (const Operand& operand : {layer.main, layer.skip}) {
-      if (!is_relu || operand.transposed < 0) continue;
-      kernels_.transpose(params + operand.weights, layer.weights_stride,
-                         transposed + operand.transposed, layer.transposed_stride, layer.n_outputs,
-                         operand.n_inputs);
+// Folds the layer's biases, and copies its weights into the form that the job's kernels read.
+void CpuNetwork::prepare_layer(int i, const NetworkJob& job, bool goes_back,
+                               float* workspace) const {
+  const Layer& layer = layers_[i];
+  if (layer.biases >= 0) fold_biases(i, job.params, workspace);
+  float* copies = workspace + n_biases_;
+  for (const Columns& columns : {layer.main, layer.skip}) {
+    const float* weights = job.params + columns.weights;
+    if (!columns.n_inputs) continue;
+    if (bfloat16_) {
+      bfloat16_->pack_left(weights, layer.weights_stride, layer.n_outputs, columns.n_inputs,
+                           copies + columns.packed,
+                           goes_back ? copies + columns.packed_transpose : nullptr);
+    } else if (job.transposed && columns.transposed >= 0) {
+      kernels_.transpose(weights, layer.weights_stride, copies + columns.transposed,
+                         layer.transposed_stride, layer.n_outputs, columns.n_inputs);
     }
   }
-  return {layers_.data(),
-          int(layers_.size()),
-          params,
-          workspace,
-          transposed,
-          stride_for(spec_.width),
-          is_wide(),
-          nullptr,
-          is_wide() ? kept : Matrix{}};
+}
+
+NetworkJob CpuNetwork::make_job(const float* params, Index n_rows, Pass pass,
+                                const Context& context, Matrix kept) const {
+  require_present(params, "params");
+  require_present(context.workspace, "a workspace");
+  float* workspace = static_cast<float*>(context.workspace);
+  NetworkJob job{};
+  job.layers = layers_.data();
+  job.n_layers = int(layers_.size());
+  job.params = params;
+  job.biases = workspace;
+  if (n_transposed_ && n_rows >= kMinReluRows && pass.is_first_order) {
+    job.transposed = workspace + n_biases_;
+  }
+  job.hidden_stride = stride_for(spec_.width);
+  job.is_wide = is_wide();
+  if (is_wide()) job.kept = kept;
+  job.tile_rows = tile_rows(pass.goes_back);
+  job.pitch = pitch_for(job.tile_rows);
+  job.bfloat16 = bfloat16_;
+  job.packed = workspace + n_biases_;
+  job.streams_weights = bfloat16_ && n_sums_ > (pass.goes_back ? 150'000 : 400'000);
+
+  // Copying a weight takes about as long as 16 multiply-adds.
+  const Index layer_cost = job.transposed || bfloat16_ ? 16 * n_sums_ / job.n_layers : 0;
+  for_each_item(job.n_layers, count_workers(job.n_layers, layer_cost, context.n_threads),
+                context.n_threads,
+                [&](int, Index i) { prepare_layer(int(i), job, pass.goes_back, workspace); });
+  return job;
 }
 
 // In the parameters, the rows of a wide matrix would all meet in a few sets of the cache.
-void CpuNetwork::copy_squares(NetworkJob& job, float* squares) const {
+void CpuNetwork::copy_backward_weights(NetworkJob& job, float* copy) const {
   const int width = spec_.width, stride = job.hidden_stride;
-  job.squares = squares;
-  for (int i = 1; i < spec_.n_hidden_layers; ++i, squares += width * stride) {
+  job.backward_weights = copy;
+  for (int i = 1; i < spec_.n_hidden_layers; ++i, copy += width * stride) {
     const float* weights = job.params + layers_[i].main.weights;
     const Index weights_stride = layers_[i].weights_stride;
-    if (!job.transposed) kernels_.transpose(weights, weights_stride, squares, stride, width, width);
+    if (!job.transposed) kernels_.transpose(weights, weights_stride, copy, stride, width, width);
     for (int row = 0; job.transposed && row < width; ++row) {
-      std::copy_n(weights + row * weights_stride, width, squares + row * stride);
+      std::copy_n(weights + row * weights_stride, width, copy + row * stride);
     }
   }
 }
 
 ForwardScratch CpuNetwork::forward_scratch(Arena& arena) const {
   const int n_lines = stride_for(max_outputs_);
-  return {arena.tile(spec_.n_inputs), {arena.tile(n_lines), arena.tile(n_lines)}};
+  const Index pitch = pitch_for(tile_rows(false));
+  return {arena.tile(spec_.n_inputs, pitch),
+          {arena.tile(n_lines, pitch), arena.tile(n_lines, pitch)}};
 }
 
 Index CpuNetwork::forward_scratch_floats() const {
@@ -147,40 +201,49 @@ std::size_t CpuNetwork::workspace_bytes(const Forward& call, int n_threads) cons
 
 void CpuNetwork::forward_keeping(const Forward& call, const Matrix& kept,
                                  const Context& context) const {
-  check_call(call.n_rows, {call.x, call.y, kept});
+  check_call(call.n_rows, dtype(), {call.x, call.y, kept});
   if (call.n_rows == 0 || !call.y.data) return;
   require_present(call.x.data, "x");
   float* workspace = static_cast<float*>(context.workspace);
-  const NetworkJob job = make_job(call.params, call.n_rows, false, workspace, kept);
+  const NetworkJob job = make_job(call.params, call.n_rows, {false, true}, context, kept);
   prefer_huge_pages(job.kept, call.n_rows, n_kept());
   prefer_huge_pages(call.y, call.n_rows, spec_.n_outputs);
   const Index n_tiles = count_tiles(call.n_rows);
   const int n_workers = count_workers(n_tiles, tile_cost(), context.n_threads);
   // Several shares a worker, since cores differ in speed and in load.
-  const Index n_shares = n_workers == 1 ? 1 : std::min<Index>(n_tiles, 16 * n_workers);
+  const Index n_shares =
+      n_workers == 1
+          ? 1
+          : n_workers * std::clamp<Index>(call.n_rows / job.tile_rows / n_workers, 1, 16);
   for_each_item(n_shares, n_workers, context.n_threads, [&](int worker, Index share) {
     Arena arena(workspace + job_floats() + worker * forward_scratch_floats());
+    const Running running(*this);
     kernels_for(job).forward(job, call, share_of({0, call.n_rows}, share, n_shares),
                              forward_scratch(arena));
   });
 }
 
+GradientSums CpuNetwork::gradient_scratch(int n_samples, Arena& arena) const {
+  const int stride = stride_for(std::max(max_inputs_, bfloat16_ ? max_outputs_ : 0));
+  return {nullptr, arena.floats(Index(2) * padded_pairs(n_samples) * stride), stride};
+}
+
 BackwardScratch CpuNetwork::backward_scratch(const NetworkBackward& call, Arena& arena) const {
   const int second_order = call.v.data != nullptr;
   const int max_lines = stride_for(max_outputs_);
+  const auto tile = [&](int n_lines) { return arena.tile(n_lines, pitch_for(tile_rows(true))); };
   BackwardScratch scratch{};
-  scratch.x = arena.tile(spec_.n_inputs);
-  scratch.v = arena.tile(second_order * spec_.n_inputs);
-  scratch.values = arena.tile(n_lines_ + spec_.n_hidden_layers * kMaxLanes);
-  scratch.slopes = arena.tile(n_lines_);
-  scratch.tangents = arena.tile(second_order * n_lines_);
-  scratch.curvatures = arena.tile(second_order * n_lines_);
-  for (float*& tile : scratch.gradients) tile = arena.tile(max_lines);
-  for (float*& tile : scratch.curvature_gradients) tile = arena.tile(second_order * max_lines);
-  scratch.dx = arena.tile(pad_to_lanes(spec_.n_inputs));
-  scratch.dv = arena.tile(second_order * spec_.n_inputs);
-  scratch.rows_stride = stride_for(max_inputs_);
-  scratch.rows = arena.tile(scratch.rows_stride);
+  scratch.x = tile(spec_.n_inputs);
+  scratch.v = tile(second_order * spec_.n_inputs);
+  scratch.values = tile(n_lines_ + spec_.n_hidden_layers * kMaxLanes);
+  scratch.slopes = tile(n_lines_);
+  scratch.tangents = tile(second_order * n_lines_);
+  scratch.curvatures = tile(second_order * n_lines_);
+  for (float*& each : scratch.gradients) each = tile(max_lines);
+  for (float*& each : scratch.curvature_gradients) each = tile(second_order * max_lines);
+  scratch.dx = tile(spec_.n_inputs);
+  scratch.dv = tile(second_order * spec_.n_inputs);
+  scratch.gradient = gradient_scratch(tile_rows(true), arena);
   return scratch;
 }
 
@@ -203,7 +266,7 @@ std::size_t CpuNetwork::workspace_bytes(const Plan& plan) const {
 }
 
 std::size_t CpuNetwork::workspace_bytes(const NetworkBackward& call, int n_threads) const {
-  return workspace_bytes(plan(call, n_threads)) + bytes_of(square_floats(call.n_rows));
+  return workspace_bytes(plan(call, n_threads)) + bytes_of(backward_weight_floats(call.n_rows));
 }
 
 // Adds up the workers' sums for one output of a layer, always in the same order.
@@ -216,8 +279,8 @@ void CpuNetwork::write_gradient(int i, int output, float* sums, const Plan& plan
     add_to(total, total + worker * plan.worker_floats(), layer.sums_stride);
   }
   float* row = dparams + Index(output) * layer.weights_stride;
-  for (const Operand& operand : {layer.main, layer.skip}) {
-    std::copy_n(sums + operand.sums, operand.n_inputs, row + operand.weights);
+  for (const Columns& columns : {layer.main, layer.skip}) {
+    std::copy_n(sums + columns.sums, columns.n_inputs, row + columns.weights);
   }
   if (layer.biases < 0) return;
   const float bias =
@@ -228,7 +291,7 @@ void CpuNetwork::write_gradient(int i, int output, float* sums, const Plan& plan
 }
 
 void CpuNetwork::backward(const NetworkBackward& call, const Context& context) const {
-  check_call(call.n_rows,
+  check_call(call.n_rows, dtype(),
              {call.x, call.dy, call.v, call.dx, call.ddy, call.dv, call.dy_first_order, call.kept});
   if (call.dparams) std::fill_n(call.dparams, spec_.n_params(), 0.f);
   if (call.n_rows == 0 || !(call.dx.data || call.dparams || call.ddy.data || call.dv.data)) return;
@@ -237,16 +300,17 @@ void CpuNetwork::backward(const NetworkBackward& call, const Context& context) c
   if (call.ddy.data || call.dv.data || call.dy_first_order.data) require_present(call.v.data, "v");
 
   float* workspace = static_cast<float*>(context.workspace);
-  NetworkJob job = make_job(call.params, call.n_rows, call.v.data, workspace, call.kept);
+  NetworkJob job = make_job(call.params, call.n_rows, {true, !call.v.data}, context, call.kept);
   const Plan shares = plan(call, context.n_threads);
-  if (square_floats(call.n_rows))
-    copy_squares(job, workspace + workspace_bytes(shares) / sizeof(float));
+  if (backward_weight_floats(call.n_rows))
+    copy_backward_weights(job, workspace + workspace_bytes(shares) / sizeof(float));
   prefer_huge_pages(call.dx, call.n_rows, spec_.n_inputs);
   prefer_huge_pages(call.dv, call.n_rows, spec_.n_inputs);
   prefer_huge_pages(call.ddy, call.n_rows, spec_.n_outputs);
   run(shares, call.dparams, context, [&](Rows rows, float* sums, Arena arena) {
     BackwardScratch scratch = backward_scratch(call, arena);
-    scratch.sums = sums;
+    if (!bfloat16_) clear_rows(scratch.gradient, std::min<Index>(kTileRows, rows.end - rows.begin));
+    scratch.gradient.sums = sums;
     kernels_for(job).backward(job, call, rows, scratch);
   });
 }
@@ -255,6 +319,7 @@ void CpuNetwork::run(const Plan& p, float* dparams, const Context& context,
                      const Work& work) const {
   float* first_sums = static_cast<float*>(context.workspace) + job_floats();
   for_each_worker(p.n_workers, context.n_threads, [&](int worker) {
+    const Running running(*this);
     Arena arena(first_sums + worker * p.worker_floats());
     float* sums = arena.floats(p.n_sums);
     float* totals = arena.floats(p.n_totals);

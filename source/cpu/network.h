@@ -8,9 +8,25 @@
 
 namespace tdnn::cpu {
 
+// Which kernels a job is for.
+struct Pass {
+  bool goes_back;
+  bool is_first_order;
+};
+
+// The padding of these rows goes into sums that nobody reads, but subnormals there would be slow.
+inline void clear_rows(const GradientSums& scratch, Index n_rows) {
+  std::fill_n(scratch.rows, n_rows * scratch.rows_stride, 0.f);
+}
+
 class CpuNetwork final : public Network {
  public:
-  CpuNetwork(const Kernels& kernels, const NetworkSpec& spec);
+  // It multiplies in float32 if `bfloat16` is null.
+  CpuNetwork(const Kernels& kernels, const Bfloat16Kernels* bfloat16, const NetworkSpec& spec);
+
+  DType dtype() const { return bfloat16_ ? DType::bfloat16 : DType::float32; }
+  const LayerTable& table() const { return table_; }
+  int n_lines() const { return n_lines_; }
 
   int n_kept() const override;
   std::size_t workspace_bytes(const Forward& call, int n_threads) const override;
@@ -22,17 +38,34 @@ class CpuNetwork final : public Network {
                        const Context& context) const override;
   void backward(const NetworkBackward& call, const Context& context) const override;
 
-  // The multiply-adds of one tile's forward pass.
-  Index tile_cost() const { return n_sums_ * kTileRows; }
+  // The time of one tile's forward pass, in float32 multiply-adds.
+  Index tile_cost() const { return n_sums_ * kTileRows / (bfloat16_ ? 4 : 1); }
   // A workspace starts with this many floats, which make_job() fills.
   Index job_floats() const;
-  NetworkJob make_job(const float* params, Index n_rows, bool second_order, float* workspace,
+  NetworkJob make_job(const float* params, Index n_rows, Pass pass, const Context& context,
                       Matrix kept = {}) const;
   const NetworkKernels& kernels_for(const NetworkJob& job) const {
     return job.transposed ? kernels_.relu_network : kernels_.any_network;
   }
   ForwardScratch forward_scratch(Arena& arena) const;
   Index forward_scratch_floats() const;
+  // For tiles of `n_samples`. The caller sets the sums.
+  GradientSums gradient_scratch(int n_samples, Arena& arena) const;
+
+  // Lets this thread run the network's kernels while it lives.
+  class Running {
+   public:
+    explicit Running(const CpuNetwork& network) : bfloat16_(network.bfloat16_) {
+      if (bfloat16_) bfloat16_->start();
+    }
+    Running(const Running&) = delete;
+    ~Running() {
+      if (bfloat16_) bfloat16_->stop();
+    }
+
+   private:
+    const Bfloat16Kernels* bfloat16_;
+  };
 
   // How threads share a pass. Each has its gradient sums, a second set of them, and its scratch.
   struct Plan {
@@ -52,8 +85,10 @@ class CpuNetwork final : public Network {
  private:
   // Then a layer's products cost more than a trip through memory, so forward keeps them.
   bool is_wide() const;
-  Index square_floats(Index n_rows) const;
-  void copy_squares(NetworkJob& job, float* squares) const;
+  int tile_rows(bool goes_back) const;
+  Index backward_weight_floats(Index n_rows) const;
+  void copy_backward_weights(NetworkJob& job, float* copy) const;
+  void prepare_layer(int layer, const NetworkJob& job, bool goes_back, float* workspace) const;
   void add_layer(int layer);
   // The last columns of a layer, which meet the input's padding and so act as a bias.
   int n_padding(int layer) const;
@@ -63,6 +98,7 @@ class CpuNetwork final : public Network {
   void write_gradient(int layer, int output, float* sums, const Plan& plan, float* dparams) const;
 
   const Kernels& kernels_;
+  const Bfloat16Kernels* bfloat16_;
   NetworkSpec spec_;
   LayerTable table_;
   std::vector<Layer> layers_;
@@ -72,6 +108,7 @@ class CpuNetwork final : public Network {
   Index n_biases_ = 0;
   Index n_sums_ = 0;
   Index n_transposed_ = 0;  // 0 if the ReLU kernels do not take this network
+  Index n_packed_ = 0;      // 0 in float32
 };
 
 }  // namespace tdnn::cpu

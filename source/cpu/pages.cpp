@@ -21,7 +21,9 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Index n_flo
 }
 
 void prefer_huge_pages(const Matrix& result, Index n_rows, int n_columns) {
-  if (result.stride <= 2 * n_columns) prefer_huge_pages(result.data, (n_rows - 1) * result.stride);
+  if (result.stride > 2 * n_columns) return;
+  const Index n_elements = (n_rows - 1) * result.stride;
+  prefer_huge_pages(result.data, result.dtype == DType::float32 ? n_elements : n_elements / 2);
 }
 
 }  // namespace tdnn::cpu

@@ -6,7 +6,7 @@ set -eu
 for directory in "$1"/cpu/CMakeFiles/tdnn_cpu_*.dir; do
   isa=${directory##*tdnn_cpu_}
   isa=${isa%.dir}
-  symbols=$(nm --defined-only --extern-only "$directory/simd/kernels.cpp.o")
+  symbols=$(nm --defined-only --extern-only "$directory"/*/kernels.cpp.o)
   if echo "$symbols" | grep -v -e "4tdnn3cpu${#isa}$isa" -e "${isa}_kernels"; then
     echo "The $isa kernels define these symbols outside their namespace." >&2
     exit 1

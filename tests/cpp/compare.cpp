@@ -8,8 +8,6 @@
 namespace tdnn::test {
 namespace {
 
-constexpr double kTolerance = 3e-5;
-
 struct Upstream {
   Floats dy, v, dy_first_order;  // empty if absent
 };
@@ -17,6 +15,12 @@ struct Upstream {
 struct Expected {
   Doubles y, ddy, dx, dv, dparams;
 };
+
+// A matrix of a call, which is float32 or has the batch's type.
+Buffer draw_matrix(const Batch& batch, int n_columns, const Floats& values = {}) {
+  const bool is_float32 = batch.dtype == DType::float32 || draw_int(0, 2) == 0;
+  return {batch.n_rows, n_columns, values, is_float32 ? DType::float32 : batch.dtype};
+}
 
 template <class Spec>
 Expected differentiate(const Spec& spec, const Batch& batch, const Upstream& up) {
@@ -34,7 +38,7 @@ Expected differentiate(const Spec& spec, const Batch& batch, const Upstream& up)
   Var total;
   for (Index row = 0; row < std::min(period, batch.n_rows); ++row) {
     const auto x = inputs.begin() + row * spec.n_inputs;
-    for (const Jet& y : evaluate(spec, params, Jets(x, x + spec.n_inputs))) {
+    for (const Jet& y : evaluate(spec, params, Jets(x, x + spec.n_inputs), batch.dtype)) {
       const std::size_t i = e.y.size();
       total = total + (up.v.empty() ? y.value : y.tangent) * (up.dy[i] * repeats(row));
       if (!up.dy_first_order.empty())
@@ -56,14 +60,17 @@ template <class Call>
 void compare_backward(const Function<Call>& f, int n_inputs, int n_outputs, const Batch& batch,
                       const Upstream& up, const Expected& expected, bool all) {
   constexpr bool kNetwork = std::is_same_v<Call, NetworkBackward>;
-  const Index n = batch.n_rows;
   const bool second = !up.v.empty();
   const auto wanted = [&] { return all || draw_int(0, 1); };
   Buffer params(1, batch.params.size(), batch.params), dparams(1, batch.params.size());
-  Buffer x(n, n_inputs, batch.x), v(n, n_inputs, up.v), dx(n, n_inputs), dv(n, n_inputs);
-  Buffer dy(n, n_outputs, up.dy), first(n, n_outputs, up.dy_first_order), ddy(n, n_outputs);
+  const auto matrix = [&](int n_columns, const Floats& values = {}) {
+    return draw_matrix(batch, n_columns, values);
+  };
+  Buffer x = matrix(n_inputs, batch.x), v = matrix(n_inputs, up.v);
+  Buffer dy = matrix(n_outputs, up.dy), first = matrix(n_outputs, up.dy_first_order);
+  Buffer dx = matrix(n_inputs), dv = matrix(n_inputs), ddy = matrix(n_outputs);
   Call call;
-  call.n_rows = n;
+  call.n_rows = batch.n_rows;
   call.params = params.data();
   call.x = x.matrix();
   call.v = v.matrix(second);
@@ -76,14 +83,14 @@ void compare_backward(const Function<Call>& f, int n_inputs, int n_outputs, cons
   run_backward(f, call, batch.n_threads);
 
   const std::string order = second ? "second-order " : "";
-  if (call.dx.data) check_close(order + "dx", dx.values(), expected.dx, kTolerance);
-  if (call.ddy.data) check_close("ddy", ddy.values(), expected.ddy, kTolerance);
+  if (call.dx.data) check_close(order + "dx", dx.values(), expected.dx, tolerance(batch.dtype));
+  if (call.ddy.data) check_close("ddy", ddy.values(), expected.ddy, tolerance(batch.dtype));
   if constexpr (kNetwork) {
-    if (call.dv.data) check_close("dv", dv.values(), expected.dv, kTolerance);
+    if (call.dv.data) check_close("dv", dv.values(), expected.dv, tolerance(batch.dtype));
   }
   if (!call.dparams) return;
   const Floats gradient = dparams.values();
-  check_close(order + "dparams", gradient, expected.dparams, kTolerance);
+  check_close(order + "dparams", gradient, expected.dparams, tolerance(batch.dtype));
   if (batch.n_threads == 1 || !all) return;
   run_backward(f, call, batch.n_threads);
   check(same_bits(gradient, dparams.values()), "the same call gave other bits");
@@ -100,14 +107,14 @@ void compare(const Spec& spec, int n_outputs, const Batch& batch, int n_kinds, M
     if (kind == 1) up.v = draw_floats(batch.x.size(), -1, 1);
     if (kind == 2) up.dy_first_order = draw_floats(n_features, -9, 9);
     const Expected expected = differentiate(spec, batch, up);
-    for (const auto& backend : backends()) {
+    for (const auto& backend : backends(batch.dtype)) {
       current_case = name + backend->description();
       const auto f = make(*backend);
       if (kind == 0) {
-        Buffer x(batch.n_rows, spec.n_inputs, batch.x), y(batch.n_rows, n_outputs);
+        Buffer x = draw_matrix(batch, spec.n_inputs, batch.x), y = draw_matrix(batch, n_outputs);
         run_forward(*f, Forward{batch.n_rows, batch.params.data(), x.matrix(), y.matrix()},
                     batch.n_threads);
-        check_close("y", y.values(), expected.y, kTolerance);
+        check_close("y", y.values(), expected.y, tolerance(batch.dtype));
       }
       for (bool all : {true, false})
         compare_backward(*f, spec.n_inputs, n_outputs, batch, up, expected, all);
@@ -119,12 +126,21 @@ void compare(const Spec& spec, int n_outputs, const Batch& batch, int n_kinds, M
 
 void compare(const NetworkSpec& spec, const Batch& batch) {
   compare(spec, spec.n_outputs, batch, 3,
-          [&](const Backend& backend) { return backend.network(spec, DType::float32); });
+          [&](const Backend& backend) { return backend.network(spec, batch.dtype); });
 }
 
 void compare(const EncodingSpec& spec, const Batch& batch) {
   compare(spec, spec.n_outputs(), batch, spec.has_second_order() ? 3 : 1,
-          [&](const Backend& backend) { return backend.encoding(spec, DType::float32); });
+          [&](const Backend& backend) { return backend.encoding(spec, batch.dtype); });
+}
+
+std::string describe(const NetworkSpec& s) {
+  std::string text = "network";
+  for (int n : {s.n_inputs, s.n_outputs, s.width, s.n_hidden_layers, int(s.activation),
+                int(s.output_activation), int(s.bias)}) {
+    text += " " + std::to_string(n);
+  }
+  return text;
 }
 
 Floats draw_params(const NetworkSpec& spec) {

@@ -12,12 +12,17 @@ struct Batch {
   int n_threads;
   Floats x;
   Floats params;
+  DType dtype = DType::float32;
 };
+
+// Of a result, relative to its largest value. In bfloat16 each layer rounds to within 2^-9.
+inline double tolerance(DType dtype) { return dtype == DType::float32 ? 3e-5 : 2e-2; }
 
 // Forward and backward of both orders, with all results and with a random choice of them.
 void compare(const NetworkSpec& spec, const Batch& batch);
 void compare(const EncodingSpec& spec, const Batch& batch);
 
+std::string describe(const NetworkSpec& spec);
 // Random parameters that keep the activations near 1.
 Floats draw_params(const NetworkSpec& spec);
 

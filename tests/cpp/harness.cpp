@@ -29,27 +29,44 @@ unsigned draw_bits() {
 const float kSentinel = std::nanf("0x5a5a5");
 constexpr Index kGuard = 32;
 
-bool is_sentinel(float value) { return std::memcmp(&value, &kSentinel, sizeof value) == 0; }
+template <class To, class From>
+To bit_cast(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+unsigned short high_half(float value) { return bit_cast<unsigned>(value) >> 16; }
+bool is_sentinel(float value) { return bit_cast<unsigned>(value) == bit_cast<unsigned>(kSentinel); }
+
+// The back ends that run what these values of TINY_DPCPP_NN_CPU_ISA name.
+std::vector<std::unique_ptr<Backend>> open_backends(std::initializer_list<const char*> names) {
+  std::vector<std::unique_ptr<Backend>> found;
+  for (const char* name : names) {
+    setenv("TINY_DPCPP_NN_CPU_ISA", name, 1);
+    try {
+      auto backend = make_cpu_backend();
+      if (backend->description().find(name) != std::string::npos)
+        found.push_back(std::move(backend));
+    } catch (const Unavailable&) {  // of another architecture
+    }
+  }
+  unsetenv("TINY_DPCPP_NN_CPU_ISA");
+  return found;
+}
 
 }  // namespace
 
 std::string current_case;
 
 const std::vector<std::unique_ptr<Backend>>& backends() {
-  static const auto all = [] {
-    std::vector<std::unique_ptr<Backend>> found;
-    for (const char* isa : {"baseline", "neon", "avx2", "avx512"}) {
-      setenv("TINY_DPCPP_NN_CPU_ISA", isa, 1);
-      try {
-        auto backend = make_cpu_backend();
-        if (backend->description().find(isa) != std::string::npos)
-          found.push_back(std::move(backend));
-      } catch (const Unavailable&) {  // of another architecture
-      }
-    }
-    unsetenv("TINY_DPCPP_NN_CPU_ISA");
-    return found;
-  }();
+  static const auto all = open_backends({"baseline", "neon", "avx2", "avx512"});
+  return all;
+}
+
+const std::vector<std::unique_ptr<Backend>>& bfloat16_backends() {
+  static const auto all =
+      open_backends({"emulated_avx512_bf16", "emulated_amx", "avx512_bf16", "amx"});
   return all;
 }
 
@@ -89,6 +106,18 @@ bool same_bits(const Floats& a, const Floats& b) {
          (a.empty() || !std::memcmp(a.data(), b.data(), a.size() * sizeof(float)));
 }
 
+float round_to(DType dtype, float value) {
+  if (dtype == DType::float32 || !std::isfinite(value)) return value;
+  int exponent;
+  const double fraction = std::frexp(value, &exponent);
+  return float(std::ldexp(std::nearbyint(256 * fraction), exponent - 8));
+}
+
+Floats round_to(DType dtype, Floats values) {
+  for (float& value : values) value = round_to(dtype, value);
+  return values;
+}
+
 int draw_int(int low, int high) { return low + int(draw_bits() % unsigned(high - low + 1)); }
 
 Floats draw_floats(Index n, float low, float high) {
@@ -97,7 +126,7 @@ Floats draw_floats(Index n, float low, float high) {
   return values;
 }
 
-Buffer::Buffer(Index n_rows, Index n_columns, const Floats& values)
+Buffer::Buffer(Index n_rows, Index n_columns, const Floats& values, DType dtype)
     : n_rows_(n_rows),
       n_columns_(n_columns),
       stride_(n_columns + draw_from({0, 3})),
@@ -106,18 +135,30 @@ Buffer::Buffer(Index n_rows, Index n_columns, const Floats& values)
   for (Index row = 0; row < n_rows && !values.empty(); ++row) {
     std::copy_n(&values[row * n_columns % values.size()], n_columns, data() + row * stride_);
   }
+  if (dtype == DType::float32) return;
+  for (float value : memory_) halves_.push_back(high_half(round_to(dtype, value)));
+}
+
+Matrix Buffer::matrix(bool present) {
+  if (!present) return {};
+  return halves_.empty() ? Matrix{data(), stride_}
+                         : Matrix{&halves_[start_], stride_, DType::bfloat16};
 }
 
 Floats Buffer::values() const {
-  Floats values;
+  Floats widened, values;
+  for (unsigned half : halves_) {
+    widened.push_back(half == high_half(kSentinel) ? kSentinel : bit_cast<float>(half << 16));
+  }
+  const Floats& memory = halves_.empty() ? memory_ : widened;
   values.reserve(n_rows_ * n_columns_);
-  auto at = memory_.begin() + start_;
-  bool intact = std::all_of(memory_.begin(), at, is_sentinel);
+  auto at = memory.begin() + start_;
+  bool intact = std::all_of(memory.begin(), at, is_sentinel);
   for (Index row = 0; row < n_rows_; ++row, at += stride_) {
     values.insert(values.end(), at, at + n_columns_);
     intact &= std::all_of(at + n_columns_, at + stride_, is_sentinel);
   }
-  check(intact && std::all_of(at, memory_.end(), is_sentinel), "a sentinel was overwritten");
+  check(intact && std::all_of(at, memory.end(), is_sentinel), "a sentinel was overwritten");
   return values;
 }
 
@@ -148,9 +189,13 @@ int main(int argc, char** argv) {
       return 2;
     }
   }
-  for (const auto& backend : backends()) std::puts(backend->description().c_str());
+  for (const auto* all : {&backends(), &bfloat16_backends()}) {
+    for (const auto& backend : *all) std::puts(backend->description().c_str());
+  }
   const std::string chosen = tdnn::make_cpu_backend()->description();
-  check(chosen == backends().back()->description(), "the default is " + chosen);
+  const std::string widest = backends().back()->description();
+  check(chosen.find(widest) == 0 && chosen.find("emulated") == std::string::npos,
+        "the default is " + chosen);
   check(chosen.find(best) != std::string::npos, "the best instruction set is not " + best);
   int n_run = 0;
   for (const auto& [name, body] : tests()) {

@@ -16,6 +16,12 @@ using Floats = std::vector<float>;
 // One back end for each instruction set that the processor has.
 const std::vector<std::unique_ptr<Backend>>& backends();
 
+// One for each kind of bfloat16 product that it has, and for the emulation of each.
+const std::vector<std::unique_ptr<Backend>>& bfloat16_backends();
+inline const auto& backends(DType dtype) {
+  return dtype == DType::float32 ? backends() : bfloat16_backends();
+}
+
 bool add_test(const char* name, void (*body)());
 #define TEST(name)                                               \
   void name();                                                   \
@@ -32,6 +38,10 @@ void check_close(const std::string& name, const Floats& got, const Doubles& expe
                  double tolerance);
 bool same_bits(const Floats& a, const Floats& b);
 
+// To the nearest value of that type.
+float round_to(DType dtype, float value);
+Floats round_to(DType dtype, Floats values);
+
 // The same numbers on every platform.
 int draw_int(int low, int high);
 Floats draw_floats(Index n, float low, float high);
@@ -45,16 +55,17 @@ T draw_from(std::initializer_list<T> choices) {
 class Buffer {
  public:
   // The rows repeat `values`, or are sentinels if there are none.
-  Buffer(Index n_rows, Index n_columns, const Floats& values = {});
+  Buffer(Index n_rows, Index n_columns, const Floats& values = {}, DType dtype = DType::float32);
 
   float* data() { return memory_.data() + start_; }
-  Matrix matrix(bool present = true) { return present ? Matrix{data(), stride_} : Matrix{}; }
+  Matrix matrix(bool present = true);
   // Checks the sentinels too.
   Floats values() const;
 
  private:
   Index n_rows_, n_columns_, stride_, start_;
   Floats memory_;
+  std::vector<unsigned short> halves_;  // in place of that, in bfloat16
 };
 
 // Runs `run` with a workspace of exactly `n_bytes`, full of NaNs and followed by sentinels.

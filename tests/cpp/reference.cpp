@@ -104,7 +104,7 @@ Jet activate(const NetworkSpec& spec, Activation activation, Jet z) {
   return z;
 }
 
-Jets evaluate(const NetworkSpec& spec, const Jets& params, Jets x) {
+Jets evaluate(const NetworkSpec& spec, const Jets& params, Jets x, DType dtype) {
   x.resize(spec.padded_inputs(), spec.input_padding);
   const Jets input = x;
   Index weight = 0, bias = spec.n_weights();
@@ -118,13 +118,14 @@ Jets evaluate(const NetworkSpec& spec, const Jets& params, Jets x) {
       if (spec.bias) z = params[bias++];
       for (const Jet& value : x) z = z + params[weight++] * value;
       z = activate(spec, last ? spec.output_activation : spec.activation, z);
+      if (!last && dtype != DType::float32) z = z + (round_to(dtype, z.number()) - z.number());
     }
     x = y;
   }
   return x;
 }
 
-Jets evaluate(const EncodingSpec& spec, const Jets& params, Jets inputs) {
+Jets evaluate(const EncodingSpec& spec, const Jets& params, Jets inputs, DType) {
   Jets y;
   for (const EncodingPart& part : spec.parts) {
     const Jet* x = inputs.data() + part.first_input;

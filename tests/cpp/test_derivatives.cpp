@@ -67,13 +67,14 @@ struct Buffers {
   Expansion expansion() { return {parts[0].matrix(), parts[1].matrix(), parts[2].matrix()}; }
 };
 
-void compare_derivatives(const NetworkSpec& spec, int n_rows, int n_directions, bool is_laplacian) {
+void compare_derivatives(const NetworkSpec& spec, int n_rows, int n_directions, bool is_laplacian,
+                         DType dtype = DType::float32) {
   const auto draw = [&](int n) {
     const Index n_values = n_rows * n;
     return Drawn{{draw_floats(n_values, -1, 1), draw_floats(n_values * n_directions, -1, 1),
                   draw_floats(n_values * n_directions, -1, 1)}};
   };
-  const Floats params = draw_params(spec);
+  const Floats params = round_to(dtype, draw_params(spec));
   Drawn x_values = draw(spec.n_inputs), dy_values = draw(spec.n_outputs);
   // The last row stays as drawn, so that its tile has gradients that differ by direction.
   for (int i = 0; is_laplacian && i < (n_rows - 1) * n_directions * spec.n_outputs; ++i) {
@@ -81,10 +82,10 @@ void compare_derivatives(const NetworkSpec& spec, int n_rows, int n_directions, 
       dy_values.parts[2][i] = dy_values.parts[2][i - spec.n_outputs];
   }
   const Exact exact = follow_curves(spec, params, n_rows, n_directions, x_values, dy_values);
-  for (const auto& backend : backends()) {
+  for (const auto& backend : backends(dtype)) {
     current_case =
         "activation " + std::to_string(int(spec.activation)) + ", " + backend->description();
-    const auto derivatives = backend->derivatives(spec, DType::float32);
+    const auto derivatives = backend->derivatives(spec, dtype);
     Buffers x(n_rows, n_directions, spec.n_inputs, x_values),
         dx(n_rows, n_directions, spec.n_inputs);
     Buffers dy(n_rows, n_directions, spec.n_outputs, dy_values),
@@ -96,11 +97,11 @@ void compare_derivatives(const NetworkSpec& spec, int n_rows, int n_directions, 
                  DerivativesBackward{call, dy.expansion(), dx.expansion(), dparams.data()}, 2);
     for (int part = 0; part < 3; ++part) {
       check_close("part " + std::to_string(part) + " of y", y.parts[part].values(), exact.y[part],
-                  3e-5);
+                  tolerance(dtype));
       check_close("part " + std::to_string(part) + " of dx", dx.parts[part].values(),
-                  exact.dx[part], 3e-5);
+                  exact.dx[part], tolerance(dtype));
     }
-    check_close("dparams of derivatives", dparams.values(), exact.dparams, 3e-5);
+    check_close("dparams of derivatives", dparams.values(), exact.dparams, tolerance(dtype));
   }
 }
 
@@ -121,6 +122,15 @@ TEST(gradients_of_a_laplacian) {
     NetworkSpec spec{3, 2, 6, 2, Activation::tanh, Activation::sigmoid, true};
     spec.skip_layers = {1};
     compare_derivatives(spec, 35, n_directions, true);
+  }
+}
+
+TEST(bfloat16_derivatives) {
+  for (int n_directions : {1, 2, 5}) {
+    NetworkSpec spec{3, 2, 5 + 7 * n_directions, 2, Activation::tanh, Activation::none, true};
+    if (n_directions == 2) spec.skip_layers = {1};
+    compare_derivatives(spec, n_directions == 5 ? 3 : 35, n_directions, n_directions == 2,
+                        DType::bfloat16);
   }
 }
 

@@ -4,11 +4,7 @@
 namespace tdnn::test {
 
 void compare_network(const NetworkSpec& s, Index n_rows, int n_threads) {
-  current_case = "network";
-  for (int n : {s.n_inputs, s.n_outputs, s.width, s.n_hidden_layers, int(s.activation),
-                int(s.output_activation), int(s.bias)}) {
-    current_case += " " + std::to_string(n);
-  }
+  current_case = describe(s);
   compare(s, {n_rows, n_threads, draw_floats(5 * s.n_inputs, -1, 1), draw_params(s)});
 }
 
@@ -180,41 +176,40 @@ TEST(sigmoid_has_an_accurate_curvature_near_0) {
   }
 }
 
-TEST(network_keeps_a_nan_in_its_row) {
+void check_that_a_nan_stays_in_its_row(const NetworkSpec& spec, DType dtype) {
   const int n_rows = 70, bad_row = 33;
-  std::vector<NetworkSpec> specs;
-  for (int i = 0; i <= int(Activation::elu); ++i) {
-    for (int width : {16, 64}) specs.push_back({1, 1, width, 2, Activation(i), Activation(i)});
+  const Floats params = draw_params(spec), clean = draw_floats(n_rows, -1, 1);
+  for (const auto& backend : backends(dtype)) {
+    current_case = describe(spec) + ", " + backend->description();
+    const auto network = backend->network(spec, dtype);
+    // y, then dx.
+    const auto run = [&](float value) {
+      Floats x = clean, results(2 * n_rows);
+      x[bad_row] = value;
+      run_forward(*network, Forward{n_rows, params.data(), {x.data(), 1}, {results.data(), 1}}, 1);
+      float one = 1;
+      NetworkBackward call{
+          {n_rows, params.data(), {x.data(), 1}, {&one, 0}, {}, {&results[n_rows], 1}, nullptr, {}},
+          {}};
+      run_backward(*network, call, 1);
+      if (std::isnan(value)) CHECK(std::isnan(results[bad_row]));
+      results[bad_row] = results[n_rows + bad_row] = 0;
+      return results;
+    };
+    for (float value : {NAN, -NAN, INFINITY, -INFINITY, 3e38f})
+      CHECK(same_bits(run(value), run(0)));
   }
-  for (const NetworkSpec& spec : specs) {
-    const Floats params = draw_params(spec), clean = draw_floats(n_rows, -1, 1);
-    for (const auto& backend : backends()) {
-      current_case = "activation " + std::to_string(int(spec.activation)) + ", width " +
-                     std::to_string(spec.width) + ", " + backend->description();
-      const auto network = backend->network(spec, DType::float32);
-      // y, then dx.
-      const auto run = [&](float value) {
-        Floats x = clean, results(2 * n_rows);
-        x[bad_row] = value;
-        run_forward(*network, Forward{n_rows, params.data(), {x.data(), 1}, {results.data(), 1}},
-                    1);
-        float one = 1;
-        NetworkBackward call{{n_rows,
-                              params.data(),
-                              {x.data(), 1},
-                              {&one, 0},
-                              {},
-                              {&results[n_rows], 1},
-                              nullptr,
-                              {}},
-                             {}};
-        run_backward(*network, call, 1);
-        if (std::isnan(value)) CHECK(std::isnan(results[bad_row]));
-        results[bad_row] = results[n_rows + bad_row] = 0;
-        return results;
-      };
-      for (float value : {NAN, INFINITY, -INFINITY, 3e38f}) CHECK(same_bits(run(value), run(0)));
+}
+
+TEST(network_keeps_a_nan_in_its_row) {
+  for (int i = 0; i <= int(Activation::elu); ++i) {
+    for (int width : {16, 64}) {
+      check_that_a_nan_stays_in_its_row({1, 1, width, 2, Activation(i), Activation(i)},
+                                        DType::float32);
     }
+  }
+  for (Activation activation : {Activation::relu, Activation::tanh}) {
+    check_that_a_nan_stays_in_its_row({1, 1, 23, 2, activation}, DType::bfloat16);
   }
 }
 

@@ -57,7 +57,8 @@ TEST(bad_calls_are_refused) {
   SharedNetwork s;
   const Backend& backend = *backends()[0];
   const Matrix x{s.x.data(), 16}, half{s.x.data(), 16, DType::float16};
-  check_throws("only float32", [&] { backend.network(s.spec, DType::bfloat16); });
+  check_throws("needs AMX or AVX512-BF16", [&] { backend.network(s.spec, DType::bfloat16); });
+  check_throws("but got float16", [&] { backend.network(s.spec, DType::float16); });
   check_throws("width", [&] { backend.network({3, 3, 257, 1}, DType::float32); });
   check_throws("only float32",
                [&] { run_forward(*s.network, Forward{1, s.params.data(), half, x}, 1); });

@@ -143,10 +143,15 @@ def models(draw, is_sampled, is_gpu_code):
         arguments["n_output_dims"] = draw(st.integers(1, 32 if is_sampled else 128))
         depth = draw(st.integers(1 if is_sampled else 0, 4))
         skips = st.sets(st.integers(1, depth - 1)) if depth > 1 else st.nothing()
+        width, activation = draw(widths), draw(st.sampled_from(ACTIVATIONS))
+        if arguments["dtype"] == torch.bfloat16 and "ReLU" in activation and width * depth > 256:
+            # No row keeps so many neurons further from their kinks than bfloat16 rounds. tests/cpp
+            # holds such networks against a reference that rounds as they do.
+            activation = "SiLU"
         arguments["network_config"] = mlp(
-            draw(widths),
+            width,
             depth,
-            draw(st.sampled_from(ACTIVATIONS)),
+            activation,
             draw(st.sampled_from(["None", "Sigmoid", "Softplus"])),
             bias=draw(st.booleans()),
             skip_layers=sorted(draw(st.just(()) | skips)),

@@ -28,7 +28,7 @@ def jet_kernels_of(executor: Executor) -> JetKernels | None:
     if not (network and isinstance(executor, NativeExecutor)) or executor.is_rejected:
         return None
     # Backward takes 96 KiB of local memory. sm_75, known here by its lack of bfloat16, has 64.
-    if not executor.backend.has_networks(torch.bfloat16):
+    if executor.backend.name != "cpu" and not executor.backend.has_networks(torch.bfloat16):
         return None
     if executor not in _kernels:
         kind = CheckedJetKernels if executor.backend.is_checked else JetKernels

@@ -39,6 +39,10 @@ class Backend:
         """GPUs fuse none in float32, and older NVIDIA cards lack one or both 16-bit formats."""
         return bool(self.native.has_networks(DTYPE_CODES[dtype]))
 
+    def matrix_unit(self, dtype: torch.dtype) -> str:
+        """The CPU's instructions that multiply in `dtype`, such as "amx", or "" if it has none."""
+        return str(self.native.matrix_unit(DTYPE_CODES[dtype]))
+
 
 def requested() -> str:
     return as_choice(VARIABLE, os.environ.get(VARIABLE) or "auto", _CHOICES)

@@ -81,7 +81,8 @@ class _Builder:
 
     def __init__(self, backend: _backends.Backend, dtype: torch.dtype) -> None:
         self.backend = backend
-        self.dtype = torch.float32 if backend.name == "cpu" else dtype
+        self.matrix_unit = backend.matrix_unit(dtype)
+        self.dtype = torch.float32 if backend.name == "cpu" and not self.matrix_unit else dtype
         self.executors: list[Executor] = []
 
     def fuses(self, network: NetworkSpec) -> bool:
@@ -107,8 +108,9 @@ class _Builder:
         """The stage, and the name that tells users which parts of it are not fused."""
         encoding, network, names = spec.encoding, spec.network, [self.backend.name]
         is_fused = not network or self.fuses(network)
+        unit = [self.matrix_unit] if network and self.matrix_unit else []
         if is_fused and (not encoding or (encoding.parts and all(map(has_kernel, encoding.parts)))):
-            return self.executor_stage(spec, output_dtype), self.backend.name
+            return self.executor_stage(spec, output_dtype), "+".join(names + unit)
 
         first = encoding_stage(encoding, torch.float32, self.parts_stage) if encoding else None
         if not network:
@@ -125,7 +127,7 @@ class _Builder:
                 isinstance(executor, NativeExecutor) for executor in self.executors
             )
             names = [*names, "reference"] if is_partly_native else ["reference"]
-        return stage, "+".join(names if is_fused else [*names, "matmul"])
+        return stage, "+".join(names + (unit if is_fused else ["matmul"]))
 
 
 def make_plan(

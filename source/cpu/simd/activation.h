@@ -91,12 +91,11 @@ struct Activate {
   TDNN_INLINE Activated operator()(Vec z) const { return evaluate<A>(z, factor); }
 };
 
-// Calls body(f) with the layer's activation, so that the branch stays outside the loops.
+// Calls body(f) with that activation, so that the branch stays outside the loops.
 template <class Body>
-TDNN_INLINE void with_activation(const Layer& layer, Body body) {
+TDNN_INLINE void with_activation(Activation kind, float factor, Body body) {
   using A = Activation;
-  const float factor = layer.factor;
-  switch (layer.activation) {
+  switch (kind) {
     case A::none: return body(Activate<A::none>{factor});
     case A::relu: return body(Activate<A::relu>{factor});
     case A::leaky_relu: return body(Activate<A::leaky_relu>{factor});
@@ -115,20 +114,18 @@ TDNN_INLINE void with_activation(const Layer& layer, Body body) {
 // `values` is activated in place. The derivatives are written where there is a tile for them.
 struct ActivationTiles {
   float* values;
-  float* slopes;
-  float* curvatures;
-  int n_lines;
-  int n_rows;
+  float* slopes = nullptr;
+  float* curvatures = nullptr;
 };
 
 template <class F>
-void activate_with(F activation, ActivationTiles t) {
+void activate_with(F activation, ActivationTiles t, int n_lines, int n_rows, Index pitch) {
   if (!t.slopes) {
-    for_each_vector(t.n_lines, t.n_rows,
+    for_each_vector(n_lines, n_rows, pitch,
                     [&](Index i) { store(t.values + i, activation(load(t.values + i)).value); });
     return;
   }
-  for_each_vector(t.n_lines, t.n_rows, [&](Index i) {
+  for_each_vector(n_lines, n_rows, pitch, [&](Index i) {
     const Activated f = activation(load(t.values + i));
     store(t.values + i, f.value);
     store(t.slopes + i, f.slope);
@@ -136,9 +133,10 @@ void activate_with(F activation, ActivationTiles t) {
   });
 }
 
-inline void activate(const Layer& layer, const ActivationTiles& tiles) {
+inline void activate(const Layer& layer, const ActivationTiles& tiles, int n_rows, Index pitch) {
   if (layer.activation == Activation::none) return;
-  with_activation(layer, [&](auto f) { activate_with(f, tiles); });
+  with_activation(layer.activation, layer.factor,
+                  [&](auto f) { activate_with(f, tiles, layer.n_outputs, n_rows, pitch); });
 }
 
 }  // namespace tdnn::cpu::TDNN_ISA

@@ -33,7 +33,7 @@ class DerivativesTile {
     load_inputs();
     go_forward();
     for_each_part(y, n_outputs(last_), [&](const Matrix& matrix, int offset) {
-      store_tile(results(last_) + offset, n_rows_, n_outputs(last_), matrix, row_, pitch_);
+      store_tile({results(last_) + offset, pitch_}, n_rows_, n_outputs(last_), matrix, row_);
     });
   }
 
@@ -44,17 +44,18 @@ class DerivativesTile {
     if (call_.order == 2 && are_seconds_alike(g)) merge_seconds();
     go_forward();
     const bool wants_dx = call.dx.values.data || call.dx.first.data || call.dx.second.data;
-    bool is_dx_set = false;
+    const LineProducts layers(job_, pitch_, n_columns_, prefetches_);
+    LineProducts::InputGradient dx{s_.dx};
     for (int i = last_; i >= 0; --i) {
-      const Layer& layer = job_.layers[i];
-      if (layer.activation != Activation::none) through_activation(i, g);
-      if (call.dparams) add_gradients(i, g);
-      if (const Operand& operand = i ? layer.skip : layer.main; wants_dx && operand.n_inputs) {
-        pull_back(layer, operand, g, s_.dx, is_dx_set);
-        is_dx_set = true;
+      if (job_.layers[i].activation != Activation::none) through_activation(i, g);
+      layers.pack(g, n_outputs(i));
+      if (call.dparams) {
+        layers.add_weight_gradient(i, g, inputs(i), s_.gradient);
+        layers.add_bias_gradient(i, g, kSamples, s_.gradient.sums);
       }
+      if (wants_dx) layers.add_input_gradient(i, g, dx);
       if (i == 0) break;
-      pull_back(layer, layer.main, g, s_.passing[(i - 1) % 2], false);
+      layers.pull_back(i, g, s_.passing[(i - 1) % 2]);
       g = s_.passing[(i - 1) % 2];
     }
     if (wants_dx) write_input_gradients(call.dx);
@@ -75,6 +76,7 @@ class DerivativesTile {
   float* products(int i) const {
     return s_.products ? s_.products + Index(job_.layers[i].first_line) * pitch_ : results(i);
   }
+  LayerInputs inputs(int i) const { return {{i ? results(i - 1) : s_.x, pitch_}, {s_.x, pitch_}}; }
   float* slopes(int i, int output) const {
     return s_.slopes + Index(job_.layers[i].first_line + output) * 3 * kSamples;
   }
@@ -100,9 +102,9 @@ class DerivativesTile {
   }
 
   void load_parts(const Expansion& matrices, int n_values, float* tile) const {
-    fill_tile(tile, n_values, n_columns_, 0, pitch_);
+    fill_tile({tile, pitch_}, n_values, n_columns_, 0);
     for_each_part(matrices, n_values, [&](const Matrix& matrix, int offset) {
-      if (matrix.data) load_tile(matrix, row_, n_rows_, n_values, tile + offset, pitch_);
+      if (matrix.data) load_tile(matrix, row_, n_rows_, n_values, {tile + offset, pitch_});
     });
   }
 
@@ -110,7 +112,7 @@ class DerivativesTile {
     const int n_inputs = n_inputs_of(job_);
     load_parts(call_.x, n_inputs, s_.x);
     for (int k = 0; k < n_directions_ && !call_.x.first.data; ++k) {
-      fill_tile(s_.x + (first_direction_ + k) * pitch_ + first_offset(k), 1, kSamples, 1);
+      fill_tile({s_.x + (first_direction_ + k) * pitch_ + first_offset(k), pitch_}, 1, kSamples, 1);
     }
     // A spare lane repeats a sample, since an overflow at x = 0 would reach the weights' gradient.
     for (int i = 0; i < n_inputs; ++i) {
@@ -122,9 +124,8 @@ class DerivativesTile {
     Ints differ{};
     for (int k = 1; k < n_directions_; ++k) {
       const float *a = g + second_offset(0), *b = g + second_offset(k);
-      for_each_vector(
-          n_outputs(last_), kSamples, [&](Index at) { differ |= load(a + at) != load(b + at); },
-          pitch_);
+      for_each_vector(n_outputs(last_), kSamples, pitch_,
+                      [&](Index at) { differ |= load(a + at) != load(b + at); });
     }
     return !any(differ);
   }
@@ -132,45 +133,27 @@ class DerivativesTile {
   void merge_seconds() {
     for (int k = 1; k < n_directions_; ++k) {
       float *sum = s_.x + second_offset(0), *term = s_.x + second_offset(k);
-      for_each_vector(
-          n_inputs_of(job_), kSamples,
-          [&](Index at) { store(sum + at, load(sum + at) + load(term + at)); }, pitch_);
+      for_each_vector(n_inputs_of(job_), kSamples, pitch_,
+                      [&](Index at) { add_to(sum + at, load(term + at)); });
     }
     n_merged_ = n_directions_;
     n_columns_ = second_offset(0) + kSamples;
   }
 
   void go_forward() {
+    const LineProducts layers(job_, pitch_, n_columns_, prefetches_);
+    layers.pack(s_.x, n_inputs_of(job_));
     for (int i = 0; i <= last_; ++i) {
-      const Layer& layer = job_.layers[i];
-      const auto add = [&](const Operand& operand, const float* in, bool resumes) {
-        apply({job_.params + operand.weights, layer.weights_stride}, layer.n_outputs,
-              operand.n_inputs, in, products(i), resumes);
-      };
-      add(layer.main, i ? results(i - 1) : s_.x, false);
-      if (layer.skip.n_inputs) add(layer.skip, s_.x, true);
-      with_activation(layer, [&](auto f) { activate(f, i); });
+      layers.apply(i, inputs(i), products(i));
+      with_activation(job_.layers[i].activation, job_.layers[i].factor,
+                      [&](auto f) { activate(f, i); });
+      if (i < last_) layers.pack(results(i), n_outputs(i));
     }
-  }
-
-  void apply(Factor weights, int n_lines, int n_terms, const float* in, float* out, bool resumes) {
-    Product p = product_of(weights, in, pitch_, out, pitch_, lookahead_);
-    p.n_rows = n_lines;
-    p.n_terms = n_terms;
-    p.n_columns = n_columns_;
-    p.resumes = resumes;
-    multiply(p);
-  }
-
-  void pull_back(const Layer& layer, const Operand& operand, const float* g, float* out,
-                 bool resumes) {
-    apply({job_.params + operand.weights, 1, layer.weights_stride}, operand.n_inputs,
-          layer.n_outputs, g, out, resumes);
   }
 
   template <class F>
   __attribute__((noinline)) void activate(F activation, int i) const {
-    const float* biases = biases_of(job_, job_.layers[i]);
+    const float* biases = biases_of(job_, i);
     const int seconds = second_offset(0), run = n_merged_ * kSamples;
     const bool has_seconds = call_.order == 2;
     const float* in = products(i);
@@ -228,29 +211,6 @@ class DerivativesTile {
     }
   }
 
-  // The sums run over samples and parts, so here the lanes hold the layer's inputs.
-  void add_gradients(int i, const float* g) {
-    const Layer& layer = job_.layers[i];
-    const auto add = [&](const Operand& operand, const float* in) {
-      transpose(in, pitch_, s_.rows, s_.rows_stride, operand.n_inputs, n_columns_);
-      Product p = product_of({g, pitch_}, s_.rows, s_.rows_stride, s_.sums + operand.sums,
-                             layer.sums_stride, lookahead_);
-      p.n_rows = layer.n_outputs;
-      p.n_terms = n_columns_;
-      p.n_columns = whole_vectors(operand.n_inputs);
-      p.finish = Finish::add;
-      multiply(p);
-    };
-    add(layer.main, i ? results(i - 1) : s_.x);
-    if (layer.skip.n_inputs) add(layer.skip, s_.x);
-    for (int output = 0; layer.biases >= 0 && output < layer.n_outputs; ++output) {
-      float* total = s_.sums + layer.bias_sums + Index(output) * layer.sums_stride;
-      for (int lane = 0; lane < kSamples; lane += kLanes) {
-        store(total, load(total) + load(g + output * pitch_ + lane));
-      }
-    }
-  }
-
   void write_input_gradients(const Expansion& dx) const {
     const int n_inputs = n_inputs_of(job_);
     for (int row = 0; first_direction_ && dx.values.data && row < n_rows_; ++row) {
@@ -258,7 +218,7 @@ class DerivativesTile {
         s_.dx[i * pitch_ + row] += row_of(dx.values, row_ + row)[i];
     }
     for_each_part(dx, n_inputs, [&](const Matrix& matrix, int offset) {
-      store_tile(s_.dx + offset, n_rows_, n_inputs, matrix, row_, pitch_);
+      store_tile({s_.dx + offset, pitch_}, n_rows_, n_inputs, matrix, row_);
     });
   }
 
@@ -271,7 +231,7 @@ class DerivativesTile {
   int n_columns_;
   const Index pitch_;
   const int last_;
-  Lookahead lookahead_;  // empty: a row's arithmetic far outlasts its loads
+  PrefetchList prefetches_{};  // not for rows, whose arithmetic far outlasts their loads
 };
 
 // Calls visit(tile) for each run of rows and each group of directions.
@@ -294,8 +254,6 @@ inline void derivatives_forward(const NetworkJob& job, const DerivativesForward&
 
 inline void derivatives_backward(const NetworkJob& job, const DerivativesBackward& call, Rows rows,
                                  const DerivativesScratch& scratch) {
-  // The padding of these rows goes into sums that nobody reads, but subnormals there would be slow.
-  __builtin_memset(scratch.rows, 0, sizeof(float) * scratch.pitch * scratch.rows_stride);
   for_each_derivatives_tile(job, call, rows, scratch,
                             [&](DerivativesTile tile) { tile.backward(call); });
 }

@@ -11,7 +11,7 @@ namespace tdnn::cpu::TDNN_ISA {
 inline void encode_tile(const Part& part, const PartTiles& t) {
   if (part.kind == EncodingKind::spherical_harmonics) return encode_harmonics(part.count, t);
   if (part.kind != EncodingKind::constant) return encode_formula(part, t);
-  if (t.y) fill_tile(t.y, part.count, t.n_rows, t.v ? 0 : part.offset, t.pitch);
+  if (t.y) fill_tile({t.y, t.pitch}, part.count, t.n_rows, t.v ? 0 : part.offset);
 }
 
 // Calls visit(axis, offset of its input, its own offset) for each vector of a tile of x, v or dx.
@@ -25,7 +25,7 @@ TDNN_INLINE void for_each_axis(const EncodingJob& job, Index pitch, int n_rows, 
   }
 }
 
-inline void encode(const EncodingJob& job, Rows rows, Sheet sheet) {
+inline void encode(const EncodingJob& job, Rows rows, Lines sheet) {
   const SheetLayout& layout = job.layout;
   const auto tile = [&](int first_line, Index row) {
     return sheet.data + first_line * sheet.pitch + (row - rows.begin);
@@ -33,7 +33,7 @@ inline void encode(const EncodingJob& job, Rows rows, Sheet sheet) {
 
   for_each_tile(rows, [&](Index row, int n_rows) {
     const auto read = [&](const Matrix& matrix, int n_columns, int first) {
-      if (first >= 0) load_tile(matrix, row, n_rows, n_columns, tile(first, row), sheet.pitch);
+      if (first >= 0) load_tile(matrix, row, n_rows, n_columns, {tile(first, row), sheet.pitch});
     };
     read(job.x, job.n_inputs, layout.x);
     read(job.v, job.n_inputs, layout.v);
@@ -44,7 +44,7 @@ inline void encode(const EncodingJob& job, Rows rows, Sheet sheet) {
       store(tile(layout.x, row) + own, (load(t.x + input) - axis.low) * axis.factor);
       if (t.v) store(tile(layout.v, row) + own, load(t.v + input) * axis.factor);
     });
-    if (t.dx) fill_tile(t.dx, job.n_inputs + job.n_axes, n_rows, 0, sheet.pitch);
+    if (t.dx) fill_tile({t.dx, t.pitch}, job.n_inputs + job.n_axes, n_rows, 0);
   });
   if (layout.y < 0 && layout.dx < 0) return;
 
@@ -55,8 +55,8 @@ inline void encode(const EncodingJob& job, Rows rows, Sheet sheet) {
       }
       const int n_active = part->n_active_levels * part->count;
       for (int i = n_active; layout.y >= 0 && i < part->n_levels * part->count; ++i) {
-        fill_tile(tile(layout.y + part->first_output + i, rows.begin), 1,
-                  int(rows.end - rows.begin), 0, sheet.pitch);
+        fill_tile({tile(layout.y + part->first_output + i, rows.begin), sheet.pitch}, 1,
+                  int(rows.end - rows.begin), 0);
       }
       continue;
     }
@@ -68,7 +68,7 @@ inline void encode(const EncodingJob& job, Rows rows, Sheet sheet) {
 
   for_each_tile(rows, [&](Index row, int n_rows) {
     const auto write = [&](const Matrix& matrix, int n_columns, int first) {
-      if (first >= 0) store_tile(tile(first, row), n_rows, n_columns, matrix, row, sheet.pitch);
+      if (first >= 0) store_tile({tile(first, row), sheet.pitch}, n_rows, n_columns, matrix, row);
     };
     if (layout.dx >= 0) {
       float* dx = tile(layout.dx, row);

@@ -108,7 +108,7 @@ TDNN_INLINE void with_axes(const Part& grid, Run run) {
 // Calls visit(LevelTile) for each tile of a sheet. Cells are located one tile ahead.
 template <class Visit>
 TDNN_INLINE void walk_level(const EncodingJob& job, const Part& grid, int level_index, Index n_rows,
-                            Sheet sheet, Visit visit) {
+                            Lines sheet, Visit visit) {
   constexpr Index kCachedFloats = 1 << 16;
   const GridLevel& level = grid.levels[level_index];
   const bool large = Index(level.n_entries) * grid.count > kCachedFloats;
@@ -116,7 +116,7 @@ TDNN_INLINE void walk_level(const EncodingJob& job, const Part& grid, int level_
   const auto tiles = [&](Index i) {
     return part_tiles(job.layout, sheet, grid.first_input,
                       grid.first_output + level_index * grid.count, i * kTileRows,
-                      rows_in_tile(i * kTileRows, n_rows));
+                      int(min<Index>(kTileRows, n_rows - i * kTileRows)));
   };
   Cells cells[2];
   CornerValues values;
@@ -130,7 +130,7 @@ TDNN_INLINE void walk_level(const EncodingJob& job, const Part& grid, int level_
 }
 
 inline void encode_level(const EncodingJob& job, const Part& grid, int level, Index n_rows,
-                         Sheet sheet) {
+                         Lines sheet) {
   const float* table = job.params + grid.first_param + grid.levels[level].first_entry * grid.count;
   walk_level(job, grid, level, n_rows, sheet, [&](const LevelTile& l) {
     const PartTiles& t = l.tiles;
@@ -146,7 +146,7 @@ inline void encode_level(const EncodingJob& job, const Part& grid, int level, In
 }
 
 inline void add_level_gradient(const EncodingJob& job, const LevelShare& share, Index n_rows,
-                               Sheet sheet) {
+                               Lines sheet) {
   const Part& grid = *share.part;
   walk_level(job, grid, share.level, n_rows, sheet, [&](const LevelTile& l) {
     with_axes(grid, [&](auto axes) {

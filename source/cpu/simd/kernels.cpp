@@ -12,9 +12,9 @@ namespace tdnn::cpu {
 
 extern const Kernels TDNN_KERNELS_OF(TDNN_ISA) = {
     TDNN_ISA::kLanes,
-    {TDNN_ISA::network_forward, TDNN_ISA::network_forward_sheet,
+    {TDNN_ISA::network_forward, TDNN_ISA::network_forward_features,
      TDNN_ISA::network_backward<TDNN_ISA::BackwardTile>},
-    {TDNN_ISA::relu_forward, TDNN_ISA::relu_forward_sheet,
+    {TDNN_ISA::relu_forward, TDNN_ISA::relu_forward_features,
      TDNN_ISA::network_backward<TDNN_ISA::ReluBackwardTile>},
     TDNN_ISA::transpose,
     TDNN_ISA::derivatives_forward,

@@ -18,7 +18,7 @@ struct PartTiles {
 };
 
 // `row` counts from the start of the sheet.
-TDNN_INLINE PartTiles part_tiles(const SheetLayout& layout, Sheet sheet, int first_input,
+TDNN_INLINE PartTiles part_tiles(const SheetLayout& layout, Lines sheet, int first_input,
                                  int first_output, Index row, int n_rows) {
   const auto at = [&](int first, int i) {
     return first < 0 ? nullptr : sheet.data + (first + i) * sheet.pitch + row;
@@ -32,7 +32,5 @@ TDNN_INLINE PartTiles part_tiles(const SheetLayout& layout, Sheet sheet, int fir
           sheet.pitch,
           n_rows};
 }
-
-TDNN_INLINE void add_to(float* total, Vec term) { store(total, load(total) + term); }
 
 }  // namespace tdnn::cpu::TDNN_ISA

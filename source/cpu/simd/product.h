@@ -1,62 +1,26 @@
-// The matrix product behind forward, backward and the weights' gradients.
+// The float32 matrix product behind forward, backward and the weights' gradients.
 //
 // The left factor is read one element at a time, with any strides, so it is used where it lies,
 // transposed or not.
 #pragma once
 
-#include "cpu/simd/lookahead.h"
+#include "cpu/simd/prefetch.h"
 
 namespace tdnn::cpu::TDNN_ISA {
 
-enum class Finish {
-  store,
-  relu,
-  gate,  // 0 where `gate`, laid out like c, is not positive: the derivative of a ReLU
-  add,   // to what c holds
+struct ProductSize {
+  int n_rows, n_terms, n_columns;
 };
 
-// c[i][j] = finish(row_biases[i] or column_biases[j] or c[i][j] + sum over k of a[i][k] * b[k][j])
-struct Product {
-  const float* a;
-  Index a_row_stride;
-  Index a_column_stride;
-  const float* b;
-  Index b_stride;
-  float* c;
-  Index c_stride;
-  int n_rows;
-  int n_terms;
-  int n_columns;  // whole vectors
-  Finish finish;
-  const float* row_biases;
-  const float* column_biases;
-  bool resumes;  // c holds the sums of earlier terms, biases included
-  const float* gate;
-  Lookahead* lookahead;
-  // Or null. Memory that later blocks need. As a block of c is written, its like here is fetched.
-  const float* ahead;
-  Index ahead_stride;
-};
-
-// The left factor of a product.
-struct Factor {
-  const float* data;
-  Index row_stride;
-  Index column_stride = 1;
-};
-
-// c = a b, for a row-major b and c.
+// c = a b, for a row-major b and c. Their columns are rounded up to whole vectors.
 inline Product product_of(Factor a, const float* b, Index b_stride, float* c, Index c_stride,
-                          Lookahead& lookahead) {
+                          ProductSize size, PrefetchList& prefetches) {
   Product p{};
-  p.a = a.data;
-  p.a_row_stride = a.row_stride;
-  p.a_column_stride = a.column_stride;
-  p.b = b;
-  p.b_stride = b_stride;
-  p.c = c;
-  p.c_stride = c_stride;
-  p.lookahead = &lookahead;
+  p.a = a;
+  p.b = b, p.b_stride = b_stride;
+  p.c = c, p.c_stride = c_stride;
+  p.n_rows = size.n_rows, p.n_terms = size.n_terms, p.n_columns = whole_vectors(size.n_columns);
+  p.prefetches = &prefetches;
   return p;
 }
 
@@ -93,9 +57,13 @@ TDNN_INLINE void finish_block(const Product& p, int row, int column, Vec (&sums)
       store_block(p, row, column, sums, [](Vec sum, Index) { return at_least(sum, 0); });
       break;
     case Finish::gate:
-      store_block(p, row, column, sums, [gate = p.gate](Vec sum, Index at) {
+      store_block(p, row, column, sums, [gate = p.factors](Vec sum, Index at) {
         return load(gate + at) <= 0.f ? Vec{} : sum;
       });
+      break;
+    case Finish::scale:
+      store_block(p, row, column, sums,
+                  [factors = p.factors](Vec sum, Index at) { return sum * load(factors + at); });
       break;
     case Finish::add:
       store_block(p, row, column, sums,
@@ -108,7 +76,7 @@ TDNN_INLINE void finish_block(const Product& p, int row, int column, Vec (&sums)
 template <int Rows, int Vectors>
 __attribute__((noinline)) int multiply_blocks(const Product& p, int row, int column) {
   for (; row + Rows <= p.n_rows; row += Rows) {
-    if (!p.lookahead->done()) p.lookahead->step();
+    prefetch_some(*p.prefetches);
     Vec sums[Rows][Vectors];
     TDNN_UNROLL
     for (int i = 0; i < Rows; ++i) {
@@ -131,7 +99,7 @@ __attribute__((noinline)) int multiply_blocks(const Product& p, int row, int col
         for (int i = 0; i < Rows; ++i) sums[i][j] = bias;
       }
     }
-    const float* a = p.a + row * p.a_row_stride;
+    const float* a = p.a.data + row * p.a.row_stride;
     const float* b = p.b + column;
     int n_left = p.n_terms;
     do {
@@ -140,11 +108,11 @@ __attribute__((noinline)) int multiply_blocks(const Product& p, int row, int col
       for (int j = 0; j < Vectors; ++j) b_row[j] = load(b + j * kLanes);
       TDNN_UNROLL
       for (int i = 0; i < Rows; ++i) {
-        const Vec factor = splat(a[i * p.a_row_stride]);
+        const Vec factor = splat(a[i * p.a.row_stride]);
         TDNN_UNROLL
         for (int j = 0; j < Vectors; ++j) sums[i][j] += factor * b_row[j];
       }
-      a += p.a_column_stride;
+      a += p.a.column_stride;
       b += p.b_stride;
     } while (--n_left);
 

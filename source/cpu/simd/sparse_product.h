@@ -18,7 +18,7 @@ constexpr int kMaxSparseVectors = 8;
 // For a factor whose rows are contiguous. It has whole vectors of terms.
 inline void mask_along_rows(const Product& p, Mask* masks) {
   for (int row = 0; row < p.n_rows; ++row) {
-    const float* a = p.a + row * p.a_row_stride;
+    const float* a = p.a.data + row * p.a.row_stride;
     Mask mask = 0;
     TDNN_UNROLL
     for (int k = 0; k < kMaskTerms; k += kLanes) {
@@ -35,7 +35,7 @@ inline void mask_along_columns(const Product& p, Mask* masks) {
     for (int half = 0; half < 2; ++half) {
       Uints bits{}, bit = bits + 1;
       for (int k = 32 * half; k < min(32 * half + 32, p.n_terms); ++k, bit += bit) {
-        bits = load(p.a + row + k * p.a_column_stride) != 0.f ? bits | bit : bits;
+        bits = load(p.a.data + row + k * p.a.column_stride) != 0.f ? bits | bit : bits;
       }
       halves[half] = bits;
     }
@@ -55,9 +55,9 @@ template <int Rows, int Vectors, bool Contiguous>
 __attribute__((noinline)) int multiply_panel(const Product& p, const Mask* masks, int row,
                                              int column) {
   const char* const b = reinterpret_cast<const char*>(p.b + column);
-  const Index a_stride = Contiguous ? 1 : p.a_column_stride, b_bytes = p.b_stride * sizeof(float);
+  const Index a_stride = Contiguous ? 1 : p.a.column_stride, b_bytes = p.b_stride * sizeof(float);
   for (; row + Rows <= p.n_rows; row += Rows) {
-    if (row % 4 == 0 && !p.lookahead->done()) p.lookahead->step();
+    if (row % 4 == 0) prefetch_some(*p.prefetches);
     Vec sums[Rows][Vectors];
     Mask left[Rows];
     const float* a[Rows];
@@ -68,7 +68,7 @@ __attribute__((noinline)) int multiply_panel(const Product& p, const Mask* masks
       for (int j = 0; j < Vectors; ++j)
         sums[i][j] = start ? load(start + column + j * kLanes) : Vec{};
       left[i] = masks[row + i];
-      a[i] = opaque(p.a + (row + i) * p.a_row_stride);
+      a[i] = opaque(p.a.data + (row + i) * p.a.row_stride);
     }
     const auto add_term = [&](int i) __attribute__((always_inline)) {
       const Index k = unsigned(__builtin_ctzll(left[i]));
@@ -108,13 +108,13 @@ inline void multiply_sparse(const Product& p, bool streamed = false) {
   Mask masks[kMaxWidth];
   for (int first = 0; first < p.n_terms; first += kMaskTerms) {
     Product part = p;
-    part.a += first * p.a_column_stride;
+    part.a.data += first * p.a.column_stride;
     part.b += first * p.b_stride;
     part.n_terms = min(kMaskTerms, p.n_terms - first);
     if (first + kMaskTerms < p.n_terms) part.finish = Finish::store;
     if (streamed) part.ahead = part.b + kMaskTerms * p.b_stride, part.ahead_stride = p.b_stride;
     if (first > 0) part.resumes = true;
-    const bool is_contiguous = p.a_column_stride == 1;
+    const bool is_contiguous = p.a.column_stride == 1;
     is_contiguous ? mask_along_rows(part, masks) : mask_along_columns(part, masks);
     if (first == 0 && is_mostly_set(part, masks)) return multiply(p);
     is_contiguous ? multiply_masked<true>(part, masks) : multiply_masked<false>(part, masks);

@@ -5,7 +5,11 @@
 
 #include "cpu/kernels.h"
 
-#if defined(TDNN_ISA_AVX512) || defined(TDNN_ISA_AVX2)
+#if defined(TDNN_ISA_AVX512) || defined(TDNN_ISA_BFLOAT16)
+#define TDNN_HAS_AVX512
+#endif
+
+#if defined(TDNN_HAS_AVX512) || defined(TDNN_ISA_AVX2)
 #include <immintrin.h>
 #elif defined(TDNN_ISA_NEON)
 #include <arm_neon.h>
@@ -17,7 +21,7 @@
 namespace tdnn::cpu::TDNN_ISA {
 
 // A matrix product keeps kBlockRows x kBlockVectors sums in registers.
-#if defined(TDNN_ISA_AVX512)
+#if defined(TDNN_HAS_AVX512)
 constexpr int kLanes = 16, kBlockRows = 6, kBlockVectors = 4;
 #elif defined(TDNN_ISA_AVX2)
 constexpr int kLanes = 8, kBlockRows = 6, kBlockVectors = 2;
@@ -31,11 +35,13 @@ template <int N>
 struct VectorOf {
   typedef float Floats __attribute__((vector_size(4 * N)));
   typedef int Ints __attribute__((vector_size(4 * N)));
+  typedef unsigned Uints __attribute__((vector_size(4 * N)));
+  typedef short Halves __attribute__((vector_size(4 * N)));  // two for each lane
 };
 
 using Vec = VectorOf<kLanes>::Floats;
 using Ints = VectorOf<kLanes>::Ints;  // also the result of a comparison
-typedef unsigned Uints __attribute__((vector_size(4 * kLanes)));
+using Uints = VectorOf<kLanes>::Uints;
 
 template <class V = Vec>
 TDNN_INLINE V load(const void* from) {
@@ -49,6 +55,35 @@ template <class T, class V>
 TDNN_INLINE void store(T* to, V v) {
   typedef T Unaligned __attribute__((vector_size(sizeof(V)), aligned(sizeof(T))));
   *reinterpret_cast<Unaligned*>(to) = v;
+}
+
+TDNN_INLINE void add_to(float* total, Vec term) { store(total, load(total) + term); }
+
+// Calls visit(sum, row, vector) for a block of sums, unrolled so that they stay in registers.
+template <int Rows, int Vectors, class Visit>
+TDNN_INLINE void for_each_sum(Vec (&sums)[Rows][Vectors], Visit visit) {
+  TDNN_UNROLL
+  for (int i = 0; i < Rows; ++i) {
+    TDNN_UNROLL
+    for (int j = 0; j < Vectors; ++j) visit(sums[i][j], i, j);
+  }
+}
+
+// The nearest bfloat16, in the high half of each lane. Ties go to the even one, and a NaN stays.
+template <class V, class Bits = typename VectorOf<sizeof(V) / 4>::Uints>
+TDNN_INLINE Bits round_to_bfloat16(V x) {
+  const Bits bits = Bits(x);
+  return (x == x ? bits + 0x7fffu + (bits >> 16 & 1u) : bits | 0x400000u) & 0xffff0000u;
+}
+
+// The low and the high bfloat16 of each lane.
+template <class V, class Bits = typename VectorOf<sizeof(V) / 4>::Uints>
+TDNN_INLINE V even_of_pairs(V pairs) {
+  return V(Bits(pairs) << 16);
+}
+template <class V, class Bits = typename VectorOf<sizeof(V) / 4>::Uints>
+TDNN_INLINE V odd_of_pairs(V pairs) {
+  return V(Bits(pairs) & 0xffff0000u);
 }
 
 // Keeps an address in one register. The compiler would redo its sum in each instruction that uses
@@ -100,9 +135,20 @@ TDNN_INLINE V shuffle(V a, V b) {
   return shuffle<Pattern>(a, b, std::make_integer_sequence<int, sizeof(V) / sizeof(float)>{});
 }
 
+// The first n lanes, and zeros. It reads no further.
+TDNN_INLINE Vec load_first(const float* from, int n) {
+#if defined(TDNN_HAS_AVX512)
+  return _mm512_maskz_loadu_ps((1 << n) - 1, from);
+#else
+  Vec part{};
+  __builtin_memcpy(&part, from, n * sizeof(float));
+  return part;
+#endif
+}
+
 // fused_multiply_add rounds once. Elsewhere, a * b + c may round once or twice.
 // nonzero_bits has bit i set unless lane i is 0.
-#if defined(TDNN_ISA_AVX512)
+#if defined(TDNN_HAS_AVX512)
 
 // The unmasked forms of these draw a false warning from GCC 12.
 TDNN_INLINE Vec floor(Vec x) { return _mm512_maskz_roundscale_ps(0xffff, x, _MM_FROUND_FLOOR); }

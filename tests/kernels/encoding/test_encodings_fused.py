@@ -11,6 +11,7 @@ from support import (
     assert_close,
     assert_matches_reference,
     draw_inputs,
+    fused_backend,
     grid,
     mlp,
     randomize,
@@ -76,7 +77,7 @@ ENCODINGS = FORMULAS | WITH_GRIDS
 def make(backend, name, network, **options):
     n_inputs, config = ENCODINGS[name]
     module = randomize(tnn.NetworkWithInputEncoding(n_inputs, 3, config, network, **options))
-    assert module.backend == backend.name
+    assert module.backend == fused_backend(backend, module)
     return module
 
 

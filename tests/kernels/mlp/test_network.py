@@ -10,6 +10,7 @@ from support import (
     assert_matches_reference,
     derivatives,
     draw_inputs,
+    fused_backend,
     mlp,
     randomize,
     reference_of,
@@ -26,7 +27,7 @@ def check(backend):
         if backend.is_gpu_code:  # The other files have the default, which is a float32 output.
             options.setdefault("dtype", torch.float16)
         network = randomize(tnn.Network(n_inputs, n_outputs, config, **options))
-        assert network.backend == backend.name
+        assert network.backend == fused_backend(backend, network)
         assert_matches_reference(network, draw_inputs(network, n_rows, -1, 1), order)
 
     return run

@@ -97,7 +97,7 @@ def check(name: str, device: str, case_name: str) -> None:
     case = CASES[case_name]
     if not case:
         return _check_operations(backend, only_adam=case_name == "adam")
-    dtype = torch.float32 if name == "cpu" else case.dtype
+    dtype = torch.float32 if name == "cpu" and not backend.matrix_unit(case.dtype) else case.dtype
     if case.network and not backend.has_networks(dtype):
         return say(skipped=f"this card runs networks in {dtype} as matrix products")
     probe = Probe(backend, case.spec(), dtype, dtype)
