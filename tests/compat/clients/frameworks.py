@@ -25,6 +25,12 @@ def test_lightning_tears_down():
     assert torch._C._cuda_clearCublasWorkspaces() is None
 
 
+def test_sdfstudio_finds_a_module_of_its_torch():
+    from torch._six import string_classes
+
+    assert isinstance("name", string_classes)
+
+
 def test_nvml_describes_the_device():
     """As Neuralangelo binds its process to the cores that are near its GPU."""
     import pynvml
@@ -54,6 +60,22 @@ def test_the_runtime_takes_hints_and_nothing_else():
     with pytest.raises(OSError, match="libcudart"):
         ctypes.CDLL("libcudart.so.0")
     assert ctypes.CDLL(ctypes.util.find_library("c")).abs(-3) == 3
+
+
+def test_the_distortion_loss_is_supplied():
+    """instant-nsr-pl's unbounded scenes use it."""
+    from torch_efficient_distloss import eff_distloss, flatten_eff_distloss
+
+    w = torch.rand(3, 5, device="cuda", requires_grad=True)
+    m, interval = torch.rand(3, 5).cumsum(1).cuda(), torch.rand(3, 5).cuda()
+    pairs = w[:, None] * w[..., None] * (m[:, None] - m[..., None]).abs()
+    expected = (pairs.sum() + (w * w * interval).sum() / 3) / 3
+    ray_id = torch.arange(15).cuda() // 5
+    packed = flatten_eff_distloss(w.flatten(), m.flatten(), interval.flatten(), ray_id)
+    (gradient,) = torch.autograd.grad(expected, w)
+    for loss in (packed, eff_distloss(w, m, interval)):
+        assert loss.item() == pytest.approx(expected.item(), 1e-5)
+        torch.testing.assert_close(torch.autograd.grad(loss, w)[0].cpu(), gradient.cpu())
 
 
 @needs_no_nvdiffrast

@@ -8,12 +8,13 @@ import builtins
 import ctypes
 import dis
 import importlib.util
+import math
 import re
 import sys
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
-from . import nvml
+from . import distortion_loss, nvml
 from .patching import Function, wrap
 from .target import Target
 
@@ -29,7 +30,7 @@ _CUDA_ONLY = (
     "xformers",
 )
 # Modules that are supplied, in place of installed ones too.
-_SUPPLIED = {"pynvml": nvml}
+_SUPPLIED = {"pynvml": nvml, "torch_efficient_distloss": distortion_loss}
 # The calls of libcudart that only tune or profile, which succeed and do nothing.
 _CUDA_HINTS = re.compile(r"cuda(Device[GS]et(Limit|CacheConfig)|Profiler(Start|Stop))")
 # A guard counts in the function that loads and in its caller. Further out, it has other purposes.
@@ -62,6 +63,9 @@ def _is_probing(frame: FrameType | None, errors: set[str]) -> bool:
 
 
 def install(target: Target) -> None:
+    # Not of CUDA, but sdfstudio and others of its age import it. torch 2.0 removed it.
+    six = sys.modules["torch._six"] = ModuleType("torch._six")
+    vars(six).update(string_classes=(str, bytes), inf=math.inf, nan=math.nan)
     _stand_in_for_packages(target)
     _stand_in_for_the_runtime(target)
 
