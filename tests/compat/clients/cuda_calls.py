@@ -398,11 +398,18 @@ def test_pickles_and_copies():
 def test_data_parallel(tmp_path):
     layer, x = nn.Linear(2, 1).cuda(), torch.ones(1, 2).cuda()
     assert torch.equal(nn.DataParallel(layer, device_ids=[0])(x), layer(x))
-    if TARGET == "xpu" and not torch.distributed.is_xccl_available():
-        return
     torch.distributed.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
     try:
         nn.parallel.DistributedDataParallel(layer, [0], output_device=0)(x).sum().backward()
+        dist, gathered, names = torch.distributed, [x * 0], [None]
+        dist.barrier()
+        dist.all_reduce(x)
+        dist.broadcast(x, 0)
+        dist.all_gather(gathered, x)
+        dist.all_gather_into_tensor(joined := x * 0, x)
+        dist.all_gather_object(names, "name")
+        assert [each.tolist() for each in (x, *gathered, joined)] == [[[1, 1]]] * 3
+        assert names == ["name"]
     finally:
         torch.distributed.destroy_process_group()
     assert layer.weight.grad.tolist() == [[1, 1]]

@@ -141,7 +141,7 @@ def test_a_capturable_optimizer_steps():
     params = torch.ones(2, device="cuda", requires_grad=True)
     params.sum().backward()
     torch.optim.Adam([params], 0.5, capturable=True).step()
-    assert params.tolist() == pytest.approx([0.5, 0.5])
+    assert params.tolist() == pytest.approx([0.5, 0.5], 1e-4)  # Its corrections are float32.
 
 
 @pytest.mark.skipif(TARGET == "xpu", reason="it has graphs")

@@ -34,8 +34,13 @@ def _use_one_device() -> None:
 
 def _redirect_process_groups(target: Target) -> None:
     def backend(name: Any) -> Any:
-        is_nccl = "nccl" in str(name).lower()
-        return dist.get_default_backend_for_device(target.kind) if is_nccl else name
+        if "nccl" not in str(name).lower():
+            return name
+        if target.is_host or dist.is_xccl_available():
+            return dist.get_default_backend_for_device(target.kind)
+        from . import single_process  # which needs torch.distributed
+
+        return single_process.register()
 
     # On the CPU, torch wants no device named.
     def device(value: Any) -> Any:
