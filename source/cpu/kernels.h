@@ -178,6 +178,9 @@ struct AdamCall {
   bool has_options;   // whether the next two do anything
   kernels::AdamOptions options;
   kernels::AdamBounds bounds;
+  // The bias correction of each step from the first, until it is 1 for good. May be null.
+  const float* corrections;
+  int n_corrections;
 };
 
 struct Kernels {

@@ -46,6 +46,8 @@ class Adam {
         options_(call.options),
         bounds_(call.bounds),
         shared_steps_(call.shared_steps),
+        corrections_(call.corrections),
+        last_correction_(call.n_corrections - 1),
         log_beta1_(__builtin_logf(s_.beta1)),
         log_beta2_(__builtin_logf(s_.beta2)) {}
 
@@ -121,42 +123,68 @@ class Adam {
 
   // Meanwhile it prefetches, a little at a time, the touched vectors of the block `ahead`, and
   // `far`, the gradients of a block that is yet to be scanned.
-  TDNN_INLINE void update_block(AdamBlock block, AdamBlock ahead, const float* far) {
+  TDNN_INLINE void update_block(const AdamBlock& block, AdamBlock ahead, const float* far) {
     const bool is_whole = block.shared_count && block.n_touched == kAdamBlock;
     if (is_whole && *block.shared_count > 0) return update_with_one_count(block, far);
     int n_fetched = 0;
-    const auto fetch_some = [&] {
-      if (n_fetched < kAdamBlock) prefetch(far + n_fetched), n_fetched += kLineFloats;
-      if (!ahead.touched) return;
+    const auto fetch_gradients = [&] { prefetch(far + n_fetched), n_fetched += kLanes; };
+    const auto fetch_state = [&] {
       const AdamArrays a = ahead.arrays.from(ahead.take_vector());
-      prefetch(a.params), prefetch(a.first_moments), prefetch(a.second_moments), prefetch(a.steps);
+      __builtin_prefetch(a.params), __builtin_prefetch(a.steps);
+      __builtin_prefetch(a.first_moments), __builtin_prefetch(a.second_moments);
     };
-    if (block.touched) update_with_own_counts(block, is_whole, fetch_some);
-    while (ahead.touched || n_fetched < kAdamBlock) fetch_some();
+    const auto fetch_some = [&] {
+      fetch_gradients();
+      if (ahead.touched) fetch_state();
+    };
+    if (block.touched && !HasOptions && block.n_dense == 0 && corrections_) {
+      update_with_own_counts<true>(block, is_whole, fetch_some);
+    } else if (block.touched) {
+      update_with_own_counts<false>(block, is_whole, fetch_some);
+    }
+    while (ahead.touched) fetch_state();
+    while (n_fetched < kAdamBlock) fetch_gradients();
   }
 
   static TDNN_INLINE Ints next_counts(Ints own, unsigned added) {
     return Ints(min(Uints(own) + added, Uints{} + 0x7ffffffe)) + 1;
   }
 
-  // The usual dense block, which is plain Adam. The processor prefetches it best.
+  // The learning rate with its bias correction.
+  TDNN_INLINE Vec rate_at(Ints counts) const {
+    const Vec k = to_floats(counts);
+    return s_.learning_rate * sqrt(-expm1_of_negative(k * log_beta2_)) /
+           -expm1_of_negative(k * log_beta1_);
+  }
+
+  // The same from the table. A gather instruction is slower.
+  template <int... Lane>
+  TDNN_INLINE Vec rate_from(const unsigned* places, std::integer_sequence<int, Lane...>) const {
+    return s_.learning_rate * Vec{corrections_[places[Lane]]...};
+  }
+
+  // The usual dense block, which is plain Adam.
   TDNN_INLINE void update_with_one_count(const AdamBlock& block, const float* far) {
     const Ints counts = next_counts(Ints{}, *block.shared_count);
-    const Vec rate = corrected_rates(counts);
+    if (counts[0] != last_count_) last_count_ = counts[0], last_rate_ = rate_at(counts);
+    const Vec rate = last_rate_;
+    const AdamArrays a = block.arrays;
     *block.shared_count = counts[0];
     for (int line = 0; line < kAdamBlock; line += kLineFloats) {
       prefetch(far + line);
+      __builtin_prefetch(a.params + line + 2 * kAdamBlock);
+      __builtin_prefetch(a.first_moments + line + 2 * kAdamBlock);
+      __builtin_prefetch(a.second_moments + line + 2 * kAdamBlock);
       TDNN_UNROLL
       for (int i = line; i < line + kLineFloats; i += kLanes) {
-        update(block.arrays.from(i), block.dense(i), ~Ints{}, rate);
+        update(a.from(i), block.dense(i), ~Ints{}, rate);
       }
     }
   }
 
-  // One loop finds the rates and another applies them. As one, its chain of dependent operations
-  // is too long for the processor to overlap its turns.
-  template <class Meanwhile>
-  TDNN_INLINE void update_with_own_counts(const AdamBlock& block, bool is_whole,
+  // Its loop has no branch that depends on single entries, since those cannot be predicted.
+  template <bool IsPlainTable, class Meanwhile>
+  TDNN_INLINE void update_with_own_counts(AdamBlock block, bool is_whole,
                                           const Meanwhile& meanwhile) {
     const AdamArrays a = block.arrays;
     int* shared = block.shared_count;
@@ -166,42 +194,32 @@ class Adam {
     }
     const unsigned added = shared ? 0u - *shared : 0;
     const int is_shared = shared && block.n_touched >= kAdamMost;
-    const Ints first_count = Ints{} + (is_whole ? a.steps[0] : 0);
-    Ints differs{};
-    Vec rates[kAdamBlock / kLanes];
-    AdamBlock counted = block;
-    if (is_shared) counted.touched = kAllVectors;
-    while (counted.touched) {
-      const int i = counted.take_vector();
-      meanwhile();
-      const Ints before = load<Ints>(a.steps + i);
-      const Ints change = (before != 0x7fffffff) & (-active(block, i) - is_shared);
-      if (any(change != 0)) store(a.steps + i, before + change);
-      differs |= before != first_count;
-      rates[i / kLanes] = corrected_rates(next_counts(before, added));
-    }
-    if (is_whole && !any(differs)) {
-      *shared = next_counts(first_count, added)[0];
-    } else if (is_shared) {
-      *shared = -next_counts(Ints{}, added)[0];
+    if (is_shared) block.touched = kAllVectors;
+    const auto is_active = [&](int i) {
+      return IsPlainTable ? load(a.gradients + i) != 0.f : active(block, i);
+    };
+    unsigned counts[kAdamBlock];  // before this step
+    for (AdamBlock rest = block; rest.touched;) {
+      const int i = rest.take_vector();
+      const Ints own = load<Ints>(a.steps + i);
+      store(counts + i, min(Uints(own) + added, Uints{} + (IsPlainTable ? last_correction_ : ~0u)));
+      if (!is_whole) store(a.steps + i, own - ((own != 0x7fffffff) & (is_active(i) + is_shared)));
     }
     for (AdamBlock rest = block; rest.touched;) {
       const int i = rest.take_vector();
-      update(a.from(i), block.dense(i), active(block, i), rates[i / kLanes]);
+      meanwhile();
+      const Vec rate = IsPlainTable
+                           ? rate_from(counts + i, std::make_integer_sequence<int, kLanes>{})
+                           : rate_at(next_counts(load<Ints>(counts + i), 0));
+      update(a.from(i), IsPlainTable ? Ints{} : block.dense(i), is_active(i), rate);
     }
-  }
-
-  // The learning rate with its bias correction. Neighbours often have the same counts.
-  TDNN_INLINE Vec corrected_rates(Ints counts) {
-    if (any(counts != last_counts_)) {
-      const Vec k = to_floats(counts);
-      last_counts_ = counts;
-      last_rates_ = s_.learning_rate * sqrt(-expm1_of_negative(k * log_beta2_));
-      // The first moment's correction rounds to 1 early in training.
-      const Vec exponent = k * log_beta1_;
-      if (any(exponent > -17.f)) last_rates_ /= -expm1_of_negative(exponent);
+    if (!is_shared) return;
+    Ints differs = is_whole ? Ints{} : ~Ints{};
+    for (int i = 0; is_whole && i < kAdamBlock; i += kLanes) {
+      differs |= load<Ints>(a.steps + i) != a.steps[0];
     }
-    return last_rates_;
+    *shared = any(differs) ? -next_counts(Ints{}, added)[0]
+                           : next_counts(Ints{} + a.steps[0], added)[0];
   }
 
   static TDNN_INLINE Vec clamp(Vec x, float low, float high) {
@@ -235,9 +253,11 @@ class Adam {
   const kernels::AdamOptions options_;
   const kernels::AdamBounds bounds_;
   int* const shared_steps_;
+  const float* const corrections_;
+  const unsigned last_correction_;
   const float log_beta1_, log_beta2_;
-  Ints last_counts_{};  // a count of 0 is never used
-  Vec last_rates_{};
+  int last_count_ = 0;  // of a block with one count
+  Vec last_rate_{};
 };
 
 inline void adam_step(const AdamCall& call, Index begin, Index end) {
