@@ -64,6 +64,17 @@ _transforms = _private("_C._functorch.get_interpreter_stack", lambda: None)
 # A product whose last step is the ReLU, where the device's library has one.
 addmm_relu = _private("_addmm_activation", lambda *args: torch.addmm(*args).relu_())
 
+# These do in one call what takes a loop over the tensors otherwise.
+foreach_copy = _private("_foreach_copy_", lambda to, values: list(map(Tensor.copy_, to, values)))
+foreach_mul = _private("_foreach_mul_", lambda tensors, factor: [x.mul_(factor) for x in tensors])
+flatten_tensors = _private(
+    "_C._nn.flatten_dense_tensors", lambda tensors: torch.cat([x.reshape(-1) for x in tensors])
+)
+unflatten_tensors = _private(
+    "_C._nn.unflatten_dense_tensors",
+    lambda flat, like: list(map(Tensor.view_as, flat.split([x.numel() for x in like]), like)),
+)
+
 
 def is_recorded() -> bool:
     """Whether a tracer or another dispatch mode must see every operation."""
@@ -137,6 +148,16 @@ def has_hooks(module: torch.nn.Module, params: Tensor) -> bool:
 
 _STEP_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
 _GLOBAL_STEP_HOOKS = ("_global_optimizer_pre_hooks", "_global_optimizer_post_hooks")
+HOOKS = (*_HOOKS, *_STEP_HOOKS)
+
+
+def global_hooks() -> tuple[dict[Any, Any], ...]:
+    """The tables of the hooks that all modules or all optimizers run."""
+    owners = (vars(sys.modules[kind.__module__]) for kind in (torch.nn.Module, Optimizer))
+    names = ((name, value) for owner in owners for name, value in owner.items())
+    return tuple(value for name, value in names if name.startswith("_global") and isinstance(value, dict))
+
+
 _is_profiled: Callable[[], bool] = _private("autograd._profiler_enabled", lambda: True)
 
 

@@ -13,7 +13,7 @@ from torch.optim.optimizer import (
 )
 
 import tiny_dpcpp_nn as tnn
-from support import MODULES, draw_inputs, grid, make, mlp, randomize
+from support import MODULES, assert_close, draw_inputs, grid, make, mlp, randomize, reference_of
 from tiny_dpcpp_nn._module import owners
 from tiny_dpcpp_nn.optim._step import adam_step
 
@@ -365,3 +365,53 @@ def test_a_stored_group_loads_with_a_key_that_its_release_ignored():
         adam.load_state_dict({"state": {}, "param_groups": [group]})
     take_steps(adam, params, torch.ones(1, 1))
     assert params.item() == pytest.approx(0.99)
+
+
+def test_small_tensors_share_a_launch(any_backend, monkeypatch):
+    """The last has a gradient only now and then, and the second is stored column by column."""
+    shapes = [(3,), (7, 5), (), (300,), (16, 16), (9,)]
+    params = [torch.nn.Parameter(torch.rand(shape, device=any_backend.device)) for shape in shapes]
+    params[1].data = params[1].data.T.contiguous().T
+    gradients = [sparse_gradients(each, 8) for each in params]
+    taken = [*gradients[:-1], gradients[-1][::3]]
+    expected = [
+        by_the_formula(x.detach().flatten(), g, x.numel()) for x, g in zip(params, taken, strict=True)
+    ]
+    adam, launches = tnn.Adam(params, **SETTINGS), []
+    monkeypatch.setattr(tnn.optim, "adam_step", lambda *x: launches.append(i) or adam_step(*x))
+    for i in range(8):
+        for each, gradient in zip(params, gradients, strict=True):
+            each.grad = gradient[i].view(each.shape).to(each)
+        params[-1].grad = None if i % 3 else params[-1].grad
+        adam.step()
+        if i == 4:
+            adam.load_state_dict(copy.deepcopy(adam.state_dict()))
+    assert launches == [0, 1, 2, 3, 3, 4, 5, 6, 6, 7]
+    for each, values, own in zip(params, expected, taken, strict=True):
+        assert (each.detach().cpu().flatten() - values).abs().max() < 2e-6
+        assert adam.state[each]["steps"].tolist() == [len(own)] * each.numel()
+
+
+def test_the_programs_own_group_stays_in_use():
+    params = torch.nn.Parameter(torch.zeros(1))
+    group = {"params": iter([params])}
+    adam = tnn.Adam([group], lr=1.0)
+    group["lr"] *= 0.25
+    take_steps(adam, params, torch.ones(1, 1))
+    assert params.item() == pytest.approx(-0.25)
+
+
+@pytest.mark.parametrize("betas", [(0.9, 0.99), (0.999, 0.5), (0, 0), (0.9, 0.999999)])
+def test_a_large_table_at_any_age(backend, betas):
+    """The CPU takes the bias corrections of such a table from a list."""
+    params = (_grid := tnn.Encoding(2, grid(log2_hashmap_size=14, base_resolution=200))).params
+    exact = (_twin := reference_of(_grid)).params
+    counts = torch.tensor([0, 1, 30, 1700, 16_990, 10**6, 2**31 - 1], dtype=torch.int32)
+    counts, gradients = counts[torch.randint(7, params.shape)], sparse_gradients(params, 3)
+    gradients[1, : len(params) // 2] = 1
+    for each in (params, exact):
+        adam = tnn.Adam([each], **{**SETTINGS, "betas": torch.tensor(betas).tolist()})
+        take_steps(adam, each, torch.zeros_like(gradients[:1]))
+        adam.state[each]["steps"].copy_(counts.clamp(max=2**31 - 9))
+        take_steps(adam, each, gradients)
+    assert_close(params, exact, 1e-5)

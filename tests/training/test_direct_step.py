@@ -6,6 +6,7 @@ import torch
 import tiny_dpcpp_nn as tnn
 from support import MODULES, TOLERANCE, assert_close, draw_inputs, make, reference_of
 from tiny_dpcpp_nn._backends.operation import backend_for
+from tiny_dpcpp_nn._module.bounds import N_WATCHED_CALLS
 from tiny_dpcpp_nn._reference.losses import LOSSES
 from tiny_dpcpp_nn._training.loss_kernel import loss_and_gradient
 
@@ -72,6 +73,8 @@ def test_a_step_does_not_wait_for_the_device(backend):
         module, {"optimizer": {"otype": "EMA", "nested": {"otype": "ExponentialDecay"}}}
     )
     x, target = draw_inputs(module, 64), torch.ones(64, 2, device=module.device)
+    for _ in range(N_WATCHED_CALLS):
+        trainer.training_step(x, target)
     torch.cuda.set_sync_debug_mode("error")
     try:
         losses = [trainer.training_step(x, target) for _ in range(3)]

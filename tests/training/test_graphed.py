@@ -18,7 +18,7 @@ import torch
 import tiny_dpcpp_nn as tnn
 from support import MODULES, assert_close, randomize
 from tiny_dpcpp_nn._graphs import devices
-from tiny_dpcpp_nn._graphs.step import MAX_GRAPHS
+from tiny_dpcpp_nn._graphs.cache import MAX_GRAPHS
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs eagerly")
 
@@ -324,6 +324,39 @@ def test_graphs_are_limited_and_idle_ones_make_room(graphs):
     assert run([50], 60) > 30
 
 
+def test_an_argument_is_written_back_in_inference_mode(graphs):
+    step = tnn.graphed(lambda total: total.add_(1))
+    with torch.inference_mode():
+        total = torch.zeros((), device=graphs)
+        for _ in range(8):
+            step(total)
+    assert total == 8 and step.n_replays == 5
+
+
+def test_a_step_that_fills_its_argument_runs_eagerly(graphs):
+    step, state = tnn.graphed(lambda s: s.update(x=s["x"] + 1)), {"x": torch.zeros(1).to(graphs)}
+    with pytest.warns(RuntimeWarning, match="changes a container"):
+        for _ in range(12):
+            step(state)
+    assert state["x"] == 12
+
+
+def test_a_method_may_be_graphed_and_its_object_may_count(graphs):
+    class Counting:
+        def __init__(self, factor):
+            self.factor, self.step, self.optimizer = factor, 0, torch.optim.SGD([torch.ones(1)])
+
+        @tnn.graphed
+        def run(self, x):
+            self.optimizer.step()
+            return self.factor * x
+
+    first, second, x = Counting(2), Counting(3), torch.ones((), device=graphs)
+    for first.step in range(8):
+        assert (first.run(x), second.run(x)) == (2, 3)
+    assert first.run.n_replays == 10
+
+
 def changing_steps(device):
     model, counter, log = torch.nn.Linear(1, 1).to(device), types.SimpleNamespace(n=0), []
     optimizer, numbers = torch.optim.SGD(model.parameters(), 1.0), iter(range(99))
@@ -500,6 +533,23 @@ def test_a_trainer_works_inside(graphs, name, n_inside):
         assert (assert_same_loops(loop, graphs) >= 6) == is_replayed
 
 
+@pytest.mark.parametrize("name", ["forward", "global", "gradient", "step"])
+def test_a_hook_that_comes_after_the_capture_runs(graphs, name):
+    trainer, x, calls = new_trainer(graphs, "Adam"), torch.rand(8, 3, device=graphs), []
+    register = {
+        "forward": trainer.model.register_forward_hook,
+        "global": torch.nn.modules.module.register_module_forward_hook,
+        "gradient": trainer.model.params.register_hook,
+        "step": trainer.optimizer.register_step_post_hook,
+    }
+    for _ in range(6):
+        trainer.training_step(x, x[:, :2])
+    with register[name](lambda *_: calls.append(name)):
+        for _ in range(8):
+            trainer.training_step(x, x[:, :2])
+    assert trainer.n_replays == 3 and len(calls) == 8
+
+
 def test_a_trainer_goes_on_where_its_model_waits(graphs):
     class Waiting(torch.nn.Linear):
         def forward(self, x):
@@ -541,6 +591,30 @@ def test_a_programs_own_graph_follows_adams_rate(graphs):
     assert adam.state[params]["steps"].tolist() == [2] * 600
     with pytest.warns(RuntimeWarning, match="keeps its old eps"):
         adam.param_groups[0]["eps"] = 1.0
+
+
+def test_a_compiled_function_works_inside(graphs):
+    if graphs.type == "cpu":
+        pytest.skip("the stand-in would be compiled too")
+    settings = types.SimpleNamespace(power=2)
+
+    def loop(wrap):
+        model, losses, settings.power = new_model(graphs)[0], [], 2
+        adam = OPTIMIZERS["ours"](model.parameters())
+        loss_of = torch.compile(lambda x: model(x).pow(settings.power).mean(), backend="aot_eager")
+
+        def step(x):
+            adam.zero_grad()
+            (loss := loss_of(x)).backward()
+            adam.step()
+            return loss.detach()
+
+        step = wrap(step)
+        for settings.power in [2] * 8 + [4] * 8:
+            losses.append(step(torch.rand(64, 3, device=graphs)))
+        return step, losses
+
+    assert assert_same_loops(loop, graphs) >= 6
 
 
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)

@@ -1,10 +1,10 @@
-"""A signature of a step's arguments, in one state of the program, that may get a graph."""
+"""One signature of a step's arguments, in one state of the program, on its way to a graph."""
 
 from __future__ import annotations
 
 import pickle
 import random
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -15,70 +15,85 @@ from . import devices
 from .context import Call, running
 from .observation import Observation
 from .rates import Rates
-from .values import PLAIN, leaves
+from .values import PLAIN, Arguments, leaves
 from .watch import Watch
 
 
-def host_random_state(device: torch.device) -> bytes:
-    """Of the generators whose numbers a graph on `device` would hold as constants."""
-    ours = None if device.type == "cpu" else torch.get_rng_state().numpy()
-    return pickle.dumps((random.getstate(), np.random.get_state(), ours))
-
-
 class Candidate:
-    """What one observed eager call has shown."""
-
-    device: torch.device | None = None  # None for a step that uses no GPU
-    obstacle: str | None = None  # why it has to run eagerly
     is_steady = False  # whether a call has been seen to leave the Python state as it was
-    replaces_gradients = False  # whether that call also kept none of the parameters' gradients
+    _replaces_gradients = False  # whether that call also kept none of the parameters' gradients
 
-    def __init__(self, key: Hashable, time: int) -> None:
-        self.key, self.first_used, self.last_used = key, time, time
+    def __init__(self, signature: Hashable, time: int) -> None:
+        self.signature, self.first_used, self.last_used = signature, time, time
 
     def observe(
-        self, run: Callable[[], Any], roots: Mapping[str, Any], tensors: Sequence[Tensor]
+        self, step: Callable[..., Any], arguments: Arguments, run: Callable[[], Any]
     ) -> tuple[Any, bool]:
-        """Makes the call. Gives its result, and whether it was a usual one."""
+        """Makes an eager call. Gives its result, and whether it was a usual one."""
         seen = Observation()
         with running(Call(is_observed=True)) as call, seen.following():
             result = run()
         self.optimizers, self.rates = seen.optimizers, Rates(seen.optimizers)
+        roots = [("step", step), *[(type(each).__name__, each) for each in arguments.objects]]
         self.watch = Watch(roots, seen, self.rates.groups)
-        state, results = list(self.watch.tensors.values()), leaves(result)
+        state, results = self.watch.tensors, leaves(result)
         has_gradients = seen.has_backward or "grad" in seen.attributes
-        own = [x for x in state if has_gradients and x.is_leaf]
-        self.parameters = [x for x in own if x.requires_grad or x.grad is not None]
+        self.parameters = [
+            x for x in state if has_gradients and x.is_leaf and (x.requires_grad or x.grad is not None)
+        ]
 
         kind = getattr(devices.accelerator(), "type", None)
-        used = {x.device for x in (*state, *tensors, *results) if isinstance(x, Tensor)}
-        gpus = {device for device in used if device.type == kind}
-        if gpus:
-            self.device = next(iter(gpus))
-            if self.device.type != "cpu":
-                self.watch.add_host_values()
-            self.obstacle = (
-                call.obstacle
-                or seen.obstacle
-                or self.watch.obstacle
-                or self._device_obstacle(gpus, tensors)
-                or _result_obstacle(results, seen)
-            )
+        tensors = [x for x in (*state, *arguments.tensors, *results) if isinstance(x, Tensor)]
+        gpus = {x.device for x in tensors if x.device.type == kind}
+        self.is_on_gpu, self.device = bool(gpus), next(iter(gpus), torch.device("cpu"))
+        if self.device.type != "cpu":
+            self.watch.add_host_values()
+        self.obstacle = (  # why it has to run eagerly
+            call.obstacle
+            or seen.obstacle
+            or self.watch.obstacle
+            or self._device_obstacle(len(gpus), arguments.tensors)
+            or _result_obstacle(results, seen)
+        )
         return result, not call.is_unusual
 
-    def can_share_memory(self, other: Candidate) -> bool:
-        """A replay may overwrite the other graph's gradients, so it must replace them all."""
-        ours, theirs = ((x.device, set(map(id, x.parameters))) for x in (self, other))
-        return self.replaces_gradients and other.replaces_gradients and ours == theirs
-
-    def _device_obstacle(self, gpus: set[torch.device], tensors: Sequence[Tensor]) -> str | None:
-        if len(gpus) > 1:
+    def _device_obstacle(self, n_gpus: int, tensors: list[Tensor]) -> str | None:
+        if n_gpus > 1:
             return "it uses several GPUs"
-        if any(tensor.device != self.device for tensor in tensors):
+        if any(each.device != self.device for each in tensors):
             return f"an argument is not on {self.device}. Move it there before the call"
-        if any(each.device.type == "cpu" != self.device.type for each in self.watch.generators):  # type: ignore[union-attr]
+        if any(each.device.type != self.device.type for each in self.watch.generators):
             return "it draws from a generator on the CPU. Make that on the GPU"
         return None
+
+    def try_out(self, arguments: Arguments, run: Callable[[], Any]) -> tuple[Any, str | None]:
+        """Makes an eager call. Gives its result, and anything it did that a replay would not."""
+        random_state, gradients = self._host_random_state(), [x.grad for x in self.parameters]
+        contents = arguments.contents()
+        with running(Call()):
+            result = run()
+        if random_state != self._host_random_state():
+            return result, "it draws random numbers on the host. Draw them on the GPU"
+        if contents[0] != arguments.contents()[0]:
+            return result, "it changes a container that it is given. Return the values instead"
+        if change := self.watch.change():
+            return result, (
+                f"it changes {change}, which a replay would not. Do that outside the step, or "
+                "change a tensor on the GPU in place"
+            )
+        pairs = zip(self.parameters, gradients, strict=True)
+        self._replaces_gradients = all(x.grad is None or x.grad is not old for x, old in pairs)
+        self.is_steady = True
+        return result, None
+
+    def _host_random_state(self) -> bytes:
+        torchs = None if self.device.type == "cpu" else torch.get_rng_state().numpy().tobytes()
+        return pickle.dumps((random.getstate(), np.random.get_state(), torchs))
+
+    def can_share(self, other: Candidate) -> bool:
+        """Graphs that share memory overwrite each other's gradients, so each must replace all."""
+        ours, theirs = ((x.device, set(map(id, x.parameters))) for x in (self, other))
+        return self._replaces_gradients and other._replaces_gradients and ours == theirs
 
 
 def _result_obstacle(results: list[Any], seen: Observation) -> str | None:

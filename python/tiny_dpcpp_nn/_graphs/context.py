@@ -47,6 +47,14 @@ def is_graphed() -> bool:
     return not torch.compiler.is_compiling() and _current.call is not None
 
 
+def is_outermost() -> bool:
+    """Whether there is a GPU, and no compiler, graphed step or other graph is round this code."""
+    if torch.compiler.is_compiling() or _current.call is not None:
+        return False
+    device = devices.accelerator()
+    return device is not None and not is_capturing(device)
+
+
 def is_in_foreign_graph() -> bool:
     """Whether a program's own graph records this code."""
     if torch.compiler.is_compiling():

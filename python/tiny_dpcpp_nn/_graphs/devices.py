@@ -96,7 +96,8 @@ def capture(
         graph = getattr(gpu, _GRAPH_TYPES[device.type])()
         for generator in generators:
             graph.register_generator_state(generator)
-        graph.capture_begin(pool, **options)
+        with torch.inference_mode(False):  # later captures write to what this one allocates
+            graph.capture_begin(pool, **options)
         return graph
 
     def end(graph: Any) -> None:

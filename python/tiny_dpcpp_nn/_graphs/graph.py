@@ -12,7 +12,7 @@ from torch import Tensor
 from . import devices
 from .candidate import Candidate
 from .context import Call, running
-from .values import is_copied, leaves, map_tensors
+from .values import Arguments, leaves, map_tensors
 
 # In the L2 norm, of the results and of what a step adds to each tensor. Sums in another order can
 # flip the sign of a tiny gradient, and Adam then moves that entry a whole step the other way.
@@ -40,22 +40,23 @@ def _renew_accumulators(parameters: Sequence[Tensor]) -> None:
 class Graph:
     def __init__(
         self,
-        function: Callable[..., Any],
-        arguments: tuple[tuple[Any, ...], dict[str, Any]],
-        tensors: Sequence[Tensor],
+        step: Callable[..., Any],
+        arguments: Arguments,
         candidate: Candidate,
         memory: devices.Memory | None,
     ) -> None:
-        """Captures `function` and runs none of it. `tensors` are the arguments to copy in."""
-        assert candidate.device
+        """Captures `step` and runs none of it. With no `memory`, it gets its own."""
         self._device, self._rates = candidate.device, candidate.rates
-        self._state = [x for x in candidate.watch.tensors.values() if x.device == self._device]
+        self._state = [x for x in candidate.watch.tensors if x.device == self._device]
         self.memory = memory or devices.new_memory(self._device)
         self._generators = candidate.watch.generators
-        self._inputs = [tensor.clone() for tensor in tensors]
+        with torch.inference_mode(False):  # so that they count their versions
+            self._inputs = [tensor.clone() for tensor in arguments.tensors]
         # The step gets aliases, since it may make them require a gradient.
-        aliases = {id(x): own.detach() for x, own in zip(tensors, self._inputs, strict=True)}
-        args, kwargs = map_tensors(lambda x: aliases[id(x)] if is_copied(x) else x, arguments)
+        aliases = {id(x): own.detach() for x, own in zip(arguments.tensors, self._inputs, strict=True)}
+        args, kwargs = map_tensors(
+            lambda x: aliases.get(id(x), x), (arguments.args, arguments.kwargs)
+        )
         parameters, call = candidate.parameters, Call(is_captured=True)
         before = [each.grad for each in parameters]
         versions = {id(x): _version(x) for x in (*self._inputs, *self._state, *before)}
@@ -72,7 +73,7 @@ class Graph:
                 stack.enter_context(torch.autograd.set_multithreading_enabled(False))
                 for optimizer in candidate.optimizers:
                     stack.enter_context(optimizer.register_step_pre_hook(note_gradients))
-                self._result = map_tensors(Tensor.detach, function(*args, **kwargs))
+                self._result = map_tensors(Tensor.detach, step(*args, **kwargs))
 
         _renew_accumulators([x for x in self._state if x.requires_grad and x.is_leaf])
         torch.clear_autocast_cache()
@@ -131,7 +132,9 @@ class Graph:
 
     def check(self, tensors: Sequence[Tensor], call: Callable[[], Any]) -> tuple[Any, bool]:
         """Replays, undoes that, and makes the eager `call`. Gives its result, and if they agree."""
-        state = [x.data for x in self._state if x.layout == torch.strided]
+        # Not every write counts as a version. But only a data set is larger than all that do.
+        largest = max([2**20, *[x.numel() for x in (*self._written, *dict(self._gradients))]])
+        state = [x.data for x in self._state if x.layout == torch.strided and x.numel() <= largest]
         kept = [(own, own.clone()) for each, own in self._needed if own is each.grad is not None]
 
         def on_host(values: Sequence[Any]) -> list[Tensor]:

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 import torch
 from torch.optim import Optimizer
 
+from .._torch_internals import HOOKS
+
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", __name__.partition(".")[0]}
-# Modules and optimizers look these up in their __dict__.
-_BY_STRING = ("_parameters", "_buffers", "_modules", "state", "param_groups")
+# torch's code and ours look these up in an object's __dict__.
+_BY_STRING = ("_parameters", "_buffers", "_modules", "state", "param_groups", "forward", *HOOKS)
 _BY_ANY_NAME = {"getattr", "vars", "__dict__"}
 
 
@@ -51,6 +53,7 @@ class Observation:
         self.attributes = set(_BY_STRING)
         self.methods: set[str] = set()
         self.reads_any_attribute = False
+        self.is_compiled = False  # in part, by torch.compile, which hides the code that it replaces
         self.optimizers: list[Optimizer] = []  # that stepped
         self.obstacle: str | None = None
 
@@ -61,7 +64,7 @@ class Observation:
     def uses(self, name: str, value: object) -> bool:
         """Whether the step may read or write an attribute of this name and value."""
         is_called = name in self.methods and callable(value)
-        return is_called or name in self.attributes or self.reads_any_attribute
+        return is_called or name in self.attributes or self.reads_any_attribute or self.is_compiled
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
@@ -93,6 +96,7 @@ class Observation:
         names = names_in(code)
         self.attributes |= names.attributes
         self.methods |= names.methods
+        self.is_compiled |= any(name.startswith("__compiled_fn") for name in names.globals)
         if not is_library(module):
             self.globals[code] = variables
             self.reads_any_attribute |= bool(_BY_ANY_NAME & (names.globals | names.attributes))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import enum
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -12,43 +13,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# Those that are compared by value.
-PLAIN = (type(None), int, float, complex, str, bytes, range, enum.Enum, np.generic)
-PLAIN += (torch.dtype, torch.device, torch.Size)  # type: ignore[assignment]
+from . import devices
+
+# The types that are compared by value.
+PLAIN: tuple[type, ...] = (type(None), int, float, complex, str, bytes, range, enum.Enum)
+PLAIN += (np.generic, torch.dtype, torch.device, torch.Size)
 
 
-def is_copied(value: Any) -> bool:
-    """Whether an argument is copied into a graph. One that requires a gradient is used in place."""
-    return type(value) is Tensor and not value.requires_grad and value.layout == torch.strided
+class _Form(enum.Enum):
+    PLAIN = enum.auto()
+    SEQUENCE = enum.auto()
+    DICT = enum.auto()
+    RECORD = enum.auto()
+    OTHER = enum.auto()
+
+
+@functools.lru_cache(maxsize=256)
+def _form(kind: type) -> _Form:
+    if issubclass(kind, PLAIN):
+        return _Form.PLAIN
+    is_named = issubclass(kind, tuple) and (hasattr(kind, "_make") or hasattr(kind, "n_fields"))
+    if kind is tuple or kind is list or is_named:
+        return _Form.SEQUENCE
+    if issubclass(kind, dict):
+        return _Form.DICT
+    is_record = dataclasses.is_dataclass(kind) and not issubclass(kind, torch.nn.Module)
+    return _Form.RECORD if is_record else _Form.OTHER
 
 
 def _items(value: Any) -> dict[Any, Any] | None:
     """The contents of a container, or None for anything else."""
-    kind = type(value)
-    if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(kind, "_make")):
+    form = _form(type(value))
+    if form is _Form.SEQUENCE:
         return dict(enumerate(value))
-    if isinstance(value, dict):
-        return value
-    if dataclasses.is_dataclass(kind) and not isinstance(value, torch.nn.Module):
+    if form is _Form.RECORD:
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return fields | getattr(value, "__dict__", {})
-    return None
-
-
-def signature(value: Any, tensors: list[Tensor], objects: list[Any]) -> Hashable:
-    """Equal for arguments that one graph serves. Lists the copied tensors, and other objects."""
-    if is_copied(value):
-        for i, earlier in enumerate(tensors):
-            if earlier is value:
-                return i
-        tensors.append(value)
-        return value.shape, value.dtype, value.device
-    if isinstance(value, PLAIN):
-        return type(value), value
-    if (items := _items(value)) is None:
-        objects.append(value)
-        return (id(value),)
-    return type(value), *items, *[signature(item, tensors, objects) for item in items.values()]
+    return value if form is _Form.DICT else None
 
 
 def leaves(value: Any) -> list[Any]:
@@ -72,3 +73,54 @@ def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
         else:
             object.__setattr__(mapped, key, item)  # a dataclass may be frozen
     return mapped
+
+
+def is_copied(value: Any) -> bool:
+    """Whether an argument is copied into a graph. One that requires a gradient is used in place."""
+    return type(value) is Tensor and not value.requires_grad and value.layout == torch.strided
+
+
+class Arguments:
+    """One graph serves all calls of an equal `signature`, which includes torch's modes."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = args, kwargs
+        self.tensors: list[Tensor] = []  # to be copied in
+        self.objects: list[Any] = []  # that are known by their identity
+        self._places: dict[int, int] = {}
+        self.signature = self._key(args), self._key(kwargs) if kwargs else None, _modes()
+
+    def _key(self, value: Any) -> Hashable:
+        if is_copied(value):
+            place = self._places.setdefault(id(value), len(self.tensors))
+            if place < len(self.tensors):
+                return place
+            self.tensors.append(value)
+            return value.shape, value.dtype, value.device
+        kind = type(value)
+        form = _form(kind)
+        if form is _Form.PLAIN:
+            return kind, value
+        if form is _Form.SEQUENCE:
+            return kind, *map(self._key, value)
+        if form is _Form.OTHER or (items := _items(value)) is None:
+            self.objects.append(value)
+            return (id(value),)
+        return kind, *items, *map(self._key, items.values())
+
+    def contents(self) -> tuple[Hashable, list[Any]]:
+        """What the containers hold. A step may change the tensors themselves."""
+        both = (self.args, self.kwargs)
+        hollow = map_tensors(id, both)  # type: ignore[arg-type,return-value]
+        return Arguments(*hollow).signature, leaves(both)  # which keeps the ids in use
+
+
+def _modes() -> Hashable:
+    kind = getattr(devices.accelerator(), "type", "cpu")
+    return (
+        torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+        torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind),
+        torch.are_deterministic_algorithms_enabled(),
+        torch.get_default_dtype(),
+    )

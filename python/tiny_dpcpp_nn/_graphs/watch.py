@@ -16,7 +16,7 @@ import operator
 import random
 import types
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from torch import Tensor
 from .._model.spec import ModelSpec
 from .._module.bounds import BoundsWatch
 from .._module.plan import Plan
+from .._torch_internals import global_hooks
 from .observation import Observation, is_library, names_in
 from .values import PLAIN
 
@@ -67,17 +68,17 @@ class Watch:
     """`roots` are the step and its arguments, by name. `lr` is left out in `free_groups`."""
 
     def __init__(
-        self, roots: Mapping[str, Any], seen: Observation, free_groups: Collection[dict[str, Any]]
+        self, roots: Iterable[tuple[str, Any]], seen: Observation, free_groups: Collection[dict[str, Any]]
     ) -> None:
-        self.tensors: dict[str, Tensor] = {}
+        self.tensors: list[Tensor] = []
+        self._tensor_names: list[str] = []
         self.generators: list[torch.Generator] = []
         self.obstacle: str | None = None
         self._objects, self._facts = _Readings(), _Readings()  # compared by `is`, and by `==`
         self._seen, self._free_groups = seen, set(map(id, free_groups))
-        self._pending = collections.deque(roots.items())
+        self._pending = collections.deque([*roots, ("a global hook", global_hooks())])
         for code, variables in seen.globals.items():
-            for name in names_in(code).globals & variables.keys():
-                self._follow(name, variables.get, name)
+            self._follow_globals(code, variables)
         self._visited: dict[int, Any] = {}
         while self._pending and not self.obstacle:
             name, value = self._pending.popleft()
@@ -88,7 +89,7 @@ class Watch:
 
     def add_host_values(self) -> None:
         """For a graph on a GPU, which holds what it took from unpinned CPU tensors as constants."""
-        for name, tensor in self.tensors.items():
+        for name, tensor in zip(self._tensor_names, self.tensors, strict=True):
             is_small = tensor.layout == torch.strided and tensor.numel() <= _MAX_HOST_VALUES
             if tensor.device.type == "cpu" and is_small and not tensor.is_pinned():
                 self._facts.add(name, tensor.tolist)
@@ -121,8 +122,13 @@ class Watch:
         if not isinstance(value, PLAIN):
             self._pending.append((name, value))
 
+    def _follow_globals(self, code: types.CodeType, variables: dict[str, Any]) -> None:
+        for name in names_in(code).globals & variables.keys():
+            self._follow(name, variables.get, name)
+
     def _visit(self, name: str, value: Any) -> None:
-        if isinstance(value, _OPAQUE):
+        is_graph = type(value).__module__.startswith(str(__package__)) and not callable(value)
+        if isinstance(value, _OPAQUE) or is_graph:
             return
         if isinstance(value, Tensor):
             self._visit_tensor(name, value)
@@ -150,7 +156,8 @@ class Watch:
             self._visit_attributes(name, value)
 
     def _visit_tensor(self, name: str, tensor: Tensor) -> None:
-        self.tensors[name if name not in self.tensors else f"{name} {len(self.tensors)}"] = tensor
+        self.tensors.append(tensor)
+        self._tensor_names.append(name)
         if tensor.layout == torch.strided:
             self._facts.add(name, tensor.data_ptr)
             self._facts.add(name, tensor.size)
@@ -161,7 +168,10 @@ class Watch:
 
     def _visit_function(self, name: str, function: types.FunctionType) -> None:
         code = function.__code__
-        if code in self._seen.codes:
+        is_hidden = self._seen.is_compiled and not is_library(function.__module__)
+        if is_hidden:
+            self._follow_globals(code, function.__globals__)
+        if is_hidden or code in self._seen.codes:
             self._pending += [(name, function.__defaults__), (name, function.__kwdefaults__)]
             for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
                 with contextlib.suppress(ValueError):  # it has no value yet

@@ -10,23 +10,23 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .._backends.tensors import check_storage, readable
+from .._backends.tensors import readable
 from .._graphs import is_graphed
 from .._model.config.reader import as_flag, as_number
-from .._module.owners import hides_grid, spec_of
-from .._torch_internals import is_capturing, wrapped_on_demand
+from .._torch_internals import flatten_tensors, foreach_copy, foreach_mul, is_capturing, unflatten_tensors, wrapped_on_demand
 from ._groups import ADAM_OPTIONS, AdamGroup, refuse_unused, unused_keys
-from ._reference import BLOCK, step_counts
+from ._state import Launch, State, new_state, restored_state
 from ._step import adam_step
 
 __all__ = ["Adam"]
 
-_ARRAYS = ("first_moments", "second_moments", "steps")
+_FEWEST_JOINED = 4
+_MAX_JOINED, _MAX_JOINED_ON_CPU = 2**19, 2**14  # values in a tensor
 _kernel_options = operator.itemgetter("eps", "l2_reg", *list(ADAM_OPTIONS)[:-1])
 
 
 class Adam(torch.optim.Optimizer):
-    """tiny-cuda-nn's Adam, in one native kernel for each parameter tensor.
+    """tiny-cuda-nn's Adam, in a native kernel.
 
     A grid entry whose gradient is 0 is left alone, and each entry counts its own steps. All other
     parameters, those of ordinary torch modules too, get `l2_reg * weight` added to their gradient.
@@ -58,10 +58,8 @@ class Adam(torch.optim.Optimizer):
         if self._has_shared_steps:
             # The replays of a graph take steps that this object does not see.
             self._has_shared_steps = self._is_in_graph
-            with torch.inference_mode():
-                for steps, shared in self._shared_steps.values():
-                    steps.copy_(step_counts(steps, shared))
-                    shared.zero_()
+            for launch in {each for each in self._launches.values() if each.ids}:
+                launch.settle()
         return vars(self)["state"]
 
     @state.setter
@@ -69,13 +67,19 @@ class Adam(torch.optim.Optimizer):
         vars(self)["state"] = state
 
     @functools.cached_property
-    def _shared_steps(self) -> dict[Tensor, tuple[Tensor, Tensor]]:
-        """By parameter: its state's `steps`, and the shared counts that belong with them."""
+    def _launches(self) -> dict[Tensor, Launch]:
+        """The one that each parameter was last stepped in."""
         return {}
+
+    @functools.cached_property
+    def _unjoined(self) -> set[int]:
+        return set()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         refuse_unused("Adam", param_group, AdamGroup.SETTINGS)
-        super().add_param_group(AdamGroup(param_group | _checked(self.defaults | param_group)))
+        group = AdamGroup(param_group | _checked(self.defaults | param_group))
+        super().add_param_group(group)
+        group.set_source(param_group)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Stored groups may lack the options, or hold keys that their release ignored."""
@@ -98,7 +102,7 @@ class Adam(torch.optim.Optimizer):
         }
         # torch casts all state to its parameter's dtype, which suits neither counts nor moments.
         restored = {
-            params: _restored_state(params, state)
+            params: restored_state(params, state)
             for params, state in saved.items()
             if state.keys() - {"n_dense"}
         }
@@ -108,7 +112,7 @@ class Adam(torch.optim.Optimizer):
         self.param_groups = groups
         for params, old in before.items():
             if "steps" in old and params in saved and old["steps"].device == params.device:
-                new = restored.get(params) or _new_state(params) | {"n_dense": old["n_dense"]}
+                new = restored.get(params) or new_state(params) | {"n_dense": old["n_dense"]}
                 for name in old.keys() & new.keys() - {"n_dense"}:
                     if (old[name].shape, old[name].dtype) == (new[name].shape, new[name].dtype):
                         new[name] = old[name].copy_(new[name])
@@ -120,71 +124,105 @@ class Adam(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = torch.enable_grad()(closure)() if closure else None
         for group in self.param_groups:
-            for params in group["params"]:
-                if params.grad is not None and params.numel():
-                    self._update(params, params.grad, group)
+            if isinstance(group, AdamGroup):
+                group.follow_source()
+            ready = [x for x in group["params"] if x.grad is not None and x.numel()]
+            if len(ready) >= _FEWEST_JOINED and not group["adabound"]:
+                small, ready = self._split_off_small(ready)
+                if small:
+                    self._update(small, group)
+            for params in ready:
+                self._update([params], group)
         return loss
 
-    def _update(self, params: Tensor, gradients: Tensor, group: Any) -> None:
-        device = params.device
-        state, is_captured = vars(self)["state"][params], is_capturing(device)
-        steps, shared = self._shared_steps.get(params, (None, None))
-        if steps is None or steps is not state.get("steps") or steps.device != device:
+    def _split_off_small(self, ready: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """Copying small tensors into one and back costs less than a launch for each."""
+        small: list[Tensor] = []
+        others: list[Tensor] = []
+        states, device, unjoined = vars(self)["state"], ready[0].device, self._unjoined
+        limit = _MAX_JOINED_ON_CPU if device.type == "cpu" else _MAX_JOINED
+        for each in ready:
+            state, size = states[each], each.numel()
+            if "steps" not in state and not is_capturing(device):
+                state.update(new_state(each) | state)
+            is_plain = each.dtype == torch.float32 and not each.grad.is_sparse  # type: ignore[union-attr]
+            is_small = size <= limit and state.get("n_dense") == size and each.device == device
+            (small if is_small and is_plain and id(each) not in unjoined else others).append(each)
+        return (small, others) if len(small) >= _FEWEST_JOINED else ([], ready)
+
+    def _update(self, params: list[Tensor], group: Any) -> None:
+        first, states = params[0], [vars(self)["state"][each] for each in params]
+        device, launch = first.device, self._launches.get(first)
+        is_captured = is_capturing(device)
+        if launch is None or not launch.serves(params, states):
             if is_captured:
                 raise RuntimeError("a graph cannot hold Adam's first step. Take one before it")
-            shared = self._prepare(params, group)
-        arrays = [state[name] for name in _ARRAYS]
+            launch = self._prepare(params, states, group)
         self._has_shared_steps = True
         self._is_in_graph |= is_captured or is_graphed()
-        plain = readable("a parameter", params, device)
-        values = _flat(plain, arrays[0].dtype)
+
         scale, found_inf = vars(self).get("grad_scale"), vars(self).get("found_inf")
+        gradients: list[Any] = [each.grad for each in params]
         if scale is not None:
-            if gradients.dtype == torch.float16:  # where the true ones would underflow
-                gradients = gradients.float()
-            gradients.mul_(scale.to(device).reciprocal().reshape(()))
-        gradients = _flat(readable("a gradient", gradients, device), values.dtype)
-        found_inf = None if found_inf is None else found_inf.to(device).reshape(())
+            # In float16 the true gradients would underflow.
+            gradients = [x.float() if x.dtype == torch.float16 else x for x in gradients]
+            foreach_mul(gradients, scale.to(device).reciprocal().reshape(()))
+        if found_inf is not None:
+            found_inf = found_inf.to(device).reshape(())
+        dtype = launch.arrays[0].dtype
+        if len(params) == 1:
+            values = _flat(readable("a parameter", first, device), dtype)
+            gradient = _flat(readable("a gradient", gradients[0], device), dtype)
+        else:
+            values, gradient = flatten_tensors(params), flatten_tensors(gradients)
+
         rate, current_rate = group["lr"], None
         if isinstance(rate, Tensor) and rate.device == device:
-            rate, current_rate = 0.0, rate.to(values.dtype).reshape(())
+            rate, current_rate = 0.0, rate.to(dtype).reshape(())
         elif is_captured:
             if isinstance(rate, Tensor) or device not in getattr(group, "rates", ()):
                 raise RuntimeError(f"in a graph, lr must be a number or a tensor on {device}")
             group.is_in_graph, current_rate = True, group.rates[device]
         adam_step(
             values,
-            gradients,
-            *arrays,
-            shared,
-            state["n_dense"],
+            gradient,
+            *launch.arrays,
+            launch.shared_steps,
+            launch.n_dense,
             float(rate),
             *group["betas"],
             *_kernel_options(group),
-            _count_step(state, found_inf) if group["adabound"] else None,
+            _count_step(states[0], found_inf) if group["adabound"] else None,
             current_rate,
             found_inf,
         )
-        if plain is not params or values.data_ptr() != params.data_ptr():
-            params.copy_(values.view(params.shape))
+        if len(params) > 1:
+            foreach_copy(params, unflatten_tensors(values, params))
+        elif values is not first and values.data_ptr() != first.data_ptr():
+            first.copy_(values.view(first.shape))
 
-    def _prepare(self, params: Tensor, group: dict[str, Any]) -> Tensor:
-        """For a parameter that is new or has moved, or whose state was replaced."""
-        state = vars(self)["state"][params]
-        if "steps" not in state:
-            state.update(_new_state(params) | state)  # a Composite has set n_dense
-        elif state["steps"].device != params.device:
-            state.update(_restored_state(params, self.state[params]))
-        for name in _ARRAYS:
-            check_storage(name, state[name])
-        if len(self._shared_steps) >= len(vars(self)["state"]):
-            for replaced in self._shared_steps.keys() - vars(self)["state"].keys():
-                del self._shared_steps[replaced]
-        shared = state["steps"].new_zeros(-(-params.numel() // BLOCK))
-        self._shared_steps[params] = state["steps"], shared
-        if isinstance(group, AdamGroup) and params.device not in group.rates:
-            group.rates[params.device] = shared.new_full((), -1, dtype=torch.float32)
-        return shared  # type: ignore[no-any-return]
+    def _prepare(self, params: list[Tensor], states: list[State], group: Any) -> Launch:
+        """For parameters that are new or have moved, or whose state was replaced."""
+        launches, known = self._launches, vars(self)["state"]
+        replaced = launches.keys() - known.keys() if len(launches) >= len(known) else set()
+        for each in [*params, *replaced]:
+            if (old := launches.pop(each, None)) and old.ids:
+                if len(old.ids) > 1:  # those that do not always have a gradient go by themselves
+                    self._unjoined.update(set(old.ids) ^ set(map(id, params)))
+                if getattr(group, "is_in_graph", False):
+                    message = "Adam has moved its state, so capture its graph again"
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+                old.retire()
+        for each, state in zip(params, states, strict=True):
+            if "steps" not in state:
+                state.update(new_state(each) | state)  # a Composite has set n_dense
+            elif state["steps"].device != each.device:
+                state.update(restored_state(each, state))
+        launch = Launch(params, states)
+        launches.update(dict.fromkeys(params, launch))
+        if isinstance(group, AdamGroup) and launch.device not in group.rates:
+            group.rates[launch.device] = launch.shared_steps.new_full((), -1, dtype=torch.float32)
+        return launch
 
 
 def _count_step(state: dict[str, Any], found_inf: Tensor | None) -> Tensor:
@@ -211,35 +249,3 @@ def _flat(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     if tensor.dtype == dtype and tensor.dim() == 1 and tensor.is_contiguous():
         return tensor
     return tensor.to(dtype).contiguous().view(-1)
-
-
-def _n_dense(params: Tensor) -> int:
-    """How many values come before the grid entries, if there are any."""
-    spec = spec_of(params)
-    if spec and spec.n_params == params.numel():
-        return spec.n_network_params
-    return 0 if hides_grid(spec, params) else params.numel()
-
-
-def _new_state(params: Tensor) -> dict[str, Any]:
-    if not params.is_floating_point():
-        raise TypeError(f"Adam needs real floating-point parameters, but one has {params.dtype}")
-    moments = torch.promote_types(params.dtype, torch.float32)
-    dtypes = zip(_ARRAYS, (moments, moments, torch.int32), strict=True)
-    return {
-        "n_dense": _n_dense(params),
-        **{name: params.new_zeros(params.numel(), dtype=dtype) for name, dtype in dtypes},
-    }
-
-
-def _restored_state(params: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
-    state = _new_state(params)
-    for name in _ARRAYS:
-        if name not in saved or saved[name].shape != state[name].shape:
-            raise ValueError(
-                f"the state is not that of a tiny_dpcpp_nn.Adam for {params.numel()} parameters"
-            )
-        state[name].copy_(saved[name])
-    if "step" in saved:
-        state["step"] = saved["step"].to(state["steps"], copy=True)
-    return {**state, "n_dense": saved["n_dense"]}

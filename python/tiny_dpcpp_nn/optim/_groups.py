@@ -76,6 +76,18 @@ class AdamGroup(dict[str, Any]):
         super().__init__(settings)
         self.rates: dict[torch.device, Tensor] = {}
         self.is_in_graph = False
+        self._source: dict[str, Any] = {}
+        self._last_source: dict[str, Any] = {}
+
+    def set_source(self, source: dict[str, Any]) -> None:
+        """torch's optimizers use the program's own dict, so the program may go on to change it."""
+        source.update(self)
+        self._source, self._last_source = source, dict(source)
+
+    def follow_source(self) -> None:
+        if self._source != self._last_source:
+            last, self._last_source = self._last_source, dict(self._source)
+            self.update({k: v for k, v in self._source.items() if v is not last.get(k)})
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key not in self.SETTINGS:
