@@ -68,21 +68,25 @@ def main() -> None:
     config = {"otype": "FullyFusedMLP", "n_neurons": 128, "n_hidden_layers": 2}
     try:
         train, test = load(args.data)
-        model = tnn.Network(784, 10, config, device=args.device, output_dtype=torch.float32)
+        model = tnn.Network(784, 10, config, device=args.device)
     except (ValueError, RuntimeError, AssertionError) as error:  # torch asserts that a GPU exists
         parser.error(str(error))
     x, test_x = (pixels.to(model.device) / 255 for pixels, _ in (train, test))
     y, test_y = (labels.to(model.device, torch.long) for _, labels in (train, test))
     print(f"Training on {len(x)} digits on {model.device}, with the {model.backend} back end")
 
-    adam = torch.optim.Adam(model.parameters(), lr=3e-3)
+    adam = tnn.Adam(model.parameters(), lr=3e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, args.epochs)
+
+    @tnn.graphed
+    def step(batch: Tensor) -> None:
+        adam.zero_grad()
+        torch.nn.functional.cross_entropy(model(x[batch]), y[batch], label_smoothing=0.1).backward()
+        adam.step()
+
     for epoch in range(1, args.epochs + 1):
         for batch in torch.randperm(len(x), device=model.device).split(128):
-            adam.zero_grad()
-            logits = model(x[batch])
-            torch.nn.functional.cross_entropy(logits, y[batch], label_smoothing=0.1).backward()
-            adam.step()
+            step(batch)
         schedule.step()
         with torch.no_grad():
             accuracy = (model(test_x).argmax(1) == test_y).float().mean()

@@ -55,22 +55,14 @@ class Field(torch.nn.Module):
 
     def __init__(self, device: str | None) -> None:
         super().__init__()
-        self.shape = tnn.NetworkWithInputEncoding(
-            3, 16, GRID, {"n_neurons": 64, "n_hidden_layers": 1}, device=device
-        )
-        self.harmonics = tnn.Encoding(
-            3, {"otype": "SphericalHarmonics", "degree": 4}, device=device
-        )
-        self.colour = tnn.Network(
-            32,
-            3,
-            {"n_neurons": 64, "n_hidden_layers": 2, "output_activation": "Sigmoid"},
-            device=device,
-        )
+        small, large = ({"n_neurons": 64, "n_hidden_layers": depth} for depth in (1, 2))
+        self.shape = tnn.NetworkWithInputEncoding(3, 16, GRID, small, device=device)
+        self.harmonics = tnn.Encoding(3, {"otype": "SphericalHarmonics"}, device=device)
+        self.colour = tnn.Network(32, 3, {**large, "output_activation": "Sigmoid"}, device=device)
 
     def density(self, points: Tensor) -> tuple[Tensor, Tensor]:
         features = self.shape((points + 1) / 2)
-        return features[:, 0].float().clamp(max=12).exp(), features
+        return features[:, 0].clamp(max=12).exp(), features
 
     def forward(self, points: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
         sigmas, features = self.density(points)
@@ -82,7 +74,7 @@ def over(rgba: Tensor, background: Tensor | float) -> Tensor:
 
 
 def render(
-    field: Field, grid: rays.OccGridEstimator, origins: Tensor, directions: Tensor
+    field: Field, grid: rays.OccGridEstimator, origins: Tensor, directions: Tensor, **room: int
 ) -> Tensor:
     def points(starts: Tensor, ends: Tensor, ray: Tensor) -> Tensor:
         return origins[ray] + directions[ray] * ((starts + ends) / 2)[:, None]
@@ -94,6 +86,7 @@ def render(
         sigma_fn=lambda *samples: field.density(points(*samples))[0],
         render_step_size=STEP,
         stratified=field.training,
+        **room,
     )
     rgbs, sigmas = field(points(starts, ends, ray), directions[ray])
     found = rays.composite(starts, ends, sigmas, rgbs, ray_indices=ray, n_rays=len(origins))
@@ -116,17 +109,23 @@ def main() -> None:
     origins, directions = (torch.cat(column).to(device) for column in zip(*views, strict=True))
     pixels = photograph(origins, directions)
 
-    adam = tnn.Adam(field.parameters(), lr=1e-2, betas=(0.9, 0.99), eps=1e-15)
+    adam = tnn.Adam(field.parameters(), lr=1e-2, betas=(0.9, 0.99), eps=1e-15, l2_reg=1e-10)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, args.steps)
+    # A graph cannot wait for the number of samples, so it makes room for the most there can be.
+    room = {} if device.type == "cpu" else {"capacity": args.rays * math.ceil(12**0.5 / STEP)}
+
+    @tnn.graphed
+    def descend() -> None:
+        batch = torch.randint(len(pixels), (args.rays,), device=device)
+        seen = render(field, grid, origins[batch], directions[batch], **room)
+        background = torch.rand(args.rays, 3, device=device)  # so that no fog can stand in for it
+        adam.zero_grad()
+        mse_loss(over(seen, background), over(pixels[batch], background)).backward()
+        adam.step()
+
     for step in trange(args.steps, desc=f"Training on the {field.shape.backend} back end"):
         grid.update_every_n_steps(step, lambda x: field.density(x)[0] * STEP, ema_decay=0.6)
-        batch = torch.randint(len(pixels), (args.rays,), device=device)
-        seen = render(field, grid, origins[batch], directions[batch])
-        background = torch.rand(args.rays, 3, device=device)  # so that no fog can stand in for it
-        loss = mse_loss(over(seen, background), over(pixels[batch], background))
-        adam.zero_grad()
-        (128 * loss).backward()  # Adam ignores the scale, and float16 gradients need it
-        adam.step()
+        descend()
         schedule.step()
 
     view = [x.to(device) for x in camera_rays(1.0, 0.5, side)]

@@ -43,17 +43,22 @@ def main() -> None:
     torch.manual_seed(0)
     # Second derivatives need a smooth activation.
     config = {"n_neurons": 32, "n_hidden_layers": 2, "activation": "Sine"}
-    network = tnn.Network(2, 1, config, device=args.device, output_dtype=torch.float32)
+    network = tnn.Network(2, 1, config, device=args.device)
 
-    adam = torch.optim.Adam(network.parameters(), lr=1e-2)
+    adam = tnn.Adam(network.parameters(), lr=1e-2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, args.steps)
-    for _ in trange(args.steps, desc=f"Solving on the {network.backend} back end"):
+
+    @tnn.graphed
+    def step() -> None:
         x = torch.rand(512, 2, device=network.device)
         _, source = exact_and_source(x)
         adam.zero_grad()
         _, laplacian = solution_and_laplacian(network, x)
         (laplacian + source).square().mean().backward()
         adam.step()
+
+    for _ in trange(args.steps, desc=f"Solving on the {network.backend} back end"):
+        step()
         schedule.step()
 
     axis = torch.linspace(0, 1, 101, device=network.device)

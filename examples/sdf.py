@@ -73,13 +73,12 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    sdf = tnn.NetworkWithInputEncoding(
-        3, 1, ENCODING, NETWORK, device=args.device, output_dtype=torch.float32
-    )
+    sdf = tnn.NetworkWithInputEncoding(3, 1, ENCODING, NETWORK, device=args.device)
     adam = tnn.Adam(sdf.parameters(), lr=5e-3, betas=(0.9, 0.99), eps=1e-15)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, args.steps)
-    n = 2048
-    for _ in trange(args.steps, desc=f"Fitting on the {sdf.backend} back end"):
+
+    @tnn.graphed
+    def step(n: int) -> None:
         points, normals = surface(n, sdf.device)
         anywhere = torch.rand_like(points)
         distance, gradient = value_and_gradient(sdf, torch.cat([points, anywhere]))
@@ -92,6 +91,9 @@ def main() -> None:
         adam.zero_grad()
         (on_surface + 0.3 * eikonal + 30 * off_surface).backward()
         adam.step()
+
+    for _ in trange(args.steps, desc=f"Fitting on the {sdf.backend} back end"):
+        step(2048)
         schedule.step()
 
     x = torch.rand(10_000, 3, device=sdf.device)

@@ -43,6 +43,18 @@ def test_nerf(example, tmp_path):
         assert picture.size == (256, 128)
 
 
+@pytest.mark.filterwarnings("error:.*runs eagerly")
+@pytest.mark.parametrize("name", ["nerf.py", "pinn.py", "sdf.py"])
+def test_a_gpu_replays_the_steps(example, name, tmp_path, monkeypatch):
+    if not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    monkeypatch.chdir(tmp_path)
+    example(name, "--steps", 40)
+    assert len(replays) > 30
+
+
 def test_pinn_is_within_one_percent(example):
     assert last_number("Relative L2 error", example("pinn.py", "--steps", 250)) < 1
 

@@ -67,13 +67,6 @@ addmm_relu = _private("_addmm_activation", lambda *args: torch.addmm(*args).relu
 # These do in one call what takes a loop over the tensors otherwise.
 foreach_copy = _private("_foreach_copy_", lambda to, values: list(map(Tensor.copy_, to, values)))
 foreach_mul = _private("_foreach_mul_", lambda tensors, factor: [x.mul_(factor) for x in tensors])
-flatten_tensors = _private(
-    "_C._nn.flatten_dense_tensors", lambda tensors: torch.cat([x.reshape(-1) for x in tensors])
-)
-unflatten_tensors = _private(
-    "_C._nn.unflatten_dense_tensors",
-    lambda flat, like: list(map(Tensor.view_as, flat.split([x.numel() for x in like]), like)),
-)
 
 
 def is_recorded() -> bool:

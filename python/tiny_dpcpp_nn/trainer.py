@@ -115,8 +115,12 @@ class Trainer:
     def _finish_step(self) -> None:
         if self._schedule or self._average:
             once_a_step(self, "it takes several steps of a trainer that has a decay or an average")
-        if self._schedule is not None:
+        if self._schedule is not None and self.n_steps:
             self._schedule.step()
+        elif self._schedule is not None:
+            with warnings.catch_warnings():  # torch cannot tell that a copied optimizer has stepped
+                warnings.filterwarnings("ignore", "Seems like `optimizer.step")
+                self._schedule.step()
         self.n_steps += 1
         if self._average is not None and self.n_steps % self._average_period == 0:
             follow(self._average, self.model).update_parameters(self.model)

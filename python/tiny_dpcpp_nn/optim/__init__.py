@@ -13,14 +13,14 @@ from torch.optim.optimizer import ParamsT
 from .._backends.tensors import readable
 from .._graphs import is_graphed
 from .._model.config.reader import as_flag, as_number
-from .._torch_internals import flatten_tensors, foreach_copy, foreach_mul, is_capturing, unflatten_tensors, wrapped_on_demand
+from .._torch_internals import foreach_copy, foreach_mul, is_capturing, wrapped_on_demand
 from ._groups import ADAM_OPTIONS, AdamGroup, refuse_unused, unused_keys
 from ._state import Launch, State, new_state, restored_state
 from ._step import adam_step
 
 __all__ = ["Adam"]
 
-_FEWEST_JOINED = 4
+_FEWEST_JOINED = 3
 _MAX_JOINED, _MAX_JOINED_ON_CPU = 2**19, 2**14  # values in a tensor
 _kernel_options = operator.itemgetter("eps", "l2_reg", *list(ADAM_OPTIONS)[:-1])
 
@@ -174,7 +174,8 @@ class Adam(torch.optim.Optimizer):
             values = _flat(readable("a parameter", first, device), dtype)
             gradient = _flat(readable("a gradient", gradients[0], device), dtype)
         else:
-            values, gradient = flatten_tensors(params), flatten_tensors(gradients)
+            values, gradient = launch.joined
+            foreach_copy(launch.parts, params + gradients)
 
         rate, current_rate = group["lr"], None
         if isinstance(rate, Tensor) and rate.device == device:
@@ -197,7 +198,7 @@ class Adam(torch.optim.Optimizer):
             found_inf,
         )
         if len(params) > 1:
-            foreach_copy(params, unflatten_tensors(values, params))
+            foreach_copy(params, launch.parts[: len(params)])
         elif values is not first and values.data_ptr() != first.data_ptr():
             first.copy_(values.view(first.shape))
 

@@ -32,6 +32,13 @@ class Launch:
             for name, array in zip(ARRAYS, self.arrays, strict=True):
                 for state, view in zip(states, array.split(sizes), strict=True):
                     state[name] = view
+            # Room for copies of the parameters and of their gradients, and each one's part of it.
+            self.joined = [torch.empty_like(self.arrays[0]) for _ in range(2)]
+            self.parts = [
+                part.view(each.shape)
+                for array in self.joined
+                for each, part in zip(params, array.split(sizes), strict=True)
+            ]
         self._views = [state[name] for state in states for name in ARRAYS]
         self.n_dense = sum(state["n_dense"] for state in states)
         self.device = params[0].device
