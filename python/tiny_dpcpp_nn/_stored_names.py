@@ -21,6 +21,14 @@ MOVED = {
     "rays._cameras.PixelPool": "rays._pixels.PixelPool",
     "rays._courses.CubeSampler": "rays._cube_sampler.CubeSampler",
     "rays._courses.Samples": "rays._cube_steps.Samples",
+    "rays._compositing.accumulate_along_rays": "rays._sums.accumulate_along_rays",
+    "rays._compositing.accumulate_along_rays_": "rays._sums.accumulate_along_rays_",
+    "rays._compositing.distortion": "rays._distortion.distortion",
+    **{
+        f"rays._compositing.{name}": f"rays._scans.{name}"
+        for name in ("inclusive_sum", "exclusive_sum", "inclusive_prod", "exclusive_prod")
+    },
+    "rays._marching.ray_aabb_intersect": "rays._boxes.ray_aabb_intersect",
 }
 
 

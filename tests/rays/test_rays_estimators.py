@@ -8,6 +8,7 @@ import torch
 
 from support import assert_close
 from tiny_dpcpp_nn import rays
+from tiny_dpcpp_nn.rays._philox import philox
 
 BOX = [-1, -1, -1, 1, 1, 1]
 
@@ -71,6 +72,15 @@ def test_a_seeded_update_repeats_and_visits_at_most_half(backend):
         grid.update_every_n_steps(512, lambda x: sizes.append(len(x)) or x[:, 0].abs())
         runs.append(grid.occs)
     assert torch.equal(*runs) and sizes == [16**3 // 2] * 2
+
+
+def test_a_large_grid_is_updated_in_parts(monkeypatch):
+    monkeypatch.setattr(rays._cell_updates, "_POINTS_AT_ONCE", 50)
+    grid, sizes = rays.OccGridEstimator(BOX, 8), []
+    grid.occs.fill_(1)
+    grid.binaries.fill_(True)
+    grid.update_every_n_steps(512, lambda x: sizes.append(len(x)) or 0 * x[:, 0], ema_decay=0.5)
+    assert sizes == [50] * 5 + [6] and grid.occs.unique().tolist() == [0.5, 1]
 
 
 def test_a_grid_in_float16_keeps_its_mean():
@@ -185,3 +195,18 @@ def test_no_rays_have_no_proposal_loss():
 def test_proposals_train_ever_more_rarely():
     is_due = rays.get_proposal_requires_grad_fn(target=3, num_steps=10)
     assert [step for step in range(24) if is_due(step)] == [1, 2, 3, 5, 8, 12, 16, 20]
+
+
+@pytest.mark.parametrize("seed", [0, 2**63 + 5])
+def test_stratified_offsets_are_those_of_torch_rand(device, seed):
+    """So a captured step, which has to call it, draws what an eager one does."""
+    edges = torch.tensor([0.0, 1.0], device=device).repeat(2**14, 1)
+    torch.manual_seed(seed)
+    got = [rays.importance_sampling(rays.RayIntervals(edges), edges, 1, True)[1] for _ in range(2)]
+    torch.manual_seed(seed)
+    for samples in got:
+        torch.testing.assert_close(samples.vals[:, 0], torch.rand(2**14, device=device))
+
+
+def test_philox_gives_its_published_value():
+    assert philox(0, 0, 1, "cpu").item() == pytest.approx(0x6627E8D5 / 2**32)

@@ -56,6 +56,14 @@ def test_one_graph_serves_any_number_of_samples(any_backend, launches, compiler)
     )
 
 
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+def test_compiled_calls_can_be_replayed(backend):
+    torch.compiler.reset()
+    compiled = torch.compile(loss, mode="reduce-overhead", fullgraph=True)
+    for _ in range(4):
+        assert_same_gradients(compiled, inputs(7, backend.device))
+
+
 def test_checkpointing_and_autocast(device):
     arguments = inputs(5, device)
     assert_same_gradients(lambda *x: checkpoint(loss, *x, use_reentrant=False), arguments)

@@ -357,3 +357,24 @@ def test_ray_loss_with_exposures_depths_and_penalties(rays_and_cells):
     assert_close(shares.sum(), expected, 1e-5)
     for got, slope in zip(gradients, torch.autograd.grad(expected, leaves), strict=True):
         assert_close(got, slope, 1e-4)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+def test_a_compiled_step_refines_poses(backend):
+    pool, _, _ = varied_pool(backend.device, torch.uint8)
+    poses = pool.cameras.poses.clone().requires_grad_()
+    cells, sampler = poses.new_ones(2, 2, 2).bool(), CubeSampler(20, True)
+
+    def loss(seed):
+        batch = pool.draw(30, seed, poses=1.1 * poses)
+        samples = sampler.sample(batch.rays, cells, batch.offsets, capacity=700)
+        densities, joined = join_features(samples.positions, batch.rays, samples.ray_indices)
+        steps = 0 * samples.lengths, samples.lengths
+        return composite(*steps, densities, joined[:, 2:5], samples.packed_info).colours.sum()
+
+    torch.compiler.reset()
+    options = {"mode": "reduce-overhead"} if backend.name == "cuda" else {"backend": "aot_eager"}
+    compiled = torch.compile(loss, **options)
+    for seed in torch.arange(4, device=backend.device):
+        torch.compiler.cudagraph_mark_step_begin()
+        assert_close(*[torch.autograd.grad(f(seed), poses)[0] for f in (compiled, loss)], 1e-4)

@@ -124,5 +124,5 @@ def new_array(
 ) -> tuple[Tensor, int]:
     """An operation's result, and its address."""
     make = torch.zeros if is_zeroed else torch.empty
-    tensor = make(shape, dtype=_ELEMENTS[element], device=device)
+    tensor = make(size=shape, dtype=_ELEMENTS[element], device=device)  # by name, it parses faster
     return tensor, tensor.data_ptr()

@@ -78,12 +78,12 @@ class OccGridEstimator(AbstractEstimator):
     @property
     def grid_coords(self) -> Tensor:
         """Their x, y and z."""
-        return coordinates(self.grid_indices, self.binaries.shape)
+        return coordinates(self.grid_indices, self.binaries.shape).contiguous()
 
     def _points(self, level: int, positions: Tensor) -> Tensor:
         """In the world, from `positions` in which the level's box is the unit cube."""
         low, high = self.aabbs[level].chunk(2)
-        return low + positions * (high - low)
+        return torch.addcmul(low, positions, high - low)
 
     @torch.no_grad()
     def sampling(
@@ -214,7 +214,7 @@ class OccGridEstimator(AbstractEstimator):
         # A cell stands for a point of a lattice that reaches the box's walls.
         extent = (self.resolution - 1).clamp(min=1)
         for level, occs in enumerate(self.occs.view(self.levels, -1)):
-            for cells in self.grid_indices.split(chunk):
+            for cells in self.grid_indices.split(min(chunk, 2**26 // max(len(c2w), 1))):
                 points = self._points(level, coordinates(cells, self.binaries.shape).to(K) / extent)
                 with without_autocast(K):
                     u, v, depth = (projections @ (points.T - origins)).unbind(1)

@@ -79,7 +79,7 @@ def _new_batch(n: int, has_depths: bool, device: torch.device | str) -> list[Ten
     """The arrays of a PixelBatch after its rays."""
     kinds = [((n,), torch.float32), *[((n, 3), torch.float32)] * 2, *[((n,), torch.int64)] * 2]
     kinds += kinds[:1] * has_depths
-    return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in kinds]
+    return [torch.empty(size=shape, dtype=dtype, device=device) for shape, dtype in kinds]
 
 
 def _example(generator: Generator) -> tuple:

@@ -1,6 +1,7 @@
 """Searches sorted values along rays, and draws new samples from a distribution over old ones."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -19,6 +20,7 @@ from ._packing import (
     pack_info,
     spans,
 )
+from ._philox import philox, uniforms
 
 # The operations take a matrix with a row for each ray, or one row that a packed_info divides.
 
@@ -62,6 +64,8 @@ def _resample_packed(
     packed_info: Tensor | None,
     cdfs: Tensor,
     offsets: Tensor | None,
+    seed: int,
+    position: int,
     n_edges: int,
     edge_info: Tensor,
     n_samples: int,
@@ -73,6 +77,8 @@ def _resample_packed(
     begins, ends = begins.where(~is_empty, edges.numel()), ends.where(~is_empty, edges.numel() + 1)
     edges, cdfs = (pad(widened(values).flatten(), (0, 1)) for values in (edges, cdfs))
 
+    if offsets is None and position >= 0:
+        offsets = philox(seed, position, len(begins), edges.device)
     firsts, counts = sample_info.unbind(1)
     rays = torch.repeat_interleave(counts, output_size=n_samples)
     places = torch.arange(n_samples, device=edges.device) - firsts[rays]
@@ -103,23 +109,30 @@ def _layouts(counts: Tensor) -> tuple[int, Tensor, int, Tensor]:
     return n_edges, edge_info, n_samples, sample_info
 
 
-def _resample(
-    edges: Tensor, packed_info: Tensor | None, cdfs: Tensor, offsets: Tensor | None, n: int
-) -> tuple[Tensor, Tensor]:
+def _resample(edges: Tensor, packed_info: Tensor | None, *rest: Any) -> tuple[Tensor, Tensor]:
+    *rest_of_inputs, n = rest
     n_rays = _where(edges, packed_info).n_rays
     layouts = _layouts(torch.full((n_rays,), n, device=edges.device))
-    new_edges, samples = _resample_packed(edges, packed_info, cdfs, offsets, *layouts)
+    new_edges, samples = _resample_packed(edges, packed_info, *rest_of_inputs, *layouts)
     return new_edges.view(n_rays, n + 1), samples.view(n_rays, n)
 
 
 def _distributions(generator: Generator) -> tuple:
     edges, cdfs = (example_values(generator).cumsum(0)[None] for _ in range(2))
     packed_info = example_packed_info()
-    return edges, packed_info, cdfs, torch.rand(len(packed_info), generator=generator)
+    offsets = torch.rand(len(packed_info), generator=generator)
+    return (
+        edges,
+        packed_info,
+        cdfs,
+        None if generator.initial_seed() % 2 else offsets,
+        -(3**39),
+        2**35 + 8,
+    )
 
 
 def _to_search(generator: Generator) -> tuple:
-    keys, packed_info, queries, _ = _distributions(generator)
+    keys, packed_info, queries, *_ = _distributions(generator)
     return keys, packed_info, queries, packed_info
 
 
@@ -184,10 +197,8 @@ def importance_sampling(
     edges, packed_info = intervals.vals, _packed_info(intervals)
     require_shape("cdfs", cdfs, edges.shape)
     rays = edges.shape[:-1] if packed_info is None else packed_info.shape[:1]
-    offsets = None
-    if stratified:
-        offsets = torch.rand(math.prod(rays), dtype=torch.float32, device=edges.device)
-    arguments = (_as_rows(edges), packed_info, _as_rows(cdfs), offsets)
+    offsets = uniforms(math.prod(rays), edges) if stratified else (None, 0, -1)
+    arguments = (_as_rows(edges), packed_info, _as_rows(cdfs), *offsets)
     if isinstance(n_intervals_per_ray, Tensor) and n_intervals_per_ray.dim():
         require_shape("n_intervals_per_ray", n_intervals_per_ray, rays)
         return _draw_packed(arguments, n_intervals_per_ray.flatten().long())

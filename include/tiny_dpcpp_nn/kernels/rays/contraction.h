@@ -14,7 +14,10 @@ struct TanhContraction {
   // tanh(v / 2) / 2 + 1 / 2
   static TDNN_DEVICE void at(const Ray& ray, float t, float (&y)[3]) {
     TDNN_UNROLL
-    for (int a = 0; a < 3; a++) y[a] = arch::rcp(1 + inline_exp(-ray.at(t, a)));
+    for (int a = 0; a < 3; a++) {
+      const float v = ray.at(t, a), above = v > -20 ? v : -20;
+      y[a] = arch::rcp(1 + exp_in_range(above < 20 ? -above : -20));
+    }
   }
 
   // Each coordinate moves one way only.

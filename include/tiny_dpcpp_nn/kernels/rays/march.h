@@ -103,7 +103,7 @@ struct CountingPass : PerSubGroup<CountingPass<Grid, kSkipsEvenly>> {
     const Steps steps = march.steps_of(s);
     int n_kept = 0;
     for (int i = arch::lane(); i < kProbes; i += arch::kLanes) {
-      n_kept += keeps(march.grid, s, steps, Index(n_steps) * i / kProbes);
+      n_kept += keeps(march.grid, s, steps.middle(Index(n_steps) * i / kProbes));
     }
     return Index(n_steps) * arch::sum_lanes(n_kept) / kProbes;
   }

@@ -15,13 +15,14 @@ struct OccupancyShape {
   template <class Arguments>
   void describe(Arguments& a, const bool*& binaries) {
     a.input("binaries", binaries, levels, sizes[0], sizes[1], sizes[2]);
-    const Index n_cells = levels * sizes[0] * sizes[1] * sizes[2];
-    a.require(n_cells > 0 && n_cells <= Index(1) << 30, "binaries must have from 1 to 2^30 cells");
     n_levels = levels;
     for (int i = 0; i < 3; i++) {
       cells[i] = sizes[i];
       blocks[i] = (sizes[i] + kBlockCells - 1) / kBlockCells;
     }
+    const Index n_bits = levels * blocks[0] * blocks[1] * blocks[2] * 64;
+    a.require(n_bits > 0 && n_bits <= Index(1) << 31 && (sizes[0] | sizes[1] | sizes[2]) < 1 << 24,
+              "binaries must have from 1 to 2^31 cells, counted in whole blocks of 4 x 4 x 4");
   }
 };
 
@@ -103,25 +104,27 @@ struct PackedGrid {
     return (ray.at(t, axis) - frames[6 * level + axis]) * scale(level, axis);
   }
 
-  // A point on the far wall belongs to the last cell.
-  TDNN_DEVICE int last_at_most(int cell, int axis) const {
-    return cell < shape.cells[axis] ? cell : shape.cells[axis] - 1;
-  }
-
-  // The nearest cell, even to a NaN.
+  // The nearest cell, even to a NaN. So a point on the far wall belongs to the last.
   TDNN_DEVICE int cell(float position, int axis) const {
-    const float above = position > 0 ? position : 0;
-    return last_at_most(int(above < 2e9f ? above : 2e9f), axis);
+    const float above = position > 0 ? position : 0, last = shape.cells[axis] - 1;
+    return int(above < last ? above : last);
   }
 
-  TDNN_DEVICE bool is_cell_set(int level, const int (&at)[3]) const {
-    unsigned block = level, bit = 0;
+  // The number of the bit of the cell nearest to a position. It has no branch, so that a CPU can
+  // find several in one vector.
+  TDNN_DEVICE int bit_at(int level, const float (&position)[3]) const {
+    int block = level, bit = 0;
     TDNN_UNROLL
     for (int a = 0; a < 3; a++) {
-      block = block * shape.blocks[a] + unsigned(at[a]) / kBlockCells;
-      bit = bit * kBlockCells + unsigned(at[a]) % kBlockCells;
+      const unsigned at = cell(position[a], a);
+      block = block * shape.blocks[a] + at / kBlockCells;
+      bit = bit * kBlockCells + at % kBlockCells;
     }
-    return reinterpret_cast<const unsigned*>(blocks)[2 * block + bit / 32] >> bit % 32 & 1;
+    return block * 64 + bit;
+  }
+
+  TDNN_DEVICE bool is_bit_set(unsigned bit) const {
+    return reinterpret_cast<const unsigned*>(blocks)[bit / 32] >> bit % 32 & 1;
   }
 
   // False only if the box holds no set cell. One of over two blocks along an axis is not searched.
@@ -170,38 +173,41 @@ struct NestedGrids : PackedGrid {
     return all;
   }
 
-  // No level before `level` holds the point.
-  TDNN_DEVICE bool is_set(const Ray& ray, float t, int level) const {
-    for (; level < shape.n_levels; level++) {
-      bool is_inside = true;
-      float u[3];
-      TDNN_UNROLL
-      for (int a = 0; a < 3; a++) {
-        u[a] = position(ray, t, level, a);
-        is_inside &= (u[a] >= 0) & (u[a] <= shape.cells[a]);
-      }
-      if (!is_inside) continue;
-      return is_cell_set(level, {last_at_most(int(u[0]), 0), last_at_most(int(u[1]), 1),
-                                 last_at_most(int(u[2]), 2)});
+  // Of the ray's point at t, or -1 if the level does not hold it.
+  TDNN_DEVICE int find_bit(const Ray& ray, float t, int level) const {
+    bool is_inside = true;
+    float u[3];
+    TDNN_UNROLL
+    for (int a = 0; a < 3; a++) {
+      u[a] = position(ray, t, level, a);
+      is_inside &= (u[a] >= 0) & (u[a] <= shape.cells[a]);
     }
-    return false;
+    const int bit = bit_at(level, u);
+    return is_inside ? bit : -1;
   }
 
-  // The first level that the ray touches from `start` to `end`, or -1 if is_set is surely false
-  // all the way.
-  TDNN_DEVICE int level_to_search(const Ray& ray, float start, float end) const {
+  // No level before `level` holds the point, and `bit` is what find_bit gave for that level.
+  TDNN_DEVICE bool is_set(const Ray& ray, float t, int level, int bit) const {
+    while (bit < 0 && ++level < shape.n_levels) bit = find_bit(ray, t, level);
+    return bit >= 0 && is_bit_set(bit);
+  }
+
+  // Round the ray from `start` to `end`.
+  static TDNN_DEVICE Box bounds(const Ray& ray, float start, float end) {
+    return Box::between({ray.at(start, 0), ray.at(start, 1), ray.at(start, 2)},
+                        {ray.at(end, 0), ray.at(end, 1), ray.at(end, 2)});
+  }
+
+  // The first level that those bounds touch, or -1 if is_set is surely false within them.
+  TDNN_DEVICE int level_to_search(const Box& bounds) const {
     int first = -1;
     for (int level = 0; level < shape.n_levels; level++) {
-      float from[3], to[3];
-      TDNN_UNROLL
-      for (int a = 0; a < 3; a++) {
-        from[a] = position(ray, start, level, a);
-        to[a] = position(ray, end, level, a);
-      }
-      const Box box = Box::between(from, to);
+      Box box;
       bool touches = true, is_inside = true;
       TDNN_UNROLL
       for (int a = 0; a < 3; a++) {
+        box.low[a] = (bounds.low[a] - frames[6 * level + a]) * scale(level, a);
+        box.high[a] = (bounds.high[a] - frames[6 * level + a]) * scale(level, a);
         touches &= !(box.high[a] < 0) & !(box.low[a] > shape.cells[a]);
         is_inside &= (box.low[a] >= 0) & (box.high[a] <= shape.cells[a]);
       }
@@ -230,22 +236,25 @@ struct ContractedGrid : PackedGrid {
     return {};
   }
 
-  TDNN_DEVICE bool is_set(const Ray& ray, float t, int) const {
+  TDNN_DEVICE int find_bit(const Ray& ray, float t, int) const {
     float y[3];
     Contraction::at(ray, t, y);
-    return is_cell_set(0, {cell(y[0] * shape.cells[0], 0), cell(y[1] * shape.cells[1], 1),
-                           cell(y[2] * shape.cells[2], 2)});
+    return bit_at(0, {y[0] * shape.cells[0], y[1] * shape.cells[1], y[2] * shape.cells[2]});
   }
 
-  TDNN_DEVICE int level_to_search(const Ray& ray, float start, float end) const {
+  TDNN_DEVICE bool is_set(const Ray&, float, int, int bit) const { return is_bit_set(bit); }
+
+  TDNN_DEVICE Box bounds(const Ray& ray, float start, float end) const {
     Box box = Contraction::bounds(ray, start, end);
     TDNN_UNROLL
     for (int a = 0; a < 3; a++) {
       box.low[a] *= shape.cells[a];
       box.high[a] *= shape.cells[a];
     }
-    return may_hold_set_cell(0, box) ? 0 : -1;
+    return box;
   }
+
+  TDNN_DEVICE int level_to_search(const Box& box) const { return may_hold_set_cell(0, box) ? 0 : -1; }
 };
 
 }  // namespace tdnn::kernels

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/rays/packing.h"
+#include "tiny_dpcpp_nn/kernels/rays/philox.h"
 
 namespace tdnn::kernels {
 
@@ -65,13 +66,18 @@ struct SearchSorted : PerSubGroup<SearchSorted> {
 struct Distributions {
   ValuesAlongRays edges;
   const float* cdfs;
-  const float* offsets;  // of each ray's samples within their strata; if absent, one half
+  // Of each ray's samples within their strata. If absent, they are drawn here from a generator's
+  // seed and position, or are one half if that position is negative.
+  const float* offsets;
+  Index seed, position;
 
   template <class Arguments>
   void describe_inputs(Arguments& a) {
     edges.describe(a, "the intervals");
     a.input("cdfs", cdfs, edges.n_rows, edges.n_columns);
     a.optional("offsets", offsets, Index(edges.rays.n_rays));
+    a.scalar("seed", seed);
+    a.scalar("position", position);
   }
 
   TDNN_DEVICE float invert(Span span, float part) const {
@@ -87,7 +93,7 @@ struct Distributions {
     const bool is_empty = span.begin == span.end || span.taint != 0;
     const float near = is_empty ? span.taint : edges.values[span.begin];
     const float far = is_empty ? span.taint : edges.values[span.end - 1];
-    const float offset = offsets ? offsets[ray] : 0.5f;
+    const float offset = offsets ? offsets[ray] : position < 0 ? 0.5f : philox(seed, position, ray);
     float carried = 0;
     for (Index first = 0; first < n; first += arch::kLanes) {
       const Index i = first + arch::lane();

@@ -20,10 +20,30 @@ struct Segment {
 };
 
 template <class Grid>
-TDNN_DEVICE bool keeps(const Grid& grid, const Segment& s, const Steps& steps, float k,
-                       int level = 0) {
-  const float t = steps.middle(k);
-  return t < s.far && grid.is_set(s.ray, t, level);
+TDNN_DEVICE bool keeps(const Grid& grid, const Segment& s, float t) {
+  return t < s.far && grid.is_set(s.ray, t, 0, grid.find_bit(s.ray, t, 0));
+}
+
+constexpr int kStride = 16;  // the steps that one look at the blocks may skip
+// A CPU's one lane takes as many steps or strides at once, and does their arithmetic in vectors.
+constexpr int kAtOnce = arch::kLanes == 1 ? kStride : 1;
+
+// Tests the steps from k on, of a stride that may not be empty.
+template <class Grid, class Found>
+TDNN_DEVICE void search_stride(const Grid& grid, const Segment& s, const Steps& steps, int k,
+                               int end, int level, SampleCounter& counter, Found found) {
+  float middles[kAtOnce];
+  int bits[kAtOnce];
+  TDNN_NO_UNROLL
+  for (int j = 0; j < kAtOnce; j++) middles[j] = steps.middle(k + j);
+  TDNN_NO_UNROLL
+  for (int j = 0; j < kAtOnce; j++) bits[j] = grid.find_bit(s.ray, middles[j], level);
+  TDNN_NO_UNROLL
+  for (int j = 0; j < kAtOnce; j++) {
+    const bool is_before_far = k + j < end && middles[j] < s.far;
+    const int number = counter.take(is_before_far && grid.is_set(s.ray, middles[j], level, bits[j]));
+    if (number >= 0) found(number, k + j);
+  }
 }
 
 // Calls found(number, k) on one lane for each kept step k from `first` on. Each lane looks over a
@@ -31,28 +51,35 @@ TDNN_DEVICE bool keeps(const Grid& grid, const Segment& s, const Steps& steps, f
 template <class Grid, class Found>
 TDNN_DEVICE void walk_steps(const Grid& grid, const Segment& s, const Steps& steps, int first,
                             SampleCounter& counter, Found found) {
-  constexpr int kStride = 16;
   const float n_steps = steps.n_until(s.t.exit);
   const int end = n_steps > 0 ? arch::min(n_steps, kMaxSteps) : 0;
-  for (first = first > 0 ? first : 0; first < end; first += arch::kLanes * kStride) {
+  float low[3][kAtOnce], high[3][kAtOnce];
+  first = first > 0 ? first : 0;
+  for (int i = 0; first < end; first += arch::kLanes * kStride, i = (i + 1) % kAtOnce) {
     const int own = first + arch::lane() * kStride;
-    const int own_level =
-        own < end ? grid.level_to_search(s.ray, steps.start(own), steps.start(own + kStride)) : -1;
+    if (i == 0) {
+      TDNN_NO_UNROLL
+      for (int j = 0; j < kAtOnce; j++) {
+        const int k = own + j * kStride;
+        const Box box = grid.bounds(s.ray, steps.start(k), steps.start(k + kStride));
+        TDNN_UNROLL
+        for (int a = 0; a < 3; a++) low[a][j] = box.low[a], high[a][j] = box.high[a];
+      }
+    }
+    const Box box{{low[0][i], low[1][i], low[2][i]}, {high[0][i], high[1][i], high[2][i]}};
+    const int own_level = own < end ? grid.level_to_search(box) : -1;
     for (unsigned strides = arch::ballot(own_level >= 0); strides;) {
-      int owner = -1;  // the lane that looked over the stride which this one now helps with
+      // The lane that looked over the stride which this one now helps with.
+      int owner = first_voter(strides), k = end;
       TDNN_UNROLL
       for (int part = 0; part * kStride < arch::kLanes; part++) {
-        if (strides && arch::lane() / kStride == part) owner = first_voter(strides);
+        if (strides && arch::lane() / kStride == part) {
+          owner = first_voter(strides);
+          k = first + owner * kStride + arch::lane() % kStride;
+        }
         strides &= strides - 1;
       }
-      const int level = arch::shuffle(own_level, owner < 0 ? 0 : owner);
-      const int next = owner < 0 ? end : first + owner * kStride;
-      TDNN_NO_UNROLL
-      for (int offset = 0; offset < kStride; offset += arch::kLanes) {
-        const int k = next + offset + arch::lane() % kStride;
-        const int number = counter.take(k < end && keeps(grid, s, steps, k, level));
-        if (number >= 0) found(number, k);
-      }
+      search_stride(grid, s, steps, k, end, arch::shuffle(own_level, owner), counter, found);
       if (counter.is_full()) return;
     }
   }
@@ -68,7 +95,7 @@ TDNN_DEVICE void walk_with_even_skips(const NestedGrids& grid, const Segment& s,
     int n_kept = 0;
     for (unsigned empty = 0; !empty && !counter.is_full(); n_kept += first_voter(empty)) {
       const int k = n_kept + arch::lane();
-      empty = arch::ballot(!keeps(grid, s, growing, k));
+      empty = arch::ballot(!keeps(grid, s, growing.middle(k)));
       const int number = counter.take(arch::lane() < first_voter(empty));
       const auto interval = [&]() TDNN_INLINE {
         return Crossing{growing.start(k), growing.start(k + 1)};
@@ -117,19 +144,47 @@ TDNN_DEVICE float next_wall(const NestedGrids& grid, const Segment& s, float t, 
   return next;
 }
 
-// With no step size, each set cell is a sample.
+// Calls found(start, end) for each set cell between two walls, while that returns true.
+template <class Found>
+TDNN_DEVICE void cross_cells(const NestedGrids& grid, const Segment& s, Crossing walls,
+                             Found found) {
+  constexpr float kSliver = 1e-4f;  // of a cell: what rounding leaves where two walls coincide
+  for (float t = walls.entry; t < walls.exit;) {
+    float speed = 0;
+    const float next = arch::min(next_wall(grid, s, t, speed), walls.exit);
+    const bool is_kept = (next - t) * speed > kSliver && keeps(grid, s, (t + next) / 2);
+    if (is_kept && !found(t, next)) return;
+    t = next;
+  }
+}
+
+// With no step size, each set cell is a sample. Each lane takes a part of the ray, and crosses it
+// twice: first to count its samples, so that the later lanes can number theirs.
 template <class Found>
 TDNN_DEVICE void walk_cells(const NestedGrids& grid, const Segment& s, SampleCounter& counter,
                             Found found) {
-  constexpr float kSliver = 1e-4f;  // of a cell: what rounding leaves where two walls coincide
-  for (float t = s.t.entry; t < s.t.exit && !counter.is_full();) {
+  Crossing part = s.t;
+  int number = 0, n_own = 0;
+  if constexpr (arch::kLanes > 1) {
     float speed = 0;
-    const float next = next_wall(grid, s, t, speed);
-    const bool is_kept = (next - t) * speed > kSliver && grid.is_set(s.ray, (t + next) / 2, 0);
-    const int number = counter.take(is_kept && arch::lane() == 0);
-    if (number >= 0) found(number, 0, [&]() TDNN_INLINE { return Crossing{t, next}; });
-    t = next;
+    const float cut = s.t.entry + (s.t.exit - s.t.entry) * (arch::lane() + 1) / arch::kLanes;
+    if (arch::lane() < arch::kLanes - 1) part.exit = next_wall(grid, s, cut, speed);
+    part.entry = arch::from_earlier_lane(part.exit, 1, s.t.entry);
+    cross_cells(grid, s, part, [&](float, float) TDNN_INLINE {
+      n_own++;
+      return true;
+    });
+    number = arch::running_sum(n_own) - n_own;
+    if (n_own == 0) part.exit = part.entry;
   }
+  int n_found = 0;
+  cross_cells(grid, s, part, [&](float start, float end) TDNN_INLINE {
+    if (number >= counter.limit) return false;
+    found(number++, 0, [&]() TDNN_INLINE { return Crossing{start, end}; });
+    n_found++;
+    return true;
+  });
+  counter.n = arch::sum_lanes(n_found);
 }
 
 }  // namespace tdnn::kernels
