@@ -11,7 +11,7 @@ test-nerfstudio: install-all $(VENV)/extra-test $(NERFSTUDIO)/ready build/stand-
 	$(WITH_NERFSTUDIO) $(ON_STAND_IN) $(PY) -m pytest -rP $(ARGS) \
 	  tests/compat/clients/nerfstudio_training.py tests/compat/clients/nerfstudio_method.py
 
-# Only what its commands import; open3d also needs Debian's libusb-1.0-0 and libgl1.
+# Only what its commands import; they also need Debian's ffmpeg, libgl1 and libusb-1.0-0.
 # Those that would bring a torch come with no dependencies. A newer
 # torchvision does not import beside a torch that it was not built for, and this one only warns.
 $(NERFSTUDIO)/ready: mk/nerfstudio.mk | $(VENV)/ready
