@@ -148,7 +148,9 @@ def global_hooks() -> tuple[dict[Any, Any], ...]:
     """The tables of the hooks that all modules or all optimizers run."""
     owners = (vars(sys.modules[kind.__module__]) for kind in (torch.nn.Module, Optimizer))
     names = ((name, value) for owner in owners for name, value in owner.items())
-    return tuple(value for name, value in names if name.startswith("_global") and isinstance(value, dict))
+    return tuple(
+        value for name, value in names if name.startswith("_global") and isinstance(value, dict)
+    )
 
 
 _is_profiled: Callable[[], bool] = _private("autograd._profiler_enabled", lambda: True)

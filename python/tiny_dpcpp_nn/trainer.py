@@ -33,7 +33,8 @@ _SECTIONS = ("encoding", "network", "loss", "optimizer")
 class Trainer:
     """Trains any module with the `loss` and the `optimizer` of a config.
 
-    With a `process_group`, gradients are averaged over its processes. They must start equal.
+    With a `process_group`, gradients are averaged over its processes, which all start from the
+    first one's parameters.
     """
 
     replay = True  # whether steps on a GPU are replayed from a graph
@@ -142,7 +143,6 @@ class Trainer:
             parallel = DistributedDataParallel(
                 self.model,
                 process_group=self._process_group,
-                init_sync=False,
                 broadcast_buffers=False,
                 find_unused_parameters=True,
             )
@@ -197,9 +197,10 @@ def create_from_config(
     with blaming(path):
         reader = Reader("config", sections)
         if "parent" in reader:
-            warnings.warn(
-                "config['parent'] is ignored in a dict. Pass the file's path", stacklevel=2
-            )
+            message = "config['parent'] cannot be followed from a dict. Pass the file's path"
+            if not ("encoding" in reader and "network" in reader):
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=2)  # the program may have merged it in already
         parts = {name: reader.get(name, {}) for name in _SECTIONS}
         reader.warn_of_near_misses()
         model = NetworkWithInputEncoding(

@@ -68,6 +68,8 @@ def test_the_trainer_follows_parents(write):
     assert torch.equal(got, expected)
     with pytest.warns(UserWarning, match="parent.*Pass the file's path"):
         tnn.create_from_config(2, 3, {**whole, "parent": "base.json"})
+    with pytest.raises(ValueError, match=r"parent.*Pass the file's path"):
+        tnn.create_from_config(2, 3, {"encoding": {"n_levels": 2}, "parent": "base.json"})
 
 
 def test_the_commands_size_a_grid_to_the_data(cli, write, scene, tmp_path):

@@ -375,7 +375,8 @@ def test_small_tensors_share_a_launch(any_backend, monkeypatch):
     gradients = [sparse_gradients(each, 8) for each in params]
     taken = [*gradients[:-1], gradients[-1][::3]]
     expected = [
-        by_the_formula(x.detach().flatten(), g, x.numel()) for x, g in zip(params, taken, strict=True)
+        by_the_formula(x.detach().flatten(), g, x.numel())
+        for x, g in zip(params, taken, strict=True)
     ]
     adam, launches = tnn.Adam(params, **SETTINGS), []
     monkeypatch.setattr(tnn.optim, "adam_step", lambda *x: launches.append(i) or adam_step(*x))

@@ -8,6 +8,7 @@ import torch
 
 import tiny_dpcpp_nn as tnn
 from support import MODULES, assert_close, draw_inputs, make
+from tiny_dpcpp_nn._training.defaults import choose_config
 
 SGD = {"otype": "SGD", "learning_rate": 1, "l2_reg": 0}
 DECAY = {"otype": "ExponentialDecay", "decay_start": 1, "decay_interval": 1, "decay_base": 0.5}
@@ -347,3 +348,13 @@ def test_a_group_with_a_key_that_would_be_ignored_is_refused(name, key):
     optimizer = tnn.Trainer(Sloped(torch.ones(1)), {"optimizer": {"otype": name}}).optimizer
     with pytest.raises(ValueError, match=f"no setting '{key}'"):
         optimizer.add_param_group({"params": [torch.zeros(1)], key: 1})
+
+
+def test_a_stored_run_resumes_with_keys_that_its_release_ignored():
+    leaf = {"learning_rate": 0.5, "n_params_to_optimize": 1}
+    used = {"otype": "EMA", "nested": {"otype": "Composite", "nested": [leaf, SGD]}}
+    nested = [{**leaf, "lr": 9}, {**SGD, "momentum": 0.9}]
+    stored = {"otype": "EMA", "learning_rate": 9, "nested": {**used["nested"], "nested": nested}}
+    base = {"encoding": {}, "optimizer": stored}
+    for given in (None, base):
+        assert choose_config(base, given, 1, is_resumed=True)["optimizer"] == used

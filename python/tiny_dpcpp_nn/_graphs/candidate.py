@@ -39,7 +39,9 @@ class Candidate:
         state, results = self.watch.tensors, leaves(result)
         has_gradients = seen.has_backward or "grad" in seen.attributes
         self.parameters = [
-            x for x in state if has_gradients and x.is_leaf and (x.requires_grad or x.grad is not None)
+            x
+            for x in state
+            if has_gradients and x.is_leaf and (x.requires_grad or x.grad is not None)
         ]
 
         kind = getattr(devices.accelerator(), "type", None)

@@ -53,7 +53,9 @@ class Graph:
         with torch.inference_mode(False):  # so that they count their versions
             self._inputs = [tensor.clone() for tensor in arguments.tensors]
         # The step gets aliases, since it may make them require a gradient.
-        aliases = {id(x): own.detach() for x, own in zip(arguments.tensors, self._inputs, strict=True)}
+        aliases = {
+            id(x): own.detach() for x, own in zip(arguments.tensors, self._inputs, strict=True)
+        }
         args, kwargs = map_tensors(
             lambda x: aliases.get(id(x), x), (arguments.args, arguments.kwargs)
         )

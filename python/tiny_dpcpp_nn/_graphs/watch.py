@@ -68,7 +68,10 @@ class Watch:
     """`roots` are the step and its arguments, by name. `lr` is left out in `free_groups`."""
 
     def __init__(
-        self, roots: Iterable[tuple[str, Any]], seen: Observation, free_groups: Collection[dict[str, Any]]
+        self,
+        roots: Iterable[tuple[str, Any]],
+        seen: Observation,
+        free_groups: Collection[dict[str, Any]],
     ) -> None:
         self.tensors: list[Tensor] = []
         self._tensor_names: list[str] = []

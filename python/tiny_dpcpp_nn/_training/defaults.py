@@ -11,6 +11,7 @@ from .._files.access import blaming
 from .._files.configs import read_config
 from .._model.config.encoding import OTYPES
 from .._model.config.reader import Reader, plain_copy
+from .optimizers import without_ignored_keys
 
 SEED = 1337
 
@@ -37,7 +38,7 @@ def choose_config(
 ) -> dict[str, Any]:
     """`base` with the sections that are given. A resumed run's must stay as they were."""
     if given is None:
-        return base
+        return _resumable(base) if is_resumed else base
     sections = plain_copy(given) if isinstance(given, Mapping) else read_config(given)
     with blaming(file_of(given)):
         if sections and not sections.keys() & base.keys():
@@ -49,7 +50,11 @@ def choose_config(
             config["encoding"] = with_level_scale(config["encoding"], finest_resolution)
         if is_resumed and config != base:
             raise ValueError("the checkpoint was trained with another config")
-    return config
+    return _resumable(config) if is_resumed else config
+
+
+def _resumable(config: dict[str, Any]) -> dict[str, Any]:
+    return {**config, "optimizer": without_ignored_keys(config["optimizer"])}
 
 
 def adam_with_decay(steps: int) -> dict[str, Any]:

@@ -14,9 +14,9 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from .._model.config.reader import Reader, is_list
+from .._model.config.reader import Noted, Reader, is_list
 from ..optim import Adam
-from ..optim._groups import ADAM_OPTIONS, refuse_unused
+from ..optim._groups import ADAM_OPTIONS, refuse_unused, unused_keys
 from .averages import Average, ExponentialMean, WindowAverage
 from .blocks import Piece
 from .layerwise import Novograd, Shampoo
@@ -154,6 +154,19 @@ class Recipe:
                 nested.append(self._build(child, inner))
             start += count
         return Composite(scope.params, nested, ranges)
+
+
+def without_ignored_keys(config: Any) -> Any:
+    """A stored run's config, less the keys that its release ignored and that are refused now."""
+    if is_list(config):
+        return [without_ignored_keys(each) for each in config]
+    otype = Reader("optimizer", config).choice("otype", "Adam", _OTYPES)
+    # Building a bare one shows which keys such an optimizer reads.
+    bare = Noted({"otype": otype, **({"nested": [{}]} if otype == "Composite" else {})})
+    Recipe(bare, torch.nn.ParameterList([torch.zeros(1)]))
+    ignored = unused_keys(config, {*bare, *bare.defaults})
+    kept = {key: value for key, value in config.items() if key not in ignored}
+    return kept | ({"nested": without_ignored_keys(kept["nested"])} if "nested" in kept else {})
 
 
 def _counts(name: str, children: list[Reader], n_params: int) -> list[int]:

@@ -24,6 +24,8 @@ def train_while_changing(model, x, group):
     """A part is unfrozen after the first step, and all are converted after the second."""
     config = {"loss": {"otype": "L2"}, "optimizer": {"otype": "SGD", "learning_rate": 0.1}}
     model = torch.nn.Sequential(copy.deepcopy(model), tnn.Network(3, 1, mlp(16, 1), device="cpu"))
+    if group and group.rank():  # the first process's parameters count
+        randomize(model[1])
     trainer = tnn.Trainer(model, config, process_group=group)
     for change in (lambda: model[0].requires_grad_(False), model.requires_grad_, model.double):
         change()
