@@ -4,8 +4,12 @@ import contextlib
 import copy
 import dataclasses
 import gc
+import io
+import logging
 import pickle
 import random
+import sys
+import threading
 import types
 import warnings
 import weakref
@@ -216,6 +220,43 @@ def test_closures_globals_and_classes_are_watched(graphs, monkeypatch):
     assert results() == {64}
 
 
+@dataclasses.dataclass
+class Options:
+    factor: float = 1.0
+
+
+def imported_factor(_):
+    from drawn_settings import factor
+
+    return factor
+
+
+def with_factor(owner):
+    owner.factor = 1.0
+    return owner
+
+
+# What holds a factor, and how a step reads it.
+HOLDERS = {
+    "class default": (type("Defaults", (), {"factor": 1.0}), lambda owner: owner.factor),
+    "function": (lambda: with_factor(lambda: None), lambda owner: owner.factor),
+    "tensor": (lambda: with_factor(torch.zeros(1)), lambda owner: owner.factor),
+    "dataclass": (Options, lambda owner: dataclasses.asdict(owner)["factor"]),
+    "import": (lambda: with_factor(types.ModuleType("drawn_settings")), imported_factor),
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_a_value_is_watched_wherever_it_is_kept(graphs, name, monkeypatch):
+    owner, read = HOLDERS[name][0](), HOLDERS[name][1]
+    monkeypatch.setitem(sys.modules, "drawn_settings", owner)
+    given = None if name == "import" else owner
+    step, x = tnn.graphed(lambda x: x * read(given)), torch.ones((), device=graphs)
+    assert [step(x).item() for _ in range(6)] == [1] * 6
+    owner.factor = 2.0
+    assert [step(x).item() for _ in range(6)] == [2] * 6 and step.n_replays >= 6
+
+
 @dataclasses.dataclass(frozen=True)
 class Pair:
     first: torch.Tensor
@@ -267,6 +308,23 @@ def test_a_step_on_the_last_calls_gradient_is_never_stale(graphs):
         return step, list(model[0].parameters())
 
     assert assert_same_loops(loop, graphs) >= 6
+
+
+def test_a_step_may_read_the_last_calls_gradient(graphs):
+    def loop(wrap):
+        model = new_model(graphs)[0]
+        model.params.grad = torch.zeros_like(model.params)
+
+        def step(x):
+            size = model.params.grad.norm()
+            model.zero_grad()
+            model(x).square().mean().backward()
+            return size
+
+        step = wrap(step)
+        return step, [step(torch.rand(16, 3, device=graphs)) for _ in range(9)]
+
+    assert assert_same_loops(loop, graphs) >= 4
 
 
 def test_second_derivatives_and_a_result_that_the_program_still_holds(graphs):
@@ -371,7 +429,18 @@ def changing_steps(device):
         schedule.step()
         return x * optimizer.param_groups[0]["lr"]
 
+    def decayed(x):
+        optimizer.step()
+        optimizer.param_groups[0]["lr"] *= 0.5
+        return x * optimizer.param_groups[0]["lr"]
+
+    file, logger = io.StringIO(), logging.Logger("step")
+    logger.addHandler(logging.NullHandler())
     return {
+        "sets a learning rate": decayed,
+        "calls manual_seed": lambda x: (torch.manual_seed(1), torch.rand_like(x))[1],
+        "calls write": lambda x: x * file.write("a"),
+        "logs a message": lambda x: logger.info("a") or x,
         "changes counter.n": count,
         "changes log": lambda x: log.append(x) or x * len(log),
         "changes .*schedule": scheduled,
@@ -412,8 +481,10 @@ WAITS = {
 }
 
 
+@pytest.mark.parametrize("is_only_thread", [True, False])
 @pytest.mark.parametrize("name", WAITS)
-def test_a_call_that_waits_is_named(graphs, name):
+def test_a_call_that_waits_is_named(graphs, name, is_only_thread, monkeypatch):
+    monkeypatch.setattr(devices, "_is_only_thread", lambda: is_only_thread)
     if graphs.type == "xpu" or (name == "synchronize" and graphs.type != "cuda"):
         pytest.skip("is for CUDA")
     step, x = tnn.graphed(WAITS[name]), torch.ones(3, device=graphs)
@@ -423,6 +494,23 @@ def test_a_call_that_waits_is_named(graphs, name):
     # The device and its generator still work, in a graph too.
     step = tnn.graphed(lambda x: torch.rand_like(x))
     assert len({step(x)[0].item() for _ in range(6)}) == 6 and step.n_replays == 3
+
+
+def test_another_thread_may_wait_during_a_capture(graphs):
+    x, sums = torch.ones(3, device=graphs), []
+    asked, answered = threading.Semaphore(0), threading.Semaphore(0)
+
+    def read():
+        asked.acquire()
+        try:
+            sums.append(x.sum().item())
+        finally:
+            answered.release()
+
+    threading.Thread(target=read, daemon=True).start()
+    memory = devices.new_memory(graphs)
+    devices.capture(graphs, memory, lambda: (asked.release(), answered.acquire(), x + 1), [])
+    assert sums == [3]
 
 
 def test_an_optimizer_that_is_not_capturable_is_named(graphs):

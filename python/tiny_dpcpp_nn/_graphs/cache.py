@@ -199,13 +199,18 @@ class Cache:
     def _capture(self, candidate: Candidate, arguments: Arguments) -> bool:
         shared = (graph.memory for x, graph in self._graphs.items() if candidate.can_share(x))
         try:
-            self._graphs[candidate] = Graph(self._step, arguments, candidate, next(shared, None))
-            candidate.watch.accept_new_attributes()
+            graph = Graph(self._step, arguments, candidate, next(shared, None))
         except torch.OutOfMemoryError:
             candidate.obstacle = "there is no memory for its graph"
             self._notify(candidate.obstacle, is_fault=True)
         except Exception as error:  # the same call has just run eagerly, so the capture is at fault
             self._give_up(_failure(error), is_error=devices.is_trusted(candidate.device))
+        else:
+            candidate.watch.accept_new_attributes()
+            if candidate.rates.are_set_by_step:
+                candidate.obstacle = "it sets a learning rate. Do that outside the step"
+            else:
+                self._graphs[candidate] = graph
         return candidate in self._graphs
 
     def _first_replay(

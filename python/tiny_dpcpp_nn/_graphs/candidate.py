@@ -34,6 +34,7 @@ class Candidate:
         with running(Call(is_observed=True)) as call, seen.following():
             result = run()
         self.optimizers, self.rates = seen.optimizers, Rates(seen.optimizers)
+        self.reads_gradients = seen.reads_gradients
         roots = [("step", step), *[(type(each).__name__, each) for each in arguments.objects]]
         self.watch = Watch(roots, seen, self.rates.groups)
         state, results = self.watch.tensors, leaves(result)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -50,9 +51,13 @@ def random_state(device: torch.device) -> Callable[[], None]:
     return functools.partial(gpu.set_rng_state, gpu.get_rng_state(device), device)
 
 
+def _is_only_thread() -> bool:
+    return threading.active_count() == 1
+
+
 @contextlib.contextmanager
 def _refusing_waits() -> Iterator[None]:
-    """torch then raises before it waits, which leaves the capture sound."""
+    """torch then raises before it waits, which leaves the capture sound. It does so in any thread."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Synchronization debug mode")
@@ -106,9 +111,8 @@ def capture(
         except RuntimeError:
             _failed_graphs.append(graph)
             abandon_pool(device, memory.pool)
-            begin(
-                gpu.graph_pool_handle()
-            ).capture_end()  # this takes generators out of capture mode
+            # This takes the generators out of capture mode.
+            begin(gpu.graph_pool_handle()).capture_end()
             raise
 
     memory.stream.wait_stream(gpu.current_stream(device))
@@ -121,7 +125,7 @@ def capture(
         warnings.filterwarnings("ignore", ".* Graph is empty")
         graph = begin(memory.pool)
         try:
-            with _refusing_waits() if is_cuda else contextlib.nullcontext():
+            with _refusing_waits() if is_cuda and _is_only_thread() else contextlib.nullcontext():
                 work()
         except BaseException:
             with contextlib.suppress(RuntimeError):

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._torch_internals import foreach_copy, version_of
 from . import devices
 from .candidate import Candidate
 from .context import Call, running
@@ -17,10 +18,6 @@ from .values import Arguments, leaves, map_tensors
 # In the L2 norm, of the results and of what a step adds to each tensor. Sums in another order can
 # flip the sign of a tiny gradient, and Adam then moves that entry a whole step the other way.
 _TOLERANCE = 0.1
-
-
-def _version(tensor: Tensor | None) -> int:
-    return 0 if tensor is None or tensor.is_inference() else tensor._version
 
 
 def _renew_accumulators(parameters: Sequence[Tensor]) -> None:
@@ -61,8 +58,8 @@ class Graph:
         )
         parameters, call = candidate.parameters, Call(is_captured=True)
         before = [each.grad for each in parameters]
-        versions = {id(x): _version(x) for x in (*self._inputs, *self._state, *before)}
-
+        known = (*self._inputs, *self._state, *before)
+        versions = {id(x): version_of(x) for x in known if x is not None}
         stepped_on: dict[int, Tensor | None] = {}
 
         def note_gradients(optimizer: Any, *_: object) -> None:
@@ -88,8 +85,8 @@ class Graph:
             for each, gradient in zip(parameters, before, strict=True):
                 each.grad = gradient
 
-        def is_written(tensor: Tensor | None) -> bool:
-            return _version(tensor) != versions[id(tensor)]
+        def is_written(tensor: Tensor) -> bool:
+            return version_of(tensor) != versions[id(tensor)]
 
         self._callbacks = call.callbacks
         self._written = list(filter(is_written, self._state))
@@ -98,10 +95,11 @@ class Graph:
             (i, alias.grad) for i, alias in enumerate(aliases.values()) if alias.grad is not None
         ]
         # The gradients that it must start from. Most steps discard them, and then any will do.
-        self._needed = [
+        self._needed: list[tuple[Any, Any]] = [
             (each, old)
             for (each, new), old in zip(self._gradients, before, strict=True)
-            if old is None or new is old or is_written(old) or id(old) in stepped_on
+            if candidate.reads_gradients
+            or (old is None or new is old or is_written(old) or id(old) in stepped_on)
         ]
 
     def has_its_gradients(self) -> bool:
@@ -111,9 +109,10 @@ class Graph:
     def _launch(self, tensors: Sequence[Tensor]) -> None:
         for own, tensor in zip(self._inputs, tensors, strict=True):
             own.copy_(tensor)
-        for each, own in self._needed:
-            if own is not None and each.grad is not own:
-                own.detach().copy_(each.grad)
+        if moved := [
+            (own.detach(), x.grad.detach()) for x, own in self._needed if x.grad is not own
+        ]:
+            foreach_copy(*zip(*moved, strict=True))
         self._rates.send()
         self._graph.replay()
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
+import io
+import logging
 import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType
@@ -14,11 +16,12 @@ import torch
 from torch.optim import Optimizer
 
 from .._torch_internals import HOOKS
+from . import devices
 
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", __name__.partition(".")[0]}
 # torch's code and ours look these up in an object's __dict__.
 _BY_STRING = ("_parameters", "_buffers", "_modules", "state", "param_groups", "forward", *HOOKS)
-_BY_ANY_NAME = {"getattr", "vars", "__dict__"}
+_BY_ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
 
 
 def is_library(module: object) -> bool:
@@ -30,11 +33,12 @@ class Names(NamedTuple):
     attributes: set[str]
     methods: set[str]  # attributes that are only called
     globals: set[str]
+    imports: set[str]  # the parts of the names in its import statements
 
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
-    names = Names(set(), set(), set())
+    names = Names(set(), set(), set(), set())
     for each in dis.get_instructions(code):
         is_flagged = sys.version_info >= (3, 12) and each.opname == "LOAD_ATTR"
         if each.opname == "LOAD_METHOD" or (is_flagged and (each.arg or 0) & 1):
@@ -43,6 +47,8 @@ def names_in(code: CodeType) -> Names:
             names.attributes.add(each.argval)
         elif each.opname.endswith("_GLOBAL"):
             names.globals.add(each.argval)
+        elif each.opname in ("IMPORT_NAME", "IMPORT_FROM"):
+            names.imports.update(each.argval.split("."))
     return names
 
 
@@ -52,7 +58,8 @@ class Observation:
         self.globals: dict[CodeType, dict[str, Any]] = {}  # of the program's own code
         self.attributes = set(_BY_STRING)
         self.methods: set[str] = set()
-        self.reads_any_attribute = False
+        self.imports: set[str] = set()  # by the program's own code
+        self.reads_any_attribute = self.reads_gradients = False
         self.is_compiled = False  # in part, by torch.compile, which hides the code that it replaces
         self.optimizers: list[Optimizer] = []  # that stepped
         self.obstacle: str | None = None
@@ -78,8 +85,8 @@ class Observation:
 
     def _note(self, frame: FrameType, event: str, function: Any) -> None:
         code = frame.f_code
-        if event == "c_call" and code in self.globals:
-            if function is print or getattr(function, "__module__", None) == "time":
+        if event == "c_call":
+            if _is_lost_in_a_replay(function, code in self.globals):
                 self.obstacle = f"it calls {function.__name__}(), which a replay would not"
         elif event == "call":
             if code not in self.codes:
@@ -97,6 +104,20 @@ class Observation:
         self.attributes |= names.attributes
         self.methods |= names.methods
         self.is_compiled |= any(name.startswith("__compiled_fn") for name in names.globals)
+        if code is logging.Logger.handle.__code__:
+            self.obstacle = "it logs a message, which a replay would not"
         if not is_library(module):
             self.globals[code] = variables
-            self.reads_any_attribute |= bool(_BY_ANY_NAME & (names.globals | names.attributes))
+            self.imports |= names.imports
+            self.attributes |= names.imports
+            self.reads_any_attribute |= any(_BY_ANY_NAME & each for each in names)
+            self.reads_gradients |= "grad" in names.attributes
+
+
+def _is_lost_in_a_replay(function: Any, is_the_programs_call: bool) -> bool:
+    """Whether a built-in function prints, uses a file or a clock, or seeds the GPU's numbers."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, torch.Generator) and function.__name__ == "manual_seed":
+        return owner.device.type == getattr(devices.accelerator(), "type", None)
+    is_clock = getattr(function, "__module__", None) == "time"
+    return is_the_programs_call and (function is print or is_clock or isinstance(owner, io.IOBase))

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Optimizer
 
+from .._torch_internals import version_of
+
 
 def _own_groups(optimizer: Optimizer) -> list[dict[str, Any]]:
     """A wrapper has none: the optimizers inside it are seen by themselves."""
@@ -35,6 +37,8 @@ def _form_that_does_not_wait(optimizer: Optimizer, group: dict[str, Any]) -> dic
 
 class Rates:
     """Of the groups that can take a tensor for their rate, and have a number."""
+
+    are_set_by_step = False  # known after the capture
 
     def __init__(self, optimizers: Sequence[Optimizer]) -> None:
         self._places = [
@@ -62,8 +66,13 @@ class Rates:
             changes = _form_that_does_not_wait(optimizer, group)
             saved.append({key: group[key] for key in ("lr", *changes)})
             dict.update(group, changes, lr=rate)
+        versions = list(map(version_of, self._tensors))
         try:
             yield
+            self.are_set_by_step = any(
+                group["lr"] is not rate or version_of(rate) != version
+                for group, rate, version in zip(groups, self._tensors, versions, strict=True)
+            )
         finally:
             for group, values in zip(groups, saved, strict=True):
                 dict.update(group, values)

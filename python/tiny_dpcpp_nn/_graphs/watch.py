@@ -14,6 +14,7 @@ import io
 import logging
 import operator
 import random
+import sys
 import types
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -82,6 +83,9 @@ class Watch:
         self._pending = collections.deque([*roots, ("a global hook", global_hooks())])
         for code, variables in seen.globals.items():
             self._follow_globals(code, variables)
+        for name, module in sys.modules.copy().items() if seen.imports else ():
+            if name.rpartition(".")[2] in seen.imports:
+                self._pending.append((name, module))
         self._visited: dict[int, Any] = {}
         while self._pending and not self.obstacle:
             name, value = self._pending.popleft()
@@ -168,10 +172,14 @@ class Watch:
         if tensor.requires_grad:
             for hooks in ("_backward_hooks", "_post_accumulate_grad_hooks"):
                 self._follow(f"the hooks of {name}", getattr, tensor, hooks, None)
+        if vars(tensor):
+            self._visit_attributes(name, tensor)
 
     def _visit_function(self, name: str, function: types.FunctionType) -> None:
-        code = function.__code__
-        is_hidden = self._seen.is_compiled and not is_library(function.__module__)
+        code, is_the_programs = function.__code__, not is_library(function.__module__)
+        if is_the_programs and vars(function):
+            self._visit_attributes(name, function)
+        is_hidden = self._seen.is_compiled and is_the_programs
         if is_hidden:
             self._follow_globals(code, function.__globals__)
         if is_hidden or code in self._seen.codes:
@@ -209,8 +217,10 @@ class Watch:
             self._pending += [(base.__name__, base) for base in value.__bases__]
         else:
             self._pending.append((type(value).__name__, type(value)))
-        attributes = getattr(value, "__dict__", {}) if type(value).__dictoffset__ else {}
-        if attributes:  # a new attribute may hide one of the class
+        # torch's tables of hooks are many, and have none.
+        has_attributes = type(value).__dictoffset__ and type(value) is not collections.OrderedDict
+        attributes = getattr(value, "__dict__", {}) if has_attributes else {}
+        if has_attributes:  # a new attribute may hide one of the class
             self._facts.add(_ATTRIBUTES_OF + name, attributes.__len__)
         for key, item in attributes.items():
             is_special = key.startswith("__")
