@@ -25,10 +25,20 @@ def test_lightning_tears_down():
     assert torch._C._cuda_clearCublasWorkspaces() is None
 
 
+def test_accelerate_finds_an_accelerator():
+    accelerator = torch.accelerator
+    assert (accelerator.is_available(), accelerator.device_count()) == (True, 1)
+    assert torch.ones(1).to(accelerator.current_accelerator()).is_cuda
+    with accelerator.device_index(accelerator.current_device_index()):
+        accelerator.synchronize()
+
+
 def test_sdfstudio_finds_a_module_of_its_torch():
+    import torch._six
     from torch._six import string_classes
 
-    assert isinstance("name", string_classes)
+    assert isinstance("name", string_classes) and torch._six.inf > 1e308
+    assert importlib.util.find_spec("torch._six") and inspect.getsource(torch._six)
 
 
 def test_nvml_describes_the_device():

@@ -62,6 +62,7 @@ TO_HOST = {
     "cpu": lambda x: x.cpu(),
     "name": lambda x: x.to("cpu"),
     "keyword": lambda x: x.to(device=torch.device("cpu")),
+    "an array's device": lambda x: x.to(torch.from_numpy(np.ones(1)).device),
     "its device": lambda x: x.to(torch.ones(1).device),
     "tensor": lambda x: x.to(torch.ones(1)),
     "type": lambda x: x.type(torch.FloatTensor),
@@ -99,7 +100,7 @@ def test_what_is_on_the_device_stays(move):
 
 @pytest.mark.parametrize("move", TO_HOST)
 def test_what_is_on_the_host_stays(move):
-    for name in ("made", "view", "returned"):
+    for name in ("made", "view", "numpy", "returned"):
         assert is_shared(HOST_TENSORS[name], TO_HOST[move]), name
 
 

@@ -4,8 +4,6 @@ The calls that can name a device are replaced, and nothing else. A torch functio
 every operation, and reaches neither other threads nor a custom backward.
 """
 
-import torch
-
 from . import (
     distributed,
     extensions,
@@ -25,10 +23,6 @@ def install(kind: str) -> None:
     target = Target(kind)
     if kind == "xpu":
         float64.install()
-    else:
-        # Modules made with no device would go to any GPU present.
-        torch.accelerator.current_accelerator = lambda check_available=False: None
-        torch.accelerator.is_available = lambda: False
     of_torch = (tensors, typed_tensors, runtime, graphs, mixed_precision, distributed)
     for part in (*of_torch, extensions, libraries):
         part.install(target)

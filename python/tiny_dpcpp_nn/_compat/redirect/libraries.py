@@ -8,13 +8,14 @@ import builtins
 import ctypes
 import dis
 import importlib.util
-import math
 import re
 import sys
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any, NoReturn
 
-from . import distortion_loss, nvml
+import torch
+
+from . import distortion_loss, nvml, six
 from .patching import Function, wrap
 from .target import Target
 
@@ -63,9 +64,7 @@ def _is_probing(frame: FrameType | None, errors: set[str]) -> bool:
 
 
 def install(target: Target) -> None:
-    # Not of CUDA, but sdfstudio and others of its age import it. torch 2.0 removed it.
-    six = sys.modules["torch._six"] = ModuleType("torch._six")
-    vars(six).update(string_classes=(str, bytes), inf=math.inf, nan=math.nan)
+    sys.modules["torch._six"] = vars(torch)["_six"] = six
     _stand_in_for_packages(target)
     _stand_in_for_the_runtime(target)
 

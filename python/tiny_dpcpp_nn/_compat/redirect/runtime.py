@@ -32,6 +32,14 @@ _OTHER_NAMES = {
     "reset_max_memory_allocated": "reset_peak_memory_stats",
     "reset_max_memory_cached": "reset_peak_memory_stats",
 }
+# The functions of torch.accelerator, and their names in torch.cuda.
+_ACCELERATOR_NAMES = {name: name for name in _SAME_NAMES.split()} | {
+    "current_device_index": "current_device",
+    "device_count": "device_count",
+    "device_index": "device",
+    "get_memory_info": "mem_get_info",
+    "set_device_index": "set_device",
+}
 _CLASSES = ("device", "Stream", "StreamContext")
 # Programs ask in order to learn whether float16 and bfloat16 are there.
 _CAPABILITY = (8, 0)
@@ -51,6 +59,27 @@ def install(target: Target) -> None:
     _replace("ipc_collect", lambda: None)
     vars(torch._C)["_cuda_clearCublasWorkspaces"] = lambda: None  # Lightning, before 2.1
     _refuse_the_rest(target)
+    if target.is_host:
+        _present_the_host_as_accelerator()
+
+
+def _present_the_host_as_accelerator() -> None:
+    """To the program, for Accelerate asks there. torch and this package are told of none.
+
+    Otherwise a module that is made with no device would go to any GPU present.
+    """
+
+    def either(for_program: Function, for_others: Function) -> Function:
+        return lambda *a, **k: (for_program if is_program_asking() else for_others)(*a, **k)
+
+    accelerator = vars(torch.accelerator)
+    for name, other in _ACCELERATOR_NAMES.items():
+        if name in accelerator:
+            accelerator[name] = either(getattr(host, other), accelerator[name])
+    accelerator["is_available"] = lambda: is_program_asking()
+    accelerator["current_accelerator"] = lambda check_available=False: (
+        torch.device("cuda") if is_program_asking() else None
+    )
 
 
 def _forward(device_module: Any, target: Target) -> None:

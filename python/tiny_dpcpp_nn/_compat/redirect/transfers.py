@@ -131,6 +131,14 @@ def _converting(convert: Function) -> Function:
     return call
 
 
+def _from_host(convert: Function) -> Function:
+    def call(array: np.ndarray) -> Any:
+        made = convert(array)
+        return made if is_dynamo_compiling() or not is_program_asking() else _noted(made, HOST)
+
+    return call
+
+
 def _first(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return args[0] if args else next(iter(kwargs.values()), None)
 
@@ -173,6 +181,7 @@ def install() -> None:
         is_like = name.endswith("_like") or name.startswith(("new", "tensor"))
         noting = functools.partial(_noting, is_like=is_like, is_following=name in _FOLLOWING)
         wrap(owner, name, _converting if name in _SHARING else noting)
+    wrap(torch, "from_numpy", _from_host)
     wrap(Tensor, "to", _moving)
     wrap(torch._C._nn, "_parse_to", _parsing)
 
