@@ -100,7 +100,7 @@ $(BUILD)/inputs: FORCE
 
 $(VENV)/installed: $(VENV)/ready $(BUILD)/inputs $(SOURCES)
 	@echo "Building tiny_dpcpp_nn (SYCL=$(SYCL)). The first build takes a few minutes."
-	@CMAKE_ARGS="-DTDNN_SYCL=$(SYCL) $(CMAKE_ARGS)" SKBUILD_BUILD_DIR=$(BUILD) \
+	@CMAKE_ARGS="-DTDNN_SYCL=$(SYCL) -DTDNN_DRY_RUNS=ON $(CMAKE_ARGS)" SKBUILD_BUILD_DIR=$(BUILD) \
 	  $(PIP) install --verbose --no-build-isolation --no-deps . > $(VENV)/build.log 2>&1 \
 	  || { cat $(VENV)/build.log; exit 1; }
 	@grep 'SYCL back end' $(VENV)/build.log || true

@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 set(folder ${CMAKE_INSTALL_LIBDIR}/cmake/tiny_dpcpp_nn)
 install(TARGETS tiny_dpcpp_nn EXPORT targets ARCHIVE ${TDNN_DEVELOPMENT})
-install(DIRECTORY include/ TYPE INCLUDE ${TDNN_DEVELOPMENT})
+install(DIRECTORY include/ TYPE INCLUDE ${TDNN_DEVELOPMENT} PATTERN kernels EXCLUDE)
 install(EXPORT targets NAMESPACE tiny_dpcpp_nn:: DESTINATION ${folder} ${TDNN_DEVELOPMENT})
 
 get_target_property(libraries tiny_dpcpp_nn LINK_LIBRARIES)

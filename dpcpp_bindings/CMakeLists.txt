@@ -14,4 +14,13 @@ pybind11_add_module(_native NO_EXTRAS derivatives.cpp device_type.cpp gpu.cpp mo
 target_include_directories(_native PRIVATE ../source)
 target_link_libraries(_native PRIVATE tiny_dpcpp_nn)
 target_compile_options(_native PRIVATE -Wall -Wextra -O1)
+# pip builds with SKBUILD_STATE set, so its wheels have none unless `make install` asks.
+if(NOT SKBUILD_STATE)
+  set(has_dry_runs ON)
+endif()
+option(TDNN_DRY_RUNS "Add the stand-ins for absent GPUs that tests and tools use" ${has_dry_runs})
+if(TDNN_DRY_RUNS)
+  target_sources(_native PRIVATE dry_runs.cpp)
+  set_source_files_properties(gpu.cpp PROPERTIES COMPILE_DEFINITIONS TDNN_DRY_RUNS)
+endif()
 install(TARGETS _native LIBRARY DESTINATION tiny_dpcpp_nn)

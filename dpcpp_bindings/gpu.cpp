@@ -6,9 +6,9 @@
 
 #include <cstdint>
 
-#include "cuda/dry_run.h"
+#include "gpu/variants.h"
+#include "operations/operation.h"
 #include "runtime/disk_cache.h"
-#include "sycl/dry_run.h"
 #include "tiny_dpcpp_nn/cuda.h"
 #include "tiny_dpcpp_nn/sycl.h"
 
@@ -17,8 +17,7 @@ using namespace pybind11::literals;
 
 namespace {
 
-using tdnn::cuda::KernelReport;
-using tdnn::sycl::ObservedLaunch;
+namespace gpu = tdnn::gpu;
 using Unlocked = py::call_guard<py::gil_scoped_release>;
 
 void bind_cuda(py::module_& module) {
@@ -26,24 +25,6 @@ void bind_cuda(py::module_& module) {
       "cuda_backend",
       [](int device, const std::string& nvrtc) { return tdnn::make_cuda_backend({device, nvrtc}); },
       "device"_a, "nvrtc"_a);
-
-  py::class_<KernelReport>(module, "CudaKernelReport")
-      .def_readonly("type", &KernelReport::type)
-      .def_readonly("n_threads", &KernelReport::n_threads)
-      .def_readonly("local_bytes", &KernelReport::local_bytes)
-      .def_readonly("n_registers", &KernelReport::n_registers)
-      .def_readonly("spill_bytes", &KernelReport::spill_bytes)
-      .def_readonly("stack_bytes", &KernelReport::stack_bytes)
-      .def_readonly("groups_per_core", &KernelReport::groups_per_core)
-      .def_property_readonly("cubin",
-                             [](const KernelReport& self) { return py::bytes(self.cubin); });
-  module.def(
-      "cuda_dry_run",
-      [](const std::string& nvrtc, int architecture, std::function<void(KernelReport)> report) {
-        return tdnn::gpu::make_backend(
-            tdnn::cuda::make_dry_run_device(nvrtc, architecture, std::move(report)));
-      },
-      "nvrtc"_a, "architecture"_a, "report"_a);
 }
 
 void bind_sycl(py::module_& module) {
@@ -69,24 +50,74 @@ void bind_sycl(py::module_& module) {
       .def_property_readonly("address", [](const tdnn::Queue& self) {
         return reinterpret_cast<std::uintptr_t>(self.stream());
       });
+}
 
-  using Seen = const ObservedLaunch&;
-  py::class_<ObservedLaunch>(module, "SyclLaunch")
+std::shared_ptr<gpu::Device> device_of(const tdnn::Backend& backend) {
+  if (auto device = gpu::device_of(backend)) return device;
+  throw std::invalid_argument("the CPU back end has no launches to plan");
+}
+
+void bind_plans(py::module_& module) {
+  using gpu::Choices;
+  py::class_<Choices>(module, "Choices")
+      .def(
+          py::init([](const tdnn::Backend& backend) { return device_of(backend)->info().choices; }),
+          "backend"_a)
+      .def_readwrite("gather_percent", &Choices::gather_percent)
+      .def_readwrite("scatter_percent", &Choices::scatter_percent)
+      .def_readwrite("local_gather", &Choices::local_gather)
+      .def_readwrite("local_scatter", &Choices::local_scatter)
+      .def_readwrite("columns", &Choices::columns)
+      .def_readwrite("casts_table", &Choices::casts_table)
+      .def_readwrite("fuses", &Choices::fuses)
+      .def_readwrite("wide_backward", &Choices::wide_backward)
+      .def_readwrite("groups_percent", &Choices::groups_percent)
+      .def_readwrite("backward_percent", &Choices::backward_percent);
+
+  using Seen = const gpu::Launch&;
+  py::class_<gpu::Launch>(module, "Launch")
       .def_property_readonly("type", [](Seen self) { return self.name.type; })
       .def_property_readonly("constants", [](Seen self) { return self.name.constants; })
       .def_property_readonly("n_threads", [](Seen self) { return self.shape.n_threads; })
       .def_property_readonly("local_bytes", [](Seen self) { return self.shape.local_bytes; })
       .def_property_readonly("large_registers",
                              [](Seen self) { return self.shape.large_registers; })
-      .def_readonly("n_groups", &ObservedLaunch::n_groups)
-      .def_property_readonly("args", [](Seen self) { return py::bytes(self.args); });
+      .def_readonly("n_groups", &gpu::Launch::n_groups)
+      .def_property_readonly("args", [](Seen self) { return py::bytes(self.args); })
+      .def("compile", [](Seen self) { self.device->compile(self.name, self.shape); }, Unlocked());
+
+  using Given = const tdnn::Backend&;
   module.def(
-      "sycl_dry_run",
-      [](const std::string& variant, tdnn::sycl::LaunchObserver observer) {
-        return tdnn::gpu::make_backend(
-            tdnn::sycl::make_dry_run_device(variant, std::move(observer)));
+      "with_choices",
+      [](Given backend, const Choices& choices) {
+        return gpu::make_backend(gpu::with_choices(device_of(backend), choices));
       },
-      "variant"_a, "observer"_a);
+      "backend"_a, "choices"_a);
+  module.def(
+      "listing",
+      [](Given backend, std::function<void(gpu::Launch)> observer) {
+        return gpu::make_backend(gpu::listing(device_of(backend), std::move(observer)));
+      },
+      "backend"_a, "observer"_a,
+      "A back end that gives each launch to `observer`, and runs nothing.");
+  module.def(
+      "operation_launches",
+      [](Given backend) {
+        std::vector<gpu::Launch> launches;
+        for (const tdnn::OperationType& type : tdnn::operation_types()) {
+          launches.push_back(
+              {device_of(backend), {type.header, type.name}, {type.n_threads}, 0, {}});
+        }
+        return launches;
+      },
+      "backend"_a);
+  module.def(
+      "is_gpu",
+      [](Given backend) { return gpu::device_of(backend) && device_of(backend)->info().is_gpu; },
+      "backend"_a);
+  module.def(
+      "is_tuned_for", [](Given backend) { return device_of(backend)->info().is_tuned_for; },
+      "backend"_a);
 }
 
 void bind_cache(py::module_& module) {
@@ -97,8 +128,14 @@ void bind_cache(py::module_& module) {
 
 }  // namespace
 
+void bind_dry_runs(py::module_& module);
+
 void bind_gpu(py::module_& module) {
   bind_cuda(module);
   bind_sycl(module);
+  bind_plans(module);
   bind_cache(module);
+#ifdef TDNN_DRY_RUNS
+  bind_dry_runs(module);
+#endif
 }

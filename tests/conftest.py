@@ -13,6 +13,10 @@ from tiny_dpcpp_nn._backends.operation import Operation
 OTHER_LAYOUTS = ("sycl_xmx16", "sycl_plain")
 NATIVE_BACKENDS = ("cpu", "cuda", "sycl", *OTHER_LAYOUTS)
 
+# Each test makes models of its own, whose plans and kernels must be just those that it asks for.
+os.environ.setdefault("TINY_DPCPP_NN_TUNE", "0")
+os.environ.setdefault("TINY_DPCPP_NN_AHEAD", "0")
+
 pytest_plugins = ["scene_fixtures"]
 pytest.register_assert_rewrite("support")
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
+from dry_run import derivative_passes, open_arc, passes
 
 from tiny_dpcpp_nn import Encoding, Network, NetworkWithInputEncoding, _native
-from tiny_dpcpp_nn._backends.dry_run import derivative_passes, passes
 from tiny_dpcpp_nn._model.spec import ModelSpec
 
 N_ROWS = 1 << 20
@@ -109,11 +109,11 @@ def launches(variant: str, model: Model, n_rows: int = N_ROWS) -> dict[str, Laun
     """
     found: dict[str, Launch] = {}
 
-    def observe(x: "_native.SyclLaunch") -> None:
+    def observe(x: "_native.Launch") -> None:
         shape = (x.large_registers, x.local_bytes, x.n_groups)
         found.setdefault(x.type, Launch(x.type, tuple(x.constants), *shape, x.args))
 
-    backend, spec = _native.sycl_dry_run(variant, observe), model.spec()
+    backend, spec = open_arc(variant, observe), model.spec()
     if model.has_derivatives and spec.network:
         derivative_passes(backend, spec.network, model.dtype, n_rows)
     else:

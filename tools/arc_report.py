@@ -76,7 +76,7 @@ def list_jobs(variant: str) -> Iterator[Job]:
 
 def sample(jobs: list[Job]) -> list[Job]:
     """The networks' float16 kernels for Arc A and B, and every seventh of the others."""
-    wanted = re.compile(r"(<Half>,(16|32|64|128,1)\b|(Taped|Record).*<Half>).* (dg2-g10|bmg-g21) ")
+    wanted = re.compile(r"(<Half>,(16|32|64|128,1)\b|(Wide|Record).*<Half>).* (dg2-g10|bmg-g21) ")
     return [job for i, job in enumerate(jobs) if wanted.search(str(job)) or i % 7 == 0]
 
 

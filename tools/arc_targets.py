@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 NETWORK = re.compile(
-    r"mlp::Intel(?:Taped|Record)?(?P<pass>Forward|Backward|Gradients)<.*?(?P<last>\d*)>$"
+    r"mlp::Intel(?:Wide|Record)?(?P<pass>Forward|Backward|Gradients)<.*?(?P<last>\d*)>$"
 )
 COUNTED_MODEL = "64-64x4-64"
 
@@ -45,7 +45,7 @@ KNOWN_SPILLS = {
     r"IntelForward<Plain.*,64,": 1023,
     r"IntelForward<Plain.*,64,.*-bias": 1024,
     r"IntelBackward<Plain.*,32,2>": 4095,
-    r"Taped.*<Plain": 8191,
+    r"Wide.*<Plain": 8191,
 }
 
 

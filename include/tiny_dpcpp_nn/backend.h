@@ -91,7 +91,7 @@ using Network = Function<NetworkBackward>;
 // A second-order call that asks for ddy alone needs no dy.
 class Encoding : public Function<EncodingBackward> {
  public:
-  // Forward can keep the derivatives of grids by their inputs, which spares backward walks through
+  // Forward can keep the derivatives of grids by their inputs, so that backward need not read
   // the tables. They take this many adjacent values for each row, in a layout of the back end's
   // own.
   virtual Index n_slopes() const { return 0; }

@@ -14,5 +14,5 @@ add_custom_command(
 add_library(tdnn_cuda_headers OBJECT "${embedded}")
 target_include_directories(tdnn_cuda_headers PRIVATE ..)
 
-target_sources(tiny_dpcpp_nn PRIVATE backend.cpp compiler.cpp device.cpp driver.cpp dry_run.cpp
+target_sources(tiny_dpcpp_nn PRIVATE backend.cpp compiler.cpp device.cpp driver.cpp
                                      $<TARGET_OBJECTS:tdnn_cuda_headers>)

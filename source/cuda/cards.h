@@ -9,6 +9,9 @@
 
 namespace tdnn::cuda {
 
+// What Intel's policy plans with on any card: the last-level cache of an A770.
+constexpr Index kArcCacheBytes = 16 << 20;
+
 struct CardLimits {
   int architecture;
   int n_cores;

@@ -131,6 +131,7 @@ gpu::DeviceInfo Compiler::device_info(const std::string& device_name) const {
   info.description = device_name + ", " + description_;
   info.matrix_unit = gpu::MatrixUnit::tensor_cores;
   info.policy = policy_;
+  info.choices.columns = policy_ == gpu::Policy::intel;
   info.n_lanes = 32;
   info.multiplies_float16 = architecture_ >= kTuring;
   info.multiplies_bfloat16 = architecture_ >= kAmpere;

@@ -76,6 +76,13 @@ class Device final : public runtime::LoadingDevice {
     info_.core_local_bytes = card_.attribute(shared_bytes_per_multiprocessor);
     info_.cache_bytes = card_.attribute(l2_cache_bytes);
     if (older_card_) older_card_->write_to(info_);
+    if (settings.policy == gpu::Policy::intel) info_.cache_bytes = kArcCacheBytes;
+    info_.is_tuned_for =
+        settings.policy == gpu::Policy::nvidia && architecture_to_use(card_, older_card_) == 90;
+  }
+
+  void compile(const gpu::KernelName& name, const gpu::KernelShape& shape) override {
+    image(name, shape);
   }
 
   void zero(void* data, std::size_t bytes, void* stream) override {
@@ -87,13 +94,19 @@ class Device final : public runtime::LoadingDevice {
  private:
   std::unique_ptr<gpu::Kernel> load(const gpu::KernelName& name,
                                     const gpu::KernelShape& shape) override {
+    const std::string& compiled = image(name, shape);
     const CurrentContext context(card_);
     const RelaxedCapture capture;
-    Handle& function = functions_[{name.type, name.constants}];
-    if (!function) function = load_function(name, compiler_.compile(name, shape.n_threads).image);
+    const Handle function =
+        functions_.get({name.type, name.constants}, [&] { return load_function(name, compiled); });
     const int max_groups =
         older_card_ ? older_card_->groups_per_core(shape, info_) : std::numeric_limits<int>::max();
     return std::make_unique<Kernel>(card_, function, shape, max_groups);
+  }
+
+  const std::string& image(const gpu::KernelName& name, const gpu::KernelShape& shape) const {
+    return images_.get({name.type, name.constants},
+                       [&] { return compiler_.compile(name, shape.n_threads).image; });
   }
 
   Handle load_function(const gpu::KernelName& name, const std::string& image) const {
@@ -112,7 +125,9 @@ class Device final : public runtime::LoadingDevice {
   Card card_;
   const CardLimits* older_card_;
   Compiler compiler_;
-  std::map<std::pair<std::string, std::vector<int>>, Handle> functions_;
+  using Key = std::pair<std::string, std::vector<int>>;
+  gpu::Memo<Key, std::string> images_;
+  gpu::Memo<Key, Handle> functions_;
 };
 
 }  // namespace

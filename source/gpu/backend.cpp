@@ -8,6 +8,7 @@ class GpuBackend final : public Backend {
  public:
   explicit GpuBackend(std::shared_ptr<Device> device) : device_(std::move(device)) {}
 
+  const std::shared_ptr<Device>& device() const { return device_; }
   std::string description() const override { return device_->info().description; }
   bool has_networks(DType dtype) const override { return device_->info().multiplies(dtype); }
   std::unique_ptr<Network> network(const NetworkSpec& spec, DType dtype) const override {
@@ -37,6 +38,11 @@ class GpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_backend(std::shared_ptr<Device> device) {
   return std::make_unique<GpuBackend>(std::move(device));
+}
+
+std::shared_ptr<Device> device_of(const Backend& backend) {
+  const auto* gpu = dynamic_cast<const GpuBackend*>(&backend);
+  return gpu ? gpu->device() : nullptr;
 }
 
 }  // namespace tdnn::gpu

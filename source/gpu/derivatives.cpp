@@ -1,4 +1,4 @@
-// Plans the kernels of kernels/derivatives/.
+// Plans the kernels of kernels/mlp/derivatives/.
 #include "tiny_dpcpp_nn/derivatives.h"
 
 #include <algorithm>
@@ -6,7 +6,7 @@
 
 #include "gpu/functions.h"
 #include "gpu/network/layout.h"
-#include "tiny_dpcpp_nn/kernels/derivatives/args.h"
+#include "tiny_dpcpp_nn/kernels/mlp/derivatives/args.h"
 
 namespace tdnn::gpu {
 namespace {
@@ -120,29 +120,28 @@ class GpuDerivatives final : public Derivatives {
     const Index slab_bytes = shape.dparams ? Index(layers.slab_floats()) * sizeof(float) : 0;
     const Index group_bytes = kSubGroups * plan.scratch_bytes;
     plan.group_rows = kSubGroups * layout_.tile_rows;
-    plan.n_groups =
-        std::max<Index>(1, std::min({divide_up(call.n_rows, plan.group_rows),
-                                     Index(info.n_cores) * plan.groups_per_core,
-                                     kMaxDerivativeBytes / (group_bytes + slab_bytes + 1)}));
+    plan.n_groups = std::max<Index>(
+        1, std::min({divide_up(call.n_rows, plan.group_rows), info.n_groups(plan.groups_per_core),
+                     kMaxDerivativeBytes / (group_bytes + slab_bytes + 1)}));
     plan.unscale = 2 * kMaximaBytes;
     plan.packed = plan.unscale + 256;
-    plan.scratch = plan.packed + divide_up(layout_.packed_bytes(backward), 256) * 256;
+    plan.scratch = plan.packed + aligned_bytes(layout_.packed_bytes(backward));
     plan.slabs = plan.scratch + plan.n_groups * group_bytes;
     plan.end = plan.slabs + plan.n_groups * slab_bytes;
     return plan;
   }
 
   const Kernel& kernel_for(const DerivativesPlan& plan) const {
-    return kernels_[plan.is_backward].get(plan.shape, [&]() -> const Kernel& {
+    return kernels_[plan.is_backward].get(as_array(plan.shape), [&]() -> const Kernel& {
       const std::string pass = plan.is_backward ? "Backward" : "Forward";
-      KernelName name{"derivatives/intel.h",
+      KernelName name{"mlp/derivatives/intel.h",
                       "derivatives::Intel" + pass + "<" + layout_.unit() + ">"};
       name.plan =
           "layers pass through " + std::string(plan.held_tiles ? "registers" : "scratch memory");
       if (is_on_demand()) {
         const int block_tiles = plan.held_tiles && !plan.is_backward ? 2 : 4;
         const std::array sizes{block_tiles, plan.held_tiles, plan.groups_per_core};
-        name.header = "derivatives/backward.h";
+        name.header = "mlp/derivatives/backward.h";
         name.type = "derivatives::" + pass + "<derivatives::Config<" + layout_.unit() + "," +
                     fields(sizes) + ",Fixed<" + fields(plan.shape) + ">>>";
       } else {

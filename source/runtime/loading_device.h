@@ -2,9 +2,6 @@
 #pragma once
 
 #include <cstdio>
-#include <map>
-#include <mutex>
-#include <stdexcept>
 #include <tuple>
 
 #include "gpu/device.h"
@@ -18,38 +15,32 @@ class LoadingDevice : public gpu::Device {
   const gpu::DeviceInfo& info() const final { return info_; }
 
   const gpu::Kernel& kernel(const gpu::KernelName& name, const gpu::KernelShape& shape) final {
-    if (shape.local_bytes > info_.max_local_bytes) {
-      throw std::runtime_error(name.type + " needs " + std::to_string(shape.local_bytes) +
-                               " bytes of local memory, but " + info_.description + " has " +
-                               std::to_string(info_.max_local_bytes));
-    }
-    const std::lock_guard lock(mutex_);
-    auto& kernel = kernels_[{name.type, name.constants, shape.n_threads, shape.local_bytes,
-                             shape.large_registers}];
-    if (kernel) return *kernel;
-    // Before the driver sees the kernel, in case it crashes.
-    const std::string trace = environment("TINY_DPCPP_NN_TRACE");
-    if (trace == "1" || trace == "2") {
-      std::fprintf(stderr, "tiny_dpcpp_nn: loading %s\n", name.type.c_str());
-    }
-    if (trace == "2" && !name.plan.empty()) std::fprintf(stderr, "  %s\n", name.plan.c_str());
-    const WaitNotice notice("still compiling " + name.type.substr(0, name.type.find('<')) +
-                            " for " + info_.description + ". Later runs take it from the cache.");
-    kernel = load(name, shape);
-    return *kernel;
+    gpu::check_fit(name, shape, info_);
+    const Key key{name.type, name.constants, shape.n_threads, shape.local_bytes,
+                  shape.large_registers};
+    return *kernels_.get(key, [&] {
+      // Before the driver sees the kernel, in case it crashes.
+      const std::string trace = environment("TINY_DPCPP_NN_TRACE");
+      if (trace == "1" || trace == "2") {
+        std::fprintf(stderr, "tiny_dpcpp_nn: loading %s\n", name.type.c_str());
+      }
+      if (trace == "2" && !name.plan.empty()) std::fprintf(stderr, "  %s\n", name.plan.c_str());
+      const WaitNotice notice("still compiling " + name.type.substr(0, name.type.find('<')) +
+                              " for " + info_.description + ". Later runs take it from the cache.");
+      return load(name, shape);
+    });
   }
 
  protected:
-  // One thread at a time calls this.
+  // Several threads may call this at once, for different kernels.
   virtual std::unique_ptr<gpu::Kernel> load(const gpu::KernelName& name,
                                             const gpu::KernelShape& shape) = 0;
 
   gpu::DeviceInfo info_;
 
  private:
-  std::mutex mutex_;
-  std::map<std::tuple<std::string, std::vector<int>, int, int, bool>, std::unique_ptr<gpu::Kernel>>
-      kernels_;
+  using Key = std::tuple<std::string, std::vector<int>, int, int, bool>;
+  gpu::Memo<Key, std::unique_ptr<gpu::Kernel>> kernels_;
 };
 
 }  // namespace tdnn::runtime

@@ -5,8 +5,7 @@ set(TDNN_SYCL_RUNTIMES "" CACHE STRING
 set(TDNN_SYCL_KERNELS "" CACHE PATH "Take the kernels from this folder of an earlier build")
 set(TDNN_SYCL_LAUNCHERS "" CACHE PATH "For Windows: a folder of launchers that MSVC has built")
 
-target_sources(tiny_dpcpp_nn PRIVATE backend.cpp device.cpp device_info.cpp dry_run.cpp module.cpp
-                                     session.cpp)
+target_sources(tiny_dpcpp_nn PRIVATE backend.cpp device.cpp device_info.cpp module.cpp session.cpp)
 
 if(TDNN_SYCL)
   find_program(TDNN_ICPX icpx HINTS ENV TDNN_DPCPP "${PROJECT_SOURCE_DIR}/.toolchain/dpcpp"

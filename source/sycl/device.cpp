@@ -81,33 +81,44 @@ class Device final : public runtime::LoadingDevice {
     if (bytes > 0) check(session_->api->zero(session_->handle, stream, data, bytes));
   }
 
+  void compile(const gpu::KernelName& name, const gpu::KernelShape& shape) override {
+    program_for(name, shape);
+  }
+
  private:
-  std::unique_ptr<gpu::Kernel> load(const gpu::KernelName& name,
-                                    const gpu::KernelShape& shape) override {
-    const launcher::DeviceFacts& facts = session_->facts;
-    // Only the GPUs with XMX have the large register file.
-    const bool large_registers = shape.large_registers && facts.has_xmx;
-    auto& program = programs_[{name.type, name.constants, large_registers}];
-    if (!program) {
-      const Module module = read_module(session_->folder, name, !facts.is_gpu);
+  // Only the GPUs with XMX have the large register file.
+  bool has_large_registers(const gpu::KernelShape& shape) const {
+    return shape.large_registers && session_->facts.has_xmx;
+  }
+
+  std::shared_ptr<const Program> program_for(const gpu::KernelName& name,
+                                             const gpu::KernelShape& shape) const {
+    return programs_.get({name.type, name.constants, has_large_registers(shape)}, [&] {
+      const Module module = read_module(session_->folder, name, !session_->facts.is_gpu);
       try {
-        program = std::make_shared<Program>(session_, module, large_registers);
+        return std::make_shared<const Program>(session_, module, has_large_registers(shape));
       } catch (const std::runtime_error& error) {
         throw std::runtime_error("cannot compile " + name.type + ": " + error.what());
       }
-    }
+    });
+  }
+
+  std::unique_ptr<gpu::Kernel> load(const gpu::KernelName& name,
+                                    const gpu::KernelShape& shape) override {
+    const auto program = program_for(name, shape);
     if (program->n_threads != shape.n_threads) {
       throw std::logic_error(name.type + " has " + std::to_string(program->n_threads) +
                              " threads, not " + std::to_string(shape.n_threads));
     }
-    const int n_lanes = facts.threads_per_core / (large_registers ? 2 : 1) * program->n_lanes;
+    const int n_lanes =
+        info_.sub_groups_per_core / (has_large_registers(shape) ? 2 : 1) * program->n_lanes;
     const int n_groups = std::min(n_lanes / shape.n_threads,
                                   info_.core_local_bytes / std::max(shape.local_bytes, 1));
     return std::make_unique<Kernel>(program, shape.local_bytes, std::max(n_groups, 1));
   }
 
   std::shared_ptr<const Session> session_;
-  std::map<std::tuple<std::string, std::vector<int>, bool>, std::shared_ptr<const Program>>
+  gpu::Memo<std::tuple<std::string, std::vector<int>, bool>, std::shared_ptr<const Program>>
       programs_;
 };
 

@@ -49,6 +49,8 @@ gpu::DeviceInfo device_info(const launcher::DeviceFacts& facts, const std::strin
   gpu::DeviceInfo info;
   info.description = std::string(facts.name) + ", " + facts.driver + ", " + variant.name +
                      (is_emulated ? " emulated" : "");
+  info.is_gpu = facts.is_gpu;
+  info.choices.columns = true;
   info.matrix_unit = variant.unit;
   info.n_cores = facts.n_cores;
   info.sub_groups_per_core = facts.threads_per_core;

@@ -27,7 +27,7 @@ function(tdnn_sycl_module file header type)
   set_property(GLOBAL APPEND_STRING PROPERTY tdnn_sycl_index "${file} ${header} ${type}\n")
 endfunction()
 
-# tdnn_sycl_kernel(HEADER "mlp/forward.h" TYPE "Forward<Half,64>" [EMULATE] [FLAGS ...])
+# tdnn_sycl_kernel(HEADER "mlp/narrow/forward.h" TYPE "Forward<Half,64>" [EMULATE] [FLAGS ...])
 #
 # HEADER and TYPE are those of gpu::KernelName. EMULATE marks a kernel with an XMX step: it gets a
 # second module, with that step emulated, for the CPU device.
@@ -38,9 +38,9 @@ function(tdnn_sycl_kernel)
   endif()
   string(MAKE_C_IDENTIFIER "${kernel_TYPE}" stem)
   if(kernel_EMULATE)
-    tdnn_sycl_module(${stem}.spv ${kernel_HEADER} "${kernel_TYPE}" -DTDNN_NATIVE_BFLOAT
+    tdnn_sycl_module(${stem}.spv ${kernel_HEADER} "${kernel_TYPE}" -DTDNN_HAS_XMX
                      ${kernel_FLAGS})
-    tdnn_sycl_module(${stem}.emulated.spv ${kernel_HEADER} "${kernel_TYPE}" -DTDNN_NATIVE_BFLOAT
+    tdnn_sycl_module(${stem}.emulated.spv ${kernel_HEADER} "${kernel_TYPE}" -DTDNN_HAS_XMX
                      -DTDNN_EMULATE_MATRIX ${kernel_FLAGS})
   else()
     tdnn_sycl_module(${stem}.spv ${kernel_HEADER} "${kernel_TYPE}" ${kernel_FLAGS})

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from dry_run import derivative_passes, open_dry_run, passes
 
 import tiny_dpcpp_nn as tdnn
 from support import assert_close, grid, mlp, randomize
 from tiny_dpcpp_nn import _backends, _native
-from tiny_dpcpp_nn._backends.cuda import open_cuda, open_dry_run
-from tiny_dpcpp_nn._backends.dry_run import derivative_passes, passes
+from tiny_dpcpp_nn._backends.cuda import open_cuda
 from tiny_dpcpp_nn.optim._step import adam_step
 
 on_cuda = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
@@ -47,10 +47,10 @@ def test_networks_compile_with_no_gpu(architecture, full):
 
 
 def test_the_widest_network_keeps_to_its_registers():
-    """With two hidden layers, a pass has no loop left, and the compiler sees all of the tape."""
+    """With two hidden layers, a pass has no loop left, and the compiler sees all of the strips."""
     spec, reports = tdnn.Network(289, 257, mlp(256, 2), device="meta")._spec, []
     list(itertools.islice(passes(open_dry_run(90, reports.append), spec, torch.float16, 999), 2))
-    assert [report.spill_bytes for report in reports if "mlp::Taped" in report.type] == [0, 0]
+    assert [report.spill_bytes for report in reports if "mlp::Wide" in report.type] == [0, 0]
 
 
 @pytest.mark.parametrize(("architecture", "width"), [(86, 128), (90, 16)])

@@ -39,6 +39,7 @@ def launch_all(gpu, folder, *arguments, variant=""):
     (devices / "pci-0000:03:00.0-render").touch()
     environment = {
         **os.environ,
+        "PYTHONPATH": os.pathsep.join(sys.path),  # with tools/
         "MOCK_GPU": GPUS[gpu][2],
         "MOCK_FOLDER": str(devices),
         "ZE_ENABLE_ALT_DRIVERS": f"{PACKAGES}/libraries/libze_intel_gpu.so.1",

@@ -5,12 +5,11 @@ import json
 
 import pytest
 import torch
+from dry_run import open_dry_run, passes
 
 import tiny_dpcpp_nn as tnn
 from support import assert_matches_reference, draw_inputs, grid, mlp, randomize
 from tiny_dpcpp_nn import _backends, _native
-from tiny_dpcpp_nn._backends.cuda import open_dry_run
-from tiny_dpcpp_nn._backends.dry_run import passes
 from tiny_dpcpp_nn._backends.tensors import DTYPE_CODES
 from tiny_dpcpp_nn._cli import main
 

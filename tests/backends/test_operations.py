@@ -2,9 +2,9 @@
 
 import pytest
 import torch
+from dry_run import open_dry_run
 
 from tiny_dpcpp_nn import _backends, _native
-from tiny_dpcpp_nn._backends.cuda import open_dry_run
 from tiny_dpcpp_nn._backends.operation import OPERATIONS, backend_for
 from tiny_dpcpp_nn.optim._step import adam_step
 

@@ -2,12 +2,11 @@
 
 import pytest
 import torch
+from dry_run import open_arc, open_dry_run, passes
 
 import tiny_dpcpp_nn as tnn
 from support import mlp
 from tiny_dpcpp_nn import _native
-from tiny_dpcpp_nn._backends.cuda import open_dry_run
-from tiny_dpcpp_nn._backends.dry_run import passes
 from tiny_dpcpp_nn._backends.launchers import FOLDER
 
 needs_sycl = pytest.mark.skipif(not (FOLDER / "kernels.txt").exists(), reason="no SYCL kernels")
@@ -19,7 +18,7 @@ def spec_of(width, depth=2, **keys):
 
 def intel_launches(variant, spec):
     launches = []
-    list(passes(_native.sycl_dry_run(variant, launches.append), spec, torch.float16, 1 << 20))
+    list(passes(open_arc(variant, launches.append), spec, torch.float16, 1 << 20))
     return launches
 
 

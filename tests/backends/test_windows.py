@@ -9,14 +9,13 @@ import sys
 
 import pytest
 import torch
+from dry_run import open_dry_run, passes
 from PIL import Image
 
 import tiny_dpcpp_nn as tnn
 from support import assert_matches_reference, draw_inputs, grid, mlp, randomize
 from tiny_dpcpp_nn import _backends, _native
 from tiny_dpcpp_nn._backends import first_use, launchers, sycl
-from tiny_dpcpp_nn._backends.cuda import open_dry_run
-from tiny_dpcpp_nn._backends.dry_run import passes
 from tiny_dpcpp_nn._cli import main
 from tiny_dpcpp_nn._cli.doctor.runner import run_child
 
@@ -47,6 +46,7 @@ def test_threads_come_from_torchs_pool():
         torch.set_num_threads(usual)
 
 
+@pytest.mark.skipif(not hasattr(_native, "cuda_dry_run"), reason="a wheel has no dry runs")
 def test_nvrtc_compiles_into_the_cache(tmp_path, monkeypatch):
     monkeypatch.delenv("TINY_DPCPP_NN_CACHE_DIR", raising=False)
     monkeypatch.setenv("LOCALAPPDATA", str(tmp_path / AWKWARD))

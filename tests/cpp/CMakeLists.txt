@@ -15,8 +15,8 @@ add_subdirectory(../../source/runtime runtime)
 
 add_executable(test-cpu
   compare.cpp harness.cpp reference.cpp
-  test_adam.cpp test_bfloat16.cpp test_derivatives.cpp test_encoding.cpp test_inbox.cpp test_large.cpp
-  test_network.cpp test_process.cpp)
+  test_adam.cpp test_bfloat16.cpp test_derivatives.cpp test_encoding.cpp test_large.cpp
+  test_network.cpp test_prefetch_buffer.cpp test_process.cpp)
 target_link_libraries(test-cpu PRIVATE tiny_dpcpp_nn)
 target_compile_options(test-cpu PRIVATE -O1)
 set_target_properties(tiny_dpcpp_nn test-cpu PROPERTIES UNITY_BUILD ON)

@@ -37,6 +37,8 @@ def test_the_stand_in_refuses_what_arc_a_refuses():
             call()
     with pytest.raises(RuntimeError, match="same device"):
         torch.cat([x, torch.ones(2)])
+    with pytest.raises(torch.OutOfMemoryError, match="4 GiB"):
+        torch.empty(2**30, device="xpu")
 
 
 def test_derivatives_match_the_reference(module, full):

@@ -23,7 +23,7 @@ class CheckedExecutor(NativeExecutor):
         self, spec: ModelSpec, dtype: torch.dtype, output_dtype: torch.dtype, backend: Backend
     ) -> None:
         super().__init__(spec, dtype, output_dtype, backend)
-        self._first_use = FirstUse(backend, (spec, dtype, output_dtype))
+        self._first_use = FirstUse(backend, (spec, dtype, output_dtype, backend.choices))
 
     def _is_trusted(
         self, matrices: Sequence[Tensor], wanted: Sequence[bool] = (), has_slopes: bool = False

@@ -34,6 +34,7 @@ class Backend:
     native: Any
     stream: Callable[[], int]  # torch's current one, as the kernels take it
     is_checked: bool = False  # whether kernels are compared with the reference before first use
+    choices: tuple = ()  # where its plans differ from the rules
 
     def has_networks(self, dtype: torch.dtype) -> bool:
         """GPUs fuse none in float32, and older NVIDIA cards lack one or both 16-bit formats."""

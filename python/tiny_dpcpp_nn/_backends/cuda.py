@@ -2,7 +2,6 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -51,13 +50,3 @@ def open_cuda(device: torch.device) -> "native.Backend":
         )
     index = torch.cuda.current_device() if device.index is None else device.index
     return native.cuda_backend(index, find_nvrtc())
-
-
-def open_dry_run(
-    architecture: int, report: Callable[["native.CudaKernelReport"], None]
-) -> "native.Backend":
-    """A back end that plans and compiles as for a card of cuda/cards.h, and launches nothing.
-
-    It needs no GPU. `report` is called for each kernel, on its first use.
-    """
-    return native.cuda_dry_run(find_nvrtc(), architecture, report)

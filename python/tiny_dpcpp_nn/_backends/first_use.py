@@ -47,10 +47,15 @@ def forget_failures() -> bool:
     return True
 
 
+def cache_key(backend: Backend, subject: object) -> str:
+    """For what holds of one device, driver and build."""
+    return repr((backend.native.description(), _build_digest(), subject))
+
+
 def _verdict(backend: Backend, subject: object, find_fault: Callable[[], str | None]) -> str | None:
     """What is wrong and what to do about it, or None. It is looked for unless it is on disk."""
     device = backend.native.description()
-    key = repr(("verdict", device, _build_digest(), subject))
+    key = cache_key(backend, ("verdict", subject))
     fault, folder = native.read_cache(key), cache_folder()
     if fault is None:
         try:

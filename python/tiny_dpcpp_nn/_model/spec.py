@@ -272,6 +272,12 @@ class ModelSpec:
         leaves = (part.with_active_levels(n_levels) for part in self.encoding.leaves())
         return replace(self, encoding=self.encoding.with_leaves(leaves, self.n_inputs))
 
+    def with_all_levels(self) -> ModelSpec:
+        if self.encoding is None:
+            return self
+        leaves = (replace(part, n_active_levels=MAX_LEVELS) for part in self.encoding.leaves())
+        return replace(self, encoding=self.encoding.with_leaves(leaves, self.n_inputs))
+
     @property
     def grids(self) -> list[Part]:
         return [part for part in self.encoding.leaves() if part.levels] if self.encoding else []

@@ -108,7 +108,7 @@ class ModuleBase(Owner, WithLevels):
         plan = self._plan
         if plan is None or plan.device != params.device or plan.params_dtype != params.dtype:
             plan = self._plan = self._make_plan(params.device, params.dtype)
-        return plan
+        return plan.fastest() if plan.on_matmul else plan
 
     def _plan_ahead(self) -> None:
         """torch.compile cannot trace planning. A back end that cannot run here raises when used."""

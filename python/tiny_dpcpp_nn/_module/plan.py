@@ -11,6 +11,7 @@ from torch import Tensor
 from .. import _backends
 from .._autograd.registry import share
 from .._autograd.rules import ExecutorStage
+from .._backends import tuning
 from .._backends.checked import CheckedExecutor
 from .._backends.executor import Executor, NativeExecutor
 from .._backends.matmul import MatmulExecutor
@@ -40,9 +41,15 @@ class Plan:
     native: _backends.Backend | None
     direct_dtypes: tuple[torch.dtype, ...]  # in which x goes straight to a native kernel
     on_coordinates: Plan | None  # the same model, for inputs that have been shifted already
+    on_matmul: Plan | None  # the same model on torch's products, if those may prove faster
 
     def __deepcopy__(self, memo: object) -> Plan:
         """torch copies a parametrized module attribute by attribute."""
+        return self
+
+    def fastest(self) -> Plan:
+        if self.on_matmul and self.executors[-1].is_slower_than_matmul:
+            return self if torch.are_deterministic_algorithms_enabled() else self.on_matmul
         return self
 
     def for_inputs(self, x: Tensor) -> tuple[Plan, Tensor]:
@@ -79,25 +86,35 @@ def default_dtype(spec: ModelSpec, backend: _backends.Backend | None) -> torch.d
 class _Builder:
     """Makes the stages of one model on a native back end."""
 
-    def __init__(self, backend: _backends.Backend, dtype: torch.dtype) -> None:
-        self.backend = backend
+    def __init__(
+        self, backend: _backends.Backend, dtype: torch.dtype, may_fuse: bool = True
+    ) -> None:
+        self.backend, self.may_fuse = backend, may_fuse
         self.matrix_unit = backend.matrix_unit(dtype)
         self.dtype = torch.float32 if backend.name == "cpu" and not self.matrix_unit else dtype
         self.executors: list[Executor] = []
 
     def fuses(self, network: NetworkSpec) -> bool:
-        return network.is_fusable(self.backend.name) and self.backend.has_networks(self.dtype)
+        return (
+            self.may_fuse
+            and network.is_fusable(self.backend.name)
+            and self.backend.has_networks(self.dtype)
+        )
 
     def executor_stage(self, spec: ModelSpec, output_dtype: torch.dtype) -> Stage:
         backend, dtype = self.backend, self.dtype
         arguments = (spec, dtype, dtype if output_dtype == dtype else torch.float32)
 
+        is_matmul = bool(spec.network and not self.fuses(spec.network))
+
         def make() -> Executor:
-            if spec.network and not self.fuses(spec.network):
+            if is_matmul:
                 return MatmulExecutor(*arguments)
+            if tuning.is_wanted(backend) and spec.n_params:
+                return tuning.TunedExecutor(*arguments, backend)
             return (CheckedExecutor if backend.is_checked else NativeExecutor)(*arguments, backend)
 
-        identity = (backend.name, backend.device, backend.settings, arguments)
+        identity = (backend.name, backend.device, backend.settings, arguments, is_matmul)
         self.executors.append(share(identity, make))
         return ExecutorStage(self.executors[-1])
 
@@ -146,10 +163,10 @@ def make_plan(
     output_dtype = output_dtype or dtype or torch.float32
     dtype = dtype or default_dtype(spec, backend)
 
-    def plan_for(spec: ModelSpec, on_coordinates: Plan | None) -> Plan:
+    def plan_for(spec: ModelSpec, on_coordinates: Plan | None, may_fuse: bool = True) -> Plan:
         executors: list[Executor] = []
         if backend:
-            builder = _Builder(backend, dtype)
+            builder = _Builder(backend, dtype, may_fuse)
             (stage, name), executors = builder.model_stage(spec, output_dtype), builder.executors
         else:
             stage = reference_stage(spec, torch.promote_types(dtype, torch.float32))
@@ -158,8 +175,17 @@ def make_plan(
         if isinstance(stage, ExecutorStage) and isinstance(stage.executor, NativeExecutor):
             direct = (torch.float32, stage.input_dtype) if params_dtype == torch.float32 else ()
         dtypes = (params_dtype, dtype, output_dtype)
-        return Plan(spec, stage, name, executors, device, *dtypes, backend, direct, on_coordinates)
+        is_raced = spec.network and executors and isinstance(executors[-1], tuning.TunedExecutor)
+        rival = plan_for(spec, on_coordinates, False) if is_raced and may_fuse else None
+        return Plan(
+            spec, stage, name, executors, device, *dtypes, backend, direct, on_coordinates, rival
+        )
 
-    if dtype == torch.float64 or not (spec.encoding and spec.encoding.shifts_inputs):
-        return plan_for(spec, None)
-    return plan_for(spec, plan_for(replace(spec, encoding=spec.encoding.on_coordinates()), None))
+    twin = None
+    if dtype != torch.float64 and spec.encoding and spec.encoding.shifts_inputs:
+        twin = plan_for(replace(spec, encoding=spec.encoding.on_coordinates()), None)
+    plan = plan_for(spec, twin)
+    for executor in plan.executors:
+        if isinstance(executor, NativeExecutor):
+            executor.compile_ahead()
+    return plan

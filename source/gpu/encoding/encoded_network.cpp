@@ -20,22 +20,22 @@ class GpuEncodedNetwork final : public EncodedNetwork {
         encoding_(layout.device, encoding),
         has_grids_(encoding.n_params() > 0),
         grid_source_(GridSource::of(layout, encoding)),
-        forward_bytes_(ForwardPass(layout).workspace_bytes()) {}
+        plain_(layout) {}
 
-  // Intel's backward is bound by its instructions, and would need the formulas twice more.
-  bool computes_formulas() const override {
-    return parts_.has_formulas() && layout_.info().policy == Policy::nvidia;
-  }
+  bool computes_formulas() const override { return parts_.has_backward(); }
 
   bool is_faster(const EncodedForward& call) const override {
+    if (!layout_.info().choices.fuses) return false;
     if (looks_up_grid(call)) return true;
     return parts_.has_formulas() && (!call.features.data || can_read(call.features));
   }
 
   std::size_t workspace_bytes(const EncodedForward& call, int) const override {
-    if (looks_up_grid(call)) return grid_source_->workspace_bytes(call);
+    if (looks_up_grid(call))
+      return grid_source_->workspace_bytes(call) + plain_.workspace_bytes(call.n_rows);
     const Forward grids{call.n_rows, call.params, call.x, features(call, nullptr)};
-    return features_bytes(call) + std::max(forward_bytes_, encoding_.workspace_bytes(grids, 1));
+    return features_bytes(call) +
+           std::max(plain_.workspace_bytes(call.n_rows), encoding_.workspace_bytes(grids, 1));
   }
 
   void forward(const EncodedForward& call, const Context& whole) const override {
@@ -73,19 +73,6 @@ class GpuEncodedNetwork final : public EncodedNetwork {
   }
 
  private:
-  // The inputs are too narrow to keep the memory busy, so a sub-group would wait for each of its
-  // rows.
-  static mlp::Tiling forward_tiling(const NetworkLayout& layout) {
-    mlp::Tiling tiling = layout.planner->forward_tiling(layout);
-    tiling.prefetch = true;
-    return tiling;
-  }
-
-  static Context after(std::size_t bytes, Context context) {
-    context.workspace = static_cast<char*>(context.workspace) + bytes;
-    return context;
-  }
-
   bool looks_up_grid(const EncodedForward& call) const {
     return grid_source_ && grid_source_->is_faster(call);
   }
@@ -130,19 +117,15 @@ class GpuEncodedNetwork final : public EncodedNetwork {
   const ForwardPass& forward_pass(const EncodedForward& call) const {
     kernels::FusedShape shape{};
     shape.keeps_all = call.features.data && !(call.only_grids && computes_formulas());
-    return forward_.get(shape.keeps_all, [&] {
-      return std::make_unique<ForwardPass>(layout_, parts_.source(shape), forward_tiling(layout_),
-                                           parts_.n_inputs());
-    });
+    return forward_.get(shape.keeps_all,
+                        [&] { return ForwardPass(layout_, parts_.source(shape)); });
   }
 
   const BackwardPass& backward_pass(const ModelBackward& call) const {
     kernels::FusedShape shape{};
     shape.has_dx = call.dx.data != nullptr;
     shape.adds_to_dx = encoding_.adds_to_dx();
-    return backward_.get(shape.has_dx, [&] {
-      return std::make_unique<BackwardPass>(layout_, parts_.source(shape), parts_.n_inputs());
-    });
+    return backward_.get(shape.has_dx, [&] { return BackwardPass(layout_, parts_.source(shape)); });
   }
 
   NetworkLayout layout_;
@@ -150,7 +133,7 @@ class GpuEncodedNetwork final : public EncodedNetwork {
   GpuEncoding encoding_;
   bool has_grids_;
   std::unique_ptr<GridSource> grid_source_;
-  std::size_t forward_bytes_;
+  ForwardPass plain_;  // whose workspace is that of any other
   Memo<bool, ForwardPass> forward_;
   Memo<bool, BackwardPass> backward_;
 };

@@ -10,7 +10,7 @@ constexpr double kFeatureWork = 200;  // the multiply-adds that take as long as 
 class FormulaPart final : public Part {
  public:
   FormulaPart(std::shared_ptr<Device> device, const EncodingPart& spec)
-      : kernels_(std::move(device)), is_harmonic_(spec.kind == EncodingKind::spherical_harmonics) {
+      : device_(std::move(device)), is_harmonic_(spec.kind == EncodingKind::spherical_harmonics) {
     args_.n_inputs = spec.n_inputs;
     args_.n_outputs = spec.n_outputs();
     args_.kind = spec.kind;
@@ -38,14 +38,16 @@ class FormulaPart final : public Part {
   void launch(const char* pass, const kernels::FormulaArgs& whole, const PartCall& call,
               Index formula_threads) const {
     const int order = call.v.data ? 2 : 1, key = 2 * order + (whole.dx.data != nullptr);
-    const Kernel& kernel = kernels_.get(key, {kernels::kEncodingThreads}, [&]() -> KernelName {
-      if (!is_harmonic_) return {"encoding/formula_kernels.h", std::string("Formula") + pass};
-      return {"encoding/spherical_harmonics.h",
-              std::string("Harmonics") + pass + "<" + std::to_string(order) + ">"};
+    const Kernel& kernel = kernels_.get(key, [&]() -> const Kernel& {
+      KernelName name{"encoding/formula_kernels.h", std::string("Formula") + pass};
+      if (is_harmonic_) {
+        name = {"encoding/spherical_harmonics.h",
+                std::string("Harmonics") + pass + "<" + std::to_string(order) + ">"};
+      }
+      return device_->kernel(name, {kernels::kEncodingThreads, 0, is_harmonic_ && order == 2});
     });
     const Index threads_per_row = is_harmonic_ ? 1 : formula_threads;
-    const Index most =
-        most_rows(kernels_.device().info(), threads_per_row, kFeatureWork * whole.n_outputs);
+    const Index most = most_rows(device_->info(), threads_per_row, kFeatureWork * whole.n_outputs);
     for_each_range(call.n_rows, most, [&](Index row, int n_rows) {
       kernels::FormulaArgs args = whole;
       args.x = from(call.x, row, 0);
@@ -58,7 +60,8 @@ class FormulaPart final : public Part {
     });
   }
 
-  KernelMemo kernels_;
+  std::shared_ptr<Device> device_;
+  KernelMemo<int> kernels_;
   bool is_harmonic_;
   kernels::FormulaArgs args_{};
 };

@@ -26,8 +26,7 @@ FusedParts::FusedParts(const NetworkLayout& network, const EncodingSpec& encodin
   padding.offset = network.spec.input_padding;
   add(padding);
   if (!is_specialized_) return;
-  const bool has_source =
-      !network.planner->forward_tiling(network).ring;  // taped kernels have none
+  const bool has_source = !network.planner->forward_tiling(network).ring;  // wide kernels have none
   can_run_ &= has_source && n_tiles_ <= kMaxSpecializedTiles && specialized();
 }
 
@@ -67,18 +66,18 @@ void FusedParts::add(const EncodingPart& part) {
   parts_.push_back(fused);
 }
 
-KernelName FusedParts::source(kernels::FusedShape shape, const std::string& grids) const {
+NetworkSource FusedParts::source(kernels::FusedShape shape, const std::string& grids) const {
   shape.n_inputs = n_inputs_;
   shape.n_tiles = n_tiles_;
   if (is_specialized_) {
     kernels::SpecializedEncoding encoding = *specialized();
     encoding.shape = shape;
     const auto constants = as_array(encoding);
-    return {"", "", {constants.begin(), constants.end()}};
+    return {{"", "", {constants.begin(), constants.end()}}, n_inputs_};
   }
   std::string parts = "FixedParts<Fixed<" + fields(shape) + ">";
   for (const kernels::FusedPart& part : parts_) parts += ",PartOf<" + fields(part) + ">";
-  return {"encoding/grid_sources.h", "EncodedSource<" + parts + ">," + grids + ">"};
+  return {{"encoding/grid_source.h", "EncodedSource<" + parts + ">," + grids + ">"}, n_inputs_};
 }
 
 }  // namespace tdnn::gpu

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "gpu/network/layout.h"
+#include "gpu/network/forward.h"
 #include "tiny_dpcpp_nn/kernels/encoding/args.h"
 
 namespace tdnn::gpu {
@@ -15,12 +15,16 @@ class FusedParts {
 
   // Whether the network has kernels for these parts.
   bool can_run() const { return can_run_; }
-  int n_inputs() const { return n_inputs_; }
+
   // Whether any part is neither a grid nor a constant.
   bool has_formulas() const { return has_formulas_; }
 
-  // The network's Source. `grids` is its second template argument, from grid_sources.h.
-  KernelName source(kernels::FusedShape shape, const std::string& grids = "FromRows") const;
+  // Whether backward computes them too. Intel's is bound by its instructions, and would need the
+  // formulas twice more.
+  bool has_backward() const { return has_formulas_ && !is_specialized_; }
+
+  // `grids` is EncodedSource's second template argument.
+  NetworkSource source(kernels::FusedShape shape, const std::string& grids = "FromMemory") const;
 
  private:
   void add(const EncodingPart& part);

@@ -1,17 +1,21 @@
 // A grid on a GPU. grid_kernels.cpp names its kernels, and the other grid_*.cpp launch them.
 #pragma once
 
-#include <optional>
-
 #include "gpu/encoding/grid_plan.h"
 #include "gpu/encoding/launch.h"
+#include "gpu/network/layout.h"
 
 namespace tdnn::gpu {
 
 class Grid final : public Part {
  public:
-  // The most rows whose features are held as WordColumns at once, so that they stay in the cache.
-  static constexpr Index kMaxWordRows = 1 << 18;
+  // How a call looks its features up.
+  struct Gather {
+    DType word_type;  // of WordColumns, if it writes those
+    Index word_rows;  // that they hold at once, or 0 if it writes rows
+    bool is_local;    // whether it reads the levels from local memory
+    bool casts;       // whether it reads a 16-bit copy of the table
+  };
 
   Grid(std::shared_ptr<Device> device, const EncodingPart& spec);
 
@@ -22,11 +26,19 @@ class Grid final : public Part {
 
   Index n_slopes() const override;
 
-  // The type of the words in which the features of `dtype` are best computed from local memory, if
-  // they are.
-  std::optional<DType> word_type(Index n_rows, DType dtype) const;
-  // Computes a pass's features from local memory, into the workspace.
-  kernels::WordColumns forward_to_words(const PartCall& call, const Pass& pass, DType word_type,
+  // For features of `dtype`. Words are written where that pays, or in any case if `wants_words`.
+  Gather gather(Index n_rows, DType dtype, bool keeps_slopes, bool wants_words = false) const;
+  // The most rows of one launch.
+  Index most_gathered(const Pass& slice) const {
+    return most_rows(info_, 2 * slice.n_levels, plan_.row_work(slice));
+  }
+  // Whether the rows read each entry so often that a 16-bit copy of the table pays.
+  bool is_worth_casting(Index n_rows) const;
+  // The workspace holds that copy, and then the words.
+  std::size_t workspace_bytes(const Gather& how, Index n_rows) const;
+  PartCall with_copy(PartCall call, DType dtype) const;
+  void forward_to_rows(const PartCall& call, const Pass& slice, const Matrix& y) const;
+  kernels::WordColumns forward_to_words(const PartCall& call, const Gather& how, const Pass& slice,
                                         Index first_row, int n_rows) const;
 
   bool has_input_gradient() const override {
@@ -40,6 +52,8 @@ class Grid final : public Part {
  private:
   enum class Job {
     forward,
+    forward_to_words,
+    cast,
     local_forward,
     words_to_rows,
     input_gradient,
@@ -53,10 +67,10 @@ class Grid final : public Part {
   };
 
   const Kernel& kernel(Job job, const PartCall& call = {}) const;
-  KernelName kernel_name(Job job, const kernels::GridShape& shape) const;
+  KernelName kernel_name(Job job) const;
 
   int columns_per_level(DType word_type) const;
-  Pass slice_from(int first_level) const;
+
   // Launches a kernel whose Args are a GridLocalArgs and `rest`.
   template <class Args, class... Rest>
   void launch_local(Job job, const PartCall& call, const Pass& whole, int columns_per_level,
@@ -75,8 +89,9 @@ class Grid final : public Part {
 
   // Writes J v to `y` if the call has a v, and otherwise dx from dy, which `y` then is.
   void from_slopes(const PartCall& call, const Matrix& y, const Matrix& dx, bool add) const;
-  void forward_from_global_memory(const PartCall& call, const Matrix& y) const;
-  void forward_from_local_memory(const PartCall& call, const Matrix& y, DType word_type) const;
+  // Writes `words` if there are any, and otherwise y.
+  void look_up(const PartCall& call, const Pass& slice, const Matrix& y,
+               const kernels::WordColumns& words, Index first_row, int n_rows) const;
 
   int n_local_levels(Index n_rows) const;
   bool may_join_rays(Index n_rows, int n_local, const Pass& next) const;
@@ -87,12 +102,10 @@ class Grid final : public Part {
                const kernels::FixedPointSums& fixed_point, const int* n_summed = nullptr) const;
   float* zeroed(float* dparams, const Pass& pass, void* stream) const;
 
-  KernelMemo kernels_;
+  std::shared_ptr<Device> device_;
+  KernelMemo<std::pair<Job, decltype(as_array(kernels::GridShape{}))>> kernels_;
   const DeviceInfo& info_;
   GridPlan plan_;
 };
-
-// The last template argument of a grid kernel.
-std::string shape_type(const kernels::GridShape& shape, const DeviceInfo& info);
 
 }  // namespace tdnn::gpu

@@ -13,11 +13,6 @@ constexpr Index kSectorBytes = 32;
 // The multiply-adds that take as long as one access to a table that misses the cache.
 constexpr double kTableAccessWork = 2000;
 
-// The shares of the last-level cache that a pass may fill. The rows stream through it too, and an
-// H100 keeps a copy of each line that is read in both of its halves.
-constexpr double kGatherCacheShare = 0.4;
-constexpr double kScatterCacheShare = 0.5;
-
 // A level in local memory is filled or emptied once by each work-group. That pays if the group then
 // visits each entry this often, and has this many rows for each thread.
 constexpr double kLocalVisitsPerEntry = 2;
@@ -65,34 +60,39 @@ Pass GridPlan::active(const Pass& whole) const {
   return pass(whole.first_level, std::min(whole.end_level(), n_active_levels_));
 }
 
+std::vector<Pass> GridPlan::slices() const { return passes(0, pass(0, n_levels()), 0, 0, 1); }
+
 // Where they can, these end on a whole run of features, which keeps the rows' accesses wide.
-std::vector<Pass> GridPlan::gather_passes(Index n_rows) const {
-  const int levels_per_run = 2 * kernels::kStoreRun / n_features_;
-  return passes(n_rows, 0, Index(kGatherCacheShare * info_.cache_bytes), levels_per_run);
+std::vector<Pass> GridPlan::gather_passes(Index n_rows, const Pass& slice, DType table) const {
+  return passes(n_rows, slice, info_.cache_bytes * info_.choices.gather_percent / 100,
+                table == DType::float32 ? 4 : 2, 2 * kernels::kStoreRun / n_features_);
 }
 
 std::vector<Pass> GridPlan::scatter_passes(Index n_rows, int first_level) const {
-  return passes(n_rows, first_level, Index(kScatterCacheShare * info_.cache_bytes), 1);
+  if (first_level == n_levels()) return {};
+  return passes(n_rows, pass(first_level, n_levels()),
+                info_.cache_bytes * info_.choices.scatter_percent / 100, sizeof(float), 1);
 }
 
 std::vector<Pass> GridPlan::fixed_point_passes() const {
-  return passes(std::numeric_limits<int>::max(), 0,
-                Index(kScatterCacheShare * info_.cache_bytes / 2), 1);
+  return passes(std::numeric_limits<int>::max(), pass(0, n_levels()),
+                info_.cache_bytes * info_.choices.scatter_percent / 100, sizeof(long long), 1);
 }
 
-std::vector<Pass> GridPlan::passes(Index n_rows, int first_level, Index budget, int granule) const {
+std::vector<Pass> GridPlan::passes(Index n_rows, const Pass& levels, Index budget, int param_bytes,
+                                   int granule) const {
   const Index reach = (n_rows << (n_dims_ - 1)) * kSectorBytes;
   const auto footprint = [&](int level) {
-    return std::min(reach, Index(levels_[level].n_entries) * n_features_ * Index(sizeof(float)));
+    return std::min(reach, Index(levels_[level].n_entries) * n_features_ * param_bytes);
   };
   std::vector<Pass> passes;
-  for (int first = first_level, end; first < n_levels(); first = end) {
+  for (int first = levels.first_level, end; first < levels.end_level(); first = end) {
     Index bytes = footprint(first);
-    for (end = first + 1; end < std::min(n_levels(), first + kernels::kMaxLevels); end++) {
+    for (end = first + 1; end < std::min(levels.end_level(), first + kernels::kMaxLevels); end++) {
       bytes += footprint(end);
       if (bytes > budget) break;
     }
-    if (end < n_levels() && end - end % granule > first) end -= end % granule;
+    if (end < levels.end_level() && end - end % granule > first) end -= end % granule;
     passes.push_back(pass(first, end));
   }
   return passes;
@@ -115,17 +115,19 @@ int GridPlan::local_threads() const {
 }
 
 int GridPlan::groups_per_column(const Pass& pass, int columns_per_level) const {
-  return std::max(1, info_.n_cores / (pass.n_levels * columns_per_level));
+  return std::max(1, int(info_.n_groups(1)) / (pass.n_levels * columns_per_level));
 }
 
 kernels::GridShape GridPlan::shape(const PartCall& call) const {
   return {int(interpolation_),
           call.dy.data != nullptr,
           call.v.data != nullptr,
-          is_aligned(call.params, n_features_),
+          call.copy.data || is_aligned(call.params, n_features_),
           is_mapped_,
           call.slopes.data && !call.dy.data && !call.v.data,
-          int(call.slopes.dtype)};
+          int(call.slopes.dtype),
+          int(call.copy.dtype),
+          false};
 }
 
 kernels::GridArgs GridPlan::args(const PartCall& call, const Matrix& y, const Pass& pass,
@@ -136,12 +138,13 @@ kernels::GridArgs GridPlan::args(const PartCall& call, const Matrix& y, const Pa
     args.levels.at[i].first_entry -= levels_[pass.first_level].first_entry;
   }
   const int column = pass.first_level * n_features_;
-  args.shape = shape(call);
+
   args.axes = axes_;
   args.n_levels = active(pass).n_levels;
   args.n_features = n_features_;
   args.n_rows = n_rows;
-  args.table = call.params ? call.params + pass.first_param : nullptr;
+  const Matrix table = call.copy.data ? call.copy : Matrix{const_cast<float*>(call.params)};
+  args.table = from({table.data, 1, table.dtype}, pass.first_param, 0).data;
   args.x = from(call.x, first_row, 0);
   args.v = from(call.v, first_row, 0);
   args.y = from(y, first_row, column);

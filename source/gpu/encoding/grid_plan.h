@@ -30,12 +30,15 @@ class GridPlan {
   Interpolation interpolation() const { return interpolation_; }
 
   Pass pass(int first_level, int end_level) const;
+  // As many levels at a time as one launch takes.
+  std::vector<Pass> slices() const;
   // The active levels of a pass, which may be none. Passes and kernels are chosen as if all were,
   // so that a change in their number compiles nothing.
   Pass active(const Pass& pass) const;
 
   // Passes whose share of the table, as far as n_rows touch it, stays in the last-level cache.
-  std::vector<Pass> gather_passes(Index n_rows) const;
+  std::vector<Pass> gather_passes(Index n_rows, const Pass& slice,
+                                  DType table = DType::float32) const;
   std::vector<Pass> scatter_passes(Index n_rows, int first_level) const;
   // These bound the workspace, however few the rows.
   std::vector<Pass> fixed_point_passes() const;
@@ -58,7 +61,8 @@ class GridPlan {
   double row_work(const Pass& pass) const;
 
  private:
-  std::vector<Pass> passes(Index n_rows, int first_level, Index budget, int granule) const;
+  std::vector<Pass> passes(Index n_rows, const Pass& levels, Index budget, int param_bytes,
+                           int granule) const;
 
   const DeviceInfo& info_;
   int n_dims_;

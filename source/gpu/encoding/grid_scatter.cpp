@@ -10,7 +10,7 @@ namespace {
 // That of other sums holds only n_summed.
 constexpr std::size_t kSumsOffset = 64;
 
-// Longer walks merge more of a ray's samples, but leave fewer threads to hide latency.
+// Threads with more rows merge more of a ray's samples, but leave fewer threads to hide latency.
 constexpr Index kMaxRowsPerThread = 16;
 constexpr Index kThreadsPerCore = 4096;
 
@@ -57,13 +57,13 @@ void Grid::parameter_gradient(const PartCall& call, float* dparams, bool determi
 
 // Each pass zeroes its own share of the gradient, which is then in the cache for the atomics.
 float* Grid::zeroed(float* dparams, const Pass& pass, void* stream) const {
-  kernels_.device().zero(dparams + pass.first_param, pass.n_params * sizeof(float), stream);
+  device_->zero(dparams + pass.first_param, pass.n_params * sizeof(float), stream);
   return dparams + pass.first_param;
 }
 
 // As many of the first levels as local memory pays for.
 int Grid::n_local_levels(Index n_rows) const {
-  int n = slice_from(0).n_levels;
+  int n = info_.choices.local_scatter ? plan_.slices()[0].n_levels : 0;
   while (n > 0 && !plan_.suits_local_memory(plan_.pass(0, n), plan_.n_features(), n_rows)) n--;
   return n;
 }
@@ -99,7 +99,7 @@ void Grid::scatter(Job job, const PartCall& call, const Pass& whole, float* grad
   const Index most = most_rows(info_, threads_per_row, plan_.row_work(pass));
   for_each_range(call.n_rows, most, [&](Index row, int n_rows) {
     const Index rows_per_thread = std::clamp<Index>(
-        n_rows * threads_per_row / (kThreadsPerCore * info_.n_cores), 1, kMaxRowsPerThread);
+        n_rows * threads_per_row / info_.n_groups(kThreadsPerCore), 1, kMaxRowsPerThread);
     const kernels::GridScatterArgs args{plan_.args(call, call.dy, pass, row, n_rows), gradient,
                                         fixed_point, int(rows_per_thread), n_summed};
     const Index n_threads = divide_up(n_rows, rows_per_thread) * threads_per_row;
@@ -110,8 +110,7 @@ void Grid::scatter(Job job, const PartCall& call, const Pass& whole, float* grad
 void Grid::scatter_in_fixed_point(const PartCall& call, const Pass& pass, float* gradient) const {
   kernels::FixedPointSums fixed_point{nullptr, static_cast<unsigned*>(call.workspace), 0};
   while (Index(1) << fixed_point.headroom < call.n_rows << plan_.n_dims()) fixed_point.headroom++;
-  kernels_.device().zero(call.workspace, kSumsOffset + pass.n_params * sizeof(long long),
-                         call.stream);
+  device_->zero(call.workspace, kSumsOffset + pass.n_params * sizeof(long long), call.stream);
   scatter(Job::fixed_point_scatter, call, pass, gradient, fixed_point);
   fixed_point.sums = static_cast<long long*>(call.workspace) + kSumsOffset / sizeof(long long);
   scatter(Job::fixed_point_scatter, call, pass, gradient, fixed_point);

@@ -1,12 +1,9 @@
-// An encoding's only grid, looked up inside the network's forward kernel. Each pair of a grid and a
-// network is a kernel of its own, so this exists only under NVIDIA's policy.
+// An encoding's only grid, whose features reach the network's forward kernel without passing
+// through rows: as columns of words or, under NVIDIA's policy, looked up by that kernel itself.
 #pragma once
-
-#include <tuple>
 
 #include "gpu/encoding/fused_parts.h"
 #include "gpu/encoding/grid.h"
-#include "gpu/network/forward.h"
 
 namespace tdnn::gpu {
 
@@ -16,32 +13,39 @@ class GridSource {
   static std::unique_ptr<GridSource> of(const NetworkLayout& layout, const EncodingSpec& encoding);
   GridSource(const NetworkLayout& layout, const EncodingSpec& encoding, const EncodingPart& grid);
 
-  // Whether this beats writing the grid's features first.
-  bool is_faster(const EncodedForward& call) const { return route(call) != Route::none; }
+  // Whether this beats writing the grid's features as rows first.
+  bool is_faster(const EncodedForward& call) const { return route(call).has_value(); }
+  // The network's workspace follows this.
   std::size_t workspace_bytes(const EncodedForward& call) const;
   void forward(const EncodedForward& call, const Context& context) const;
 
  private:
-  enum class Route { none, words, table, cast_table };
+  // Words, if `gather` has any. Otherwise the network looks up the first levels, and the grid's own
+  // kernel writes any others as rows.
+  struct Route {
+    Grid::Gather gather;
+    int n_table_levels;
+  };
 
-  Route route(const EncodedForward& call) const;
-  mlp::Tiling tiling(Route route) const;
-  const ForwardPass& network(Route route, const kernels::GridShape& shape,
+  struct Key {
+    kernels::FusedShape fused;
+    kernels::GridShape grid;
+  };
+
+  std::optional<Route> route(const EncodedForward& call) const;
+  // Those rows, where the call has none for them.
+  std::size_t row_bytes(const EncodedForward& call, const Route& route) const;
+  const ForwardPass& network(const Route& route, const kernels::GridShape& shape,
                              const EncodedForward& call) const;
-  void forward_from_words(const EncodedForward& call, const PartCall& grid_call,
-                          const Context& context) const;
-  const void* cast_table(const PartCall& call) const;
 
   NetworkLayout layout_;
   FusedParts parts_;
   Grid grid_;
   const GridPlan& plan_;
   Pass all_;
-  int first_input_;
+  int first_input_, first_output_;
   int hashed_levels_ = 0;  // a bit for each
-  KernelMemo kernels_;
-  std::size_t network_bytes_;  // its share of the workspace, which comes first
-  Memo<std::tuple<Route, int, int, bool>, ForwardPass> networks_;
+  Memo<decltype(as_array(Key{})), ForwardPass> networks_;
 };
 
 }  // namespace tdnn::gpu

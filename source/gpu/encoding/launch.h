@@ -3,8 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <map>
-#include <mutex>
 #include <utility>
 
 #include "gpu/device.h"
@@ -29,9 +27,6 @@ inline kernels::InputAxes axes_of(const EncodingPart& part) {
   }
   return axes;
 }
-
-// So that what follows in a workspace is aligned.
-inline std::size_t aligned_bytes(std::size_t bytes) { return divide_up(bytes, 256) * 256; }
 
 // Slopes start at the first address that suits a pair of floats. A row has this many values to
 // spare.
@@ -58,43 +53,5 @@ void for_each_range(Index n_rows, Index most, Launch launch) {
   const Index step = divide_up(n_rows, divide_up(n_rows, most));
   for (Index row = 0; row < n_rows; row += step) launch(row, int(std::min(step, n_rows - row)));
 }
-
-// Makes an object for each key, on first use.
-template <class Key, class Value>
-class Memo {
- public:
-  template <class Make>
-  const Value& get(const Key& key, Make make) const {
-    const std::lock_guard lock(mutex_);
-    std::unique_ptr<Value>& value = values_[key];
-    if (!value) value = make();
-    return *value;
-  }
-
- private:
-  mutable std::mutex mutex_;
-  mutable std::map<Key, std::unique_ptr<Value>> values_;
-};
-
-// Remembers kernels by a small key, which spares each call the building of a name.
-class KernelMemo {
- public:
-  explicit KernelMemo(std::shared_ptr<Device> device) : device_(std::move(device)) {}
-
-  Device& device() const { return *device_; }
-
-  template <class MakeName>
-  const Kernel& get(int key, const KernelShape& shape, MakeName make_name) const {
-    const std::lock_guard lock(mutex_);
-    const Kernel*& kernel = kernels_[key];
-    if (!kernel) kernel = &device_->kernel(make_name(), shape);
-    return *kernel;
-  }
-
- private:
-  std::shared_ptr<Device> device_;
-  mutable std::mutex mutex_;
-  mutable std::map<int, const Kernel*> kernels_;
-};
 
 }  // namespace tdnn::gpu

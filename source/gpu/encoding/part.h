@@ -17,6 +17,7 @@ struct PartCall {
   void* stream = nullptr;
   void* workspace = nullptr;
   Matrix slopes{};  // which forward writes, and the other passes read
+  Matrix copy{};    // of the table in 16 bits, which forward then reads in its place
 };
 
 class Part {

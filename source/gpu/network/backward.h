@@ -1,16 +1,14 @@
-// Plans and launches mlp::Backward, with the small kernels before and after it.
+// Plans and launches a network's backward kernel, with the small kernels before and after it.
 #pragma once
 
-#include "gpu/network/layout.h"
+#include "gpu/network/forward.h"
 
 namespace tdnn::gpu {
 
 class BackwardPass {
  public:
-  // `source` and `n_encoded` are as in ForwardPass.
-  explicit BackwardPass(const NetworkLayout& layout,
-                        KernelName source = {"mlp/passes.h", "mlp::RowSource"}, int n_encoded = 0)
-      : layout_(layout), source_(std::move(source)), n_encoded_(n_encoded) {}
+  explicit BackwardPass(const NetworkLayout& layout, NetworkSource source = {});
+  ~BackwardPass();
 
   std::size_t workspace_bytes(const NetworkBackward& call) const;
   void launch(const NetworkBackward& call, const Context& context,
@@ -18,21 +16,31 @@ class BackwardPass {
 
  private:
   struct Plan;
+  struct Segments;
+  // How a segment meets its neighbours. The gradient between them keeps the last segment's scale.
+  struct Joints {
+    float* unscale = nullptr;  // which undoes that
+    bool has_earlier = false, has_later = false;
+  };
+
+  void launch(const NetworkBackward& call, const Context& context, const mlp::Encoded& encoded,
+              Joints joints) const;
+  void launch_segments(const NetworkBackward& call, const Context& context,
+                       const mlp::Encoded& encoded, Joints joints) const;
   Plan plan_for(const NetworkBackward& call) const;
-  void plan_inboxes(Plan& plan, const NetworkBackward& call, const mlp::Encoded& encoded) const;
+  void plan_buffers(Plan& plan, const NetworkBackward& call, const mlp::Encoded& encoded) const;
   void plan_slabs(Plan& plan, const NetworkBackward& call) const;
   void plan_records(Plan& plan, const NetworkBackward& call) const;
   void sum_records(const Plan& plan, const mlp::BackwardArgs& args, void* stream) const;
-  const Kernel& kernel_for(const Plan& plan) const;
   bool guesses_scale(const Plan& plan, const NetworkBackward& call) const;
   mlp::Scaling find_scaling(const NetworkBackward& call, mlp::Attempt attempt,
                             const Context& context) const;
   void run(const Plan& plan, const NetworkBackward& call, const mlp::Encoded& encoded,
-           mlp::Attempt attempt, const Context& context) const;
+           Joints joints, mlp::Attempt attempt, const Context& context) const;
 
   NetworkLayout layout_;
-  KernelName source_;
-  int n_encoded_;
+  NetworkSource source_;
+  std::unique_ptr<Segments> segments_;  // for first order, if the network has any
   KernelsByShape<mlp::BackwardShape> kernels_;
 };
 

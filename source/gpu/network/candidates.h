@@ -32,7 +32,9 @@ struct Candidate {
 };
 
 constexpr Candidate at_width(int width) { return {width, {}}; }
-constexpr Candidate in_teams(int width) { return at_width(width).with(&mlp::Tiling::teams, true); }
+constexpr Candidate in_warp_groups(int width) {
+  return at_width(width).with(&mlp::Tiling::warp_groups, true);
+}
 
 // Backward takes the first of these that suits the network and fits on a core. Holding the
 // gradients gains most, then keeping the activations, then resident weights.
@@ -49,27 +51,27 @@ constexpr Candidate kBackwardCandidates[] = {
   at_width(32).tiles(2).sub_groups(4).resident().kept().holds_all(16),
   at_width(32).tiles(2).sub_groups(4).groups(2),
 
-  in_teams(64).sub_groups(4).groups(3).patch(1, 4).resident().kept().holds_all(3),
-  in_teams(64).sub_groups(4).groups(2).patch(1, 4).resident().kept().holds_all(5),
-  in_teams(64).tiles(2).sub_groups(4).groups(2).patch(1, 4).resident().kept().holds_all(3),
-  in_teams(64).sub_groups(8).patch(1, 2).resident().kept().holds_all(10),
-  in_teams(64).tiles(2).sub_groups(8).patch(1, 2).resident().kept().holds_all(6),
+  in_warp_groups(64).sub_groups(4).groups(3).patch(1, 4).resident().kept().holds_all(3),
+  in_warp_groups(64).sub_groups(4).groups(2).patch(1, 4).resident().kept().holds_all(5),
+  in_warp_groups(64).tiles(2).sub_groups(4).groups(2).patch(1, 4).resident().kept().holds_all(3),
+  in_warp_groups(64).sub_groups(8).patch(1, 2).resident().kept().holds_all(10),
+  in_warp_groups(64).tiles(2).sub_groups(8).patch(1, 2).resident().kept().holds_all(6),
   at_width(64).tiles(2).sub_groups(4).groups(2).patch(2, 2).resident().kept().holds_all(3),
   at_width(64).sub_groups(4).groups(2).patch(2, 2).resident().kept().holds_all(5),
   at_width(64).tiles(2).sub_groups(8).patch(2, 1).resident().kept().holds_all(5),
   at_width(64).sub_groups(8).patch(2, 1).resident().kept().holds_all(10),
   at_width(64).sub_groups(4).patch(2, 2).resident().kept().holds_all(5),
-  in_teams(64).sub_groups(4).patch(1, 4).resident().kept().holds_up_to(4),
-  in_teams(64).tiles(2).sub_groups(4).patch(1, 4).resident().kept(),
-  in_teams(64).sub_groups(8).patch(1, 2).resident().holds_up_to(6).carried(2),
-  in_teams(64).sub_groups(8).patch(1, 2).resident().carried(8),
+  in_warp_groups(64).sub_groups(4).patch(1, 4).resident().kept().holds_up_to(4),
+  in_warp_groups(64).tiles(2).sub_groups(4).patch(1, 4).resident().kept(),
+  in_warp_groups(64).sub_groups(8).patch(1, 2).resident().holds_up_to(6).carried(2),
+  in_warp_groups(64).sub_groups(8).patch(1, 2).resident().carried(8),
   at_width(64).sub_groups(8).patch(2, 1).kept().staggered(),
   at_width(64).tiles(2).sub_groups(8).patch(2, 1).resident().staggered(),
   at_width(64).tiles(2).sub_groups(8).patch(2, 1).staggered(),
 
-  in_teams(128).sub_groups(8).patch(1, 8).resident().kept().holds_up_to(2),
-  in_teams(128).sub_groups(8).patch(1, 8).resident().holds_up_to(1).carried(2).staggered(),
-  in_teams(128).sub_groups(8).patch(1, 8).resident().carried(4),
+  in_warp_groups(128).sub_groups(8).patch(1, 8).resident().kept().holds_up_to(2),
+  in_warp_groups(128).sub_groups(8).patch(1, 8).resident().holds_up_to(1).carried(2).staggered(),
+  in_warp_groups(128).sub_groups(8).patch(1, 8).resident().carried(4),
   at_width(128).sub_groups(8).patch(4, 2).resident().kept().holds_up_to(1).staggered(),
   at_width(128).sub_groups(8).patch(4, 2).kept().holds_up_to(1).staggered(),
   at_width(128).sub_groups(8).patch(4, 2),

@@ -4,22 +4,31 @@
 
 namespace tdnn::gpu {
 
-ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source)
-    : ForwardPass(layout, std::move(source), layout.planner->forward_tiling(layout)) {}
+ForwardPass::ForwardPass(const NetworkLayout& layout, NetworkSource source)
+    : layout_(layout), source_(std::move(source)) {
+  if (const auto segments = layout.split(layout.planner->segment_bytes(layout, false))) {
+    layout_ = segments->first;
+    rest_ = std::make_unique<ForwardPass>(segments->second);
+  }
+  tiling_ = layout.planner->forward_tiling(layout_);
+  // An encoding's inputs are too narrow to keep the memory busy, so each row would be waited for.
+  tiling_.prefetch |= source_.n_encoded > 0;
+  if (source_.retile) tiling_ = source_.retile(layout_, tiling_);
+}
 
-ForwardPass::ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling,
-                         int n_encoded)
-    : layout_(layout), source_(std::move(source)), tiling_(tiling), n_encoded_(n_encoded) {}
-
-std::size_t ForwardPass::workspace_bytes() const {
-  if (!tiling_.ring) return tiling_.resident ? 0 : layout_.packed_bytes(false);
-  return mlp::TapeLayout::forward(layout_.layers).n_bytes() +
-         most_taped_groups() * group_record_bytes();
+std::size_t ForwardPass::workspace_bytes(Index n_rows) const {
+  std::size_t own = tiling_.resident ? 0 : layout_.packed_room(false);
+  if (tiling_.ring) {
+    own = mlp::StripLayout::forward(layout_.layers).n_bytes() +
+          most_wide_groups() * group_record_bytes();
+  }
+  return rest_ ? layout_.between_bytes(n_rows) + std::max(own, rest_->workspace_bytes(n_rows))
+               : own;
 }
 
 void ForwardPass::pack(const float* params, char* packed, void* stream) const {
   if (tiling_.ring) {
-    layout_.pack(params, packed, mlp::TapeLayout::forward(layout_.layers), stream);
+    layout_.pack(params, packed, mlp::StripLayout::forward(layout_.layers), stream);
   } else if (!tiling_.resident) {
     layout_.pack(params, packed, false, stream);
   }
@@ -30,9 +39,9 @@ Index ForwardPass::group_record_bytes() const {
   return Index(record.n_tiles()) * tiling_.sub_groups * layout_.tile_rows * 32;
 }
 
-Index ForwardPass::most_taped_groups() const {
+Index ForwardPass::most_wide_groups() const {
   return std::clamp<Index>(kMaxScratchBytes / group_record_bytes(), 1,
-                           layout_.info().n_cores * tiling_.min_groups);
+                           layout_.info().n_groups(tiling_.min_groups));
 }
 
 mlp::ForwardShape ForwardPass::shape_of(const Forward& call, const mlp::Encoded& encoded) const {
@@ -42,11 +51,11 @@ mlp::ForwardShape ForwardPass::shape_of(const Forward& call, const mlp::Encoded&
   const int local_bytes = forward_local_bytes(layout_, tiling_);
   const int y =
       access(call.y, n_outputs) | layout_.collected(call.y, n_outputs, tiling_, local_bytes);
-  int inbox = encoded.x.data ? layout_.inbox_row_bytes(encoded.x, n_encoded_)
-                             : layout_.inbox_row_bytes(call.x, n_inputs);
-  const int added = collected_bytes(tiling_, y, n_outputs) + inbox_bytes(tiling_, inbox);
-  if (!layout_.planner->has_room(layout_, tiling_, local_bytes + added)) inbox = 0;
-  return {layout_.layers, layout_.activation, layout_.output_activation, x, y, inbox};
+  int buffer = encoded.x.data ? layout_.buffered_row_bytes(encoded.x, source_.n_encoded)
+                              : layout_.buffered_row_bytes(call.x, n_inputs);
+  const int added = collected_bytes(tiling_, y, n_outputs) + buffer_bytes(tiling_, buffer);
+  if (!layout_.planner->has_room(layout_, tiling_, local_bytes + added)) buffer = 0;
+  return {layout_.layers, layout_.activation, layout_.output_activation, x, y, buffer};
 }
 
 int ForwardPass::access(const Matrix& matrix, int n_columns) const {
@@ -58,8 +67,8 @@ int ForwardPass::access(const Matrix& matrix, int n_columns) const {
 }
 
 const Kernel& ForwardPass::kernel_for(const mlp::ForwardShape& shape) const {
-  return kernels_.get(shape, [&]() -> const Kernel& {
-    return layout_.planner->forward_kernel(layout_, tiling_, shape, source_);
+  return kernels_.get(as_array(shape), [&]() -> const Kernel& {
+    return layout_.planner->forward_kernel(layout_, tiling_, shape, source_.name);
   });
 }
 

@@ -1,31 +1,46 @@
-// Plans and launches mlp::Forward.
+// Plans and launches a network's forward kernel.
 #pragma once
-
-#include <algorithm>
 
 #include "gpu/network/layout.h"
 
 namespace tdnn::gpu {
 
+// What computes a network's input inside its kernel.
+struct NetworkSource {
+  // The kernel's Source, with a header that includes mlp/passes.h. Under Intel's policy only its
+  // constants count.
+  KernelName name = {"mlp/passes.h", "mlp::RowSource"};
+  int n_encoded = 0;  // the inputs of an encoding, if they are to be prefetched
+  // Forward's tiling, given the planner's.
+  std::function<mlp::Tiling(const NetworkLayout&, mlp::Tiling)> retile = nullptr;
+};
+
 class ForwardPass {
  public:
-  // `source` names the kernel's Source, with a header that includes mlp/passes.h. Any but the
-  // default needs Policy::nvidia. `n_encoded` is the number of inputs of a source that encodes.
-  explicit ForwardPass(const NetworkLayout& layout,
-                       KernelName source = {"mlp/passes.h", "mlp::RowSource"});
-  ForwardPass(const NetworkLayout& layout, KernelName source, const mlp::Tiling& tiling,
-              int n_encoded = 0);
+  explicit ForwardPass(const NetworkLayout& layout, NetworkSource source = {});
 
-  std::size_t workspace_bytes() const;
+  std::size_t workspace_bytes(Index n_rows) const;
 
   template <class SourceArgs = mlp::NoSourceArgs>
   void launch(const Forward& call, const Context& context, const mlp::Encoded& encoded = {},
               const SourceArgs& source = {}) const {
     if (call.n_rows == 0) return;
+    if (!rest_) return launch_first(call, context, encoded, source);
+    const Matrix between = layout_.between(context.workspace);
+    const Context others = after(layout_.between_bytes(call.n_rows), context);
+    launch_first({call.n_rows, call.params, call.x, between}, others, encoded, source);
+    rest_->launch({call.n_rows, call.params, between, call.y}, others);
+  }
+
+ private:
+  template <class SourceArgs>
+  void launch_first(const Forward& call, const Context& context, const mlp::Encoded& encoded,
+                    const SourceArgs& source) const {
     char* packed = static_cast<char*>(context.workspace);
+    if (!tiling_.ring && !tiling_.resident) packed = layout_.place_packed(packed, false);
     mlp::ForwardArgs<SourceArgs> args{
         shape_of(call, encoded),
-        {0, 0, call.params, packed, call.x, layout_.spec.input_padding, encoded},
+        {0, 0, layout_.own(call.params), packed, call.x, layout_.spec.input_padding, encoded},
         call.y,
         source};
     const Kernel& kernel = kernel_for(args.shape);
@@ -34,7 +49,7 @@ class ForwardPass {
     const Index group_rows = tiling_.sub_groups * tiling_.tiles * layout_.tile_rows;
     const Index n_groups = std::min<Index>(
         divide_up(call.n_rows, group_rows),
-        tiling_.ring ? most_taped_groups() : layout_.info().n_cores * kernel.groups_per_core());
+        tiling_.ring ? most_wide_groups() : layout_.info().n_groups(kernel.groups_per_core()));
     const Index step = layout_.rows_per_launch(1, n_groups, group_rows);
     for (Index& row = args.pass.first_row; row < call.n_rows; row += step) {
       args.pass.end_row = std::min(row + step, call.n_rows);
@@ -42,18 +57,17 @@ class ForwardPass {
     }
   }
 
- private:
   void pack(const float* params, char* packed, void* stream) const;
   Index group_record_bytes() const;
-  Index most_taped_groups() const;
+  Index most_wide_groups() const;
   mlp::ForwardShape shape_of(const Forward& call, const mlp::Encoded& encoded) const;
   int access(const Matrix& matrix, int n_columns) const;
   const Kernel& kernel_for(const mlp::ForwardShape& shape) const;
 
-  NetworkLayout layout_;
-  KernelName source_;
+  NetworkLayout layout_;               // of the network, or of its first segment
+  std::unique_ptr<ForwardPass> rest_;  // after that segment
+  NetworkSource source_;
   mlp::Tiling tiling_;
-  int n_encoded_;
   KernelsByShape<mlp::ForwardShape> kernels_;
 };
 

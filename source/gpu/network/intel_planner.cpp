@@ -1,4 +1,4 @@
-// Intel's policy: the kernels of mlp/intel.h and mlp/taped/intel.h, which serve any depth.
+// Intel's policy: the kernels of mlp/narrow/intel.h and mlp/wide/intel.h, which serve any depth.
 #include <algorithm>
 
 #include "gpu/network/layout.h"
@@ -8,15 +8,15 @@
 namespace tdnn::gpu {
 namespace {
 
-constexpr const char* kNarrowHeader = "mlp/intel.h";
-constexpr const char* kTapedHeader = "mlp/taped/intel.h";
+constexpr const char* kNarrowHeader = "mlp/narrow/intel.h";
+constexpr const char* kWideHeader = "mlp/wide/intel.h";
 
 mlp::IntelTilings tilings(const NetworkLayout& layout) {
   return {layout.n_lanes, layout.info().matrix_unit == MatrixUnit::plain, layout.width};
 }
 
 bool is_narrow(const NetworkLayout& layout, int order) {
-  return !layout.needs_tape && tilings(layout).is_narrow(order);
+  return !layout.is_wide && tilings(layout).is_narrow(order);
 }
 
 // Of a kernel that has large registers wherever the device offers them.
@@ -41,7 +41,7 @@ class IntelPlanner final : public NetworkPlanner {
     if (is_narrow(layout, 0)) {
       return tilings(layout).forward(layout.layers.packed_bytes() <= layout.info().max_local_bytes);
     }
-    mlp::Tiling tiling = tilings(layout).taped();
+    mlp::Tiling tiling = tilings(layout).wide();
     tiling.min_groups =
         groups_that_fit(layout, tiling.sub_groups, forward_local_bytes(layout, tiling));
     return tiling;
@@ -49,8 +49,9 @@ class IntelPlanner final : public NetworkPlanner {
 
   mlp::Tiling backward_tiling(const NetworkLayout& layout,
                               const mlp::BackwardShape& shape) const override {
-    mlp::Tiling tiling = is_narrow(layout, shape.order()) ? tilings(layout).backward(shape.order())
-                                                          : tilings(layout).taped();
+    mlp::Tiling tiling = is_narrow(layout, shape.order()) && !layout.chooses_wide_backward()
+                             ? tilings(layout).backward(shape.order())
+                             : tilings(layout).wide();
     tiling.min_groups =
         groups_that_fit(layout, tiling.sub_groups, backward_local_bytes(layout, tiling));
     return tiling;
@@ -65,11 +66,11 @@ class IntelPlanner final : public NetworkPlanner {
   const Kernel& forward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
                                const mlp::ForwardShape& shape,
                                const KernelName& source) const override {
-    const std::string type = tiling.ring ? "mlp::IntelTapedForward<" + layout.unit()
+    const std::string type = tiling.ring ? "mlp::IntelWideForward<" + layout.unit()
                                          : "mlp::IntelForward<" + layout.unit_and_width() + "," +
                                                std::to_string(tiling.resident);
     return layout.device->kernel(
-        with_source({tiling.ring ? kTapedHeader : kNarrowHeader, type + ">", constants_of(shape),
+        with_source({tiling.ring ? kWideHeader : kNarrowHeader, type + ">", constants_of(shape),
                      describe_forward(layout, tiling)},
                     source),
         {tiling.sub_groups * layout.n_lanes, forward_local_bytes(layout, tiling),
@@ -78,10 +79,10 @@ class IntelPlanner final : public NetworkPlanner {
 
   const Kernel& backward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
                                 const mlp::BackwardShape& shape, const KernelName&) const override {
-    const std::string type = tiling.ring ? "mlp::IntelTapedBackward<" + layout.unit()
+    const std::string type = tiling.ring ? "mlp::IntelWideBackward<" + layout.unit()
                                          : "mlp::IntelBackward<" + layout.unit_and_width();
     return layout.device->kernel(
-        {tiling.ring ? kTapedHeader : kNarrowHeader,
+        {tiling.ring ? kWideHeader : kNarrowHeader,
          type + "," + std::to_string(shape.order()) + ">", constants_of(shape),
          describe_backward(layout, tiling)},
         {tiling.sub_groups * layout.n_lanes, int(backward_local_bytes(layout, tiling)),
@@ -90,12 +91,15 @@ class IntelPlanner final : public NetworkPlanner {
 
   const Kernel& panel_kernel(const NetworkLayout& layout,
                              const mlp::PanelTiling& tiling) const override {
-    return layout.device->kernel({kTapedHeader, "mlp::IntelRecordGradients<" + layout.unit() + ">"},
+    return layout.device->kernel({kWideHeader, "mlp::IntelRecordGradients<" + layout.unit() + ">"},
                                  {tiling.sub_groups * layout.n_lanes, tiling.local_bytes(),
                                   tilings(layout).has_large_registers(true)});
   }
 
   bool has_room(const NetworkLayout&, const mlp::Tiling&, Index) const override { return false; }
+  Index segment_bytes(const NetworkLayout& layout, bool) const override {
+    return layout.layers.packed_bytes();
+  }
   bool pairs_tiles() const override { return false; }
   bool shares_slabs() const override { return false; }
 };

@@ -9,9 +9,9 @@ namespace {
 
 constexpr int kMaxNarrowWidth = 128;
 
-std::string unit_name(MatrixUnit unit, DType dtype, bool teams = false) {
+std::string unit_name(MatrixUnit unit, DType dtype, bool warp_groups = false) {
   const char* names[] = {"TensorCores", "Xmx8", "Xmx16", "Plain"};
-  return (teams ? "WarpGroups" : names[int(unit)]) +
+  return (warp_groups ? "WarpGroups" : names[int(unit)]) +
          std::string(dtype == DType::float16 ? "<Half>" : "<Bfloat>");
 }
 
@@ -33,7 +33,8 @@ NetworkLayout::NetworkLayout(std::shared_ptr<Device> owner, const NetworkSpec& n
     : device(std::move(owner)),
       planner(&NetworkPlanner::of(info().policy)),
       spec(network),
-      dtype(type) {
+      dtype(type),
+      first_bias(spec.n_weights()) {
   spec.validate();
   if (dtype != DType::float16 && dtype != DType::bfloat16) {
     throw std::invalid_argument("a fused network on a GPU must be float16 or bfloat16");
@@ -50,14 +51,14 @@ NetworkLayout::NetworkLayout(std::shared_ptr<Device> owner, const NetworkSpec& n
     table.width = table.rows(0);
     table.n_hidden = 1;
   }
-  needs_tape = table.width > kMaxNarrowWidth || table.skips;
-  if (single && needs_tape) {
+  is_wide = table.width > kMaxNarrowWidth || table.skips;
+  if (single && is_wide) {
     throw std::invalid_argument(
         "a fused network with no hidden layer has at most 128 outputs on a GPU, got " +
         std::to_string(spec.n_outputs));
   }
   for (width = 16; width < table.width;) width *= 2;
-  if (needs_tape) width = 16 * mlp::kStripTiles * mlp::strips_down(mlp::tiles_of(table.width));
+  if (is_wide) width = 16 * mlp::kStripTiles * mlp::strips_down(mlp::tiles_of(table.width));
   layers = {table, width / 16, single};
   activation = activation_code(spec, single ? Activation::none : spec.activation);
   output_activation = activation_code(spec, spec.output_activation);
@@ -65,6 +66,40 @@ NetworkLayout::NetworkLayout(std::shared_ptr<Device> owner, const NetworkSpec& n
   const MatrixUnit unit = info().matrix_unit;
   n_lanes = unit == MatrixUnit::tensor_cores ? 32 : unit == MatrixUnit::xmx16 ? 16 : 8;
   tile_rows = std::min(n_lanes, 16);
+}
+
+std::optional<std::pair<NetworkLayout, NetworkLayout>> NetworkLayout::split(
+    Index most_bytes) const {
+  const Index bytes = layers.packed_bytes();
+  // Between segments, a row has no padding.
+  if (is_wide || bytes <= most_bytes || spec.width % 16 || spec.n_hidden_layers < 3) return {};
+  const auto bytes_before = [&](int layer) {
+    return Index(layers.first_block(layer)) * mlp::kBlockBytes;
+  };
+  const Index even_share = bytes / divide_up(bytes, most_bytes);
+  int cut = 2;  // the first layer of the rest
+  while (cut + 1 < spec.n_hidden_layers && bytes_before(cut) < even_share &&
+         bytes_before(cut + 1) <= most_bytes)
+    cut++;
+  if (bytes_before(cut) > most_bytes || bytes - bytes_before(spec.n_hidden_layers - 1) > most_bytes)
+    return {};
+
+  NetworkSpec first = spec, rest = spec;
+  first.n_hidden_layers = cut - 1;
+  first.output_activation = spec.activation;
+  first.n_outputs = rest.n_inputs = spec.width;
+  rest.n_hidden_layers -= cut;
+  std::pair<NetworkLayout, NetworkLayout> segments{{device, first, dtype}, {device, rest, dtype}};
+  segments.first.first_weight = first_weight;
+  segments.first.first_bias = first_bias;
+  segments.second.first_weight = first_weight + first.n_weights();
+  segments.second.first_bias = first_bias + cut * spec.width;
+  return segments;
+}
+
+Matrix NetworkLayout::between(void* workspace) const {
+  alignas(256) static char placeholder;  // while the workspace is only being measured
+  return {workspace ? workspace : &placeholder, spec.width, dtype};
 }
 
 int NetworkLayout::access(const Matrix& matrix, int n_columns) const {
@@ -92,7 +127,7 @@ int NetworkLayout::collected(const Matrix& matrix, int n_columns, const mlp::Til
   return gains && planner->has_room(*this, tiling, local_bytes) ? mlp::kCollected : 0;
 }
 
-int NetworkLayout::inbox_row_bytes(const Matrix& matrix, int n_columns) const {
+int NetworkLayout::buffered_row_bytes(const Matrix& matrix, int n_columns) const {
   if (!info().copies_in_background || !is_one_piece(matrix, n_columns)) return 0;
   return n_columns * (matrix.dtype == DType::float32 ? 4 : 2);
 }
@@ -106,8 +141,8 @@ Index NetworkLayout::rows_per_launch(int passes, Index n_groups, Index group_row
   return std::max<Index>(1, Index(work / row_work) / wave_rows) * wave_rows;
 }
 
-std::string NetworkLayout::unit(bool teams) const {
-  return unit_name(info().matrix_unit, dtype, teams);
+std::string NetworkLayout::unit(bool warp_groups) const {
+  return unit_name(info().matrix_unit, dtype, warp_groups);
 }
 
 // All of Intel's units pack alike.
@@ -115,8 +150,13 @@ std::string NetworkLayout::packing_unit() const {
   return unit_name(has_tensor_cores() ? MatrixUnit::tensor_cores : MatrixUnit::plain, dtype);
 }
 
-std::string NetworkLayout::unit_and_width(bool teams) const {
-  return unit(teams) + "," + std::to_string(width);
+std::string NetworkLayout::unit_and_width(bool warp_groups) const {
+  return unit(warp_groups) + "," + std::to_string(width);
+}
+
+char* NetworkLayout::place_packed(char* room, bool with_transposed) const {
+  const std::uint64_t to_boundary = std::uint32_t(-reinterpret_cast<std::uintptr_t>(room));
+  return reads_near() && to_boundary < packed_bytes(with_transposed) ? room + to_boundary : room;
 }
 
 std::size_t NetworkLayout::packed_bytes(bool with_transposed) const {
@@ -129,20 +169,23 @@ void NetworkLayout::pack(const float* params, char* packed, bool with_transposed
   const Kernel& kernel =
       device->kernel({"mlp/params.h", "mlp::Pack<" + packing_unit() + ">"}, {mlp::kHelperThreads});
   kernel.launch(divide_up(Index(layers.n_blocks()) * 128, mlp::kHelperThreads),
-                mlp::PackArgs{layers, params, packed, with_transposed}, stream);
+                mlp::PackArgs{layers, own(params), packed, with_transposed}, stream);
 }
 
-void NetworkLayout::pack(const float* params, char* packed, const mlp::TapeLayout& tape,
+void NetworkLayout::pack(const float* params, char* packed, const mlp::StripLayout& strips,
                          void* stream) const {
   const Kernel& kernel = device->kernel(
-      {"mlp/taped/pack.h", "mlp::PackTape<" + packing_unit() + ">"}, {mlp::kHelperThreads});
-  kernel.launch(tape.n_strips() + mlp::kMaxRing, mlp::PackTapeArgs{tape, params, packed}, stream);
+      {"mlp/wide/pack.h", "mlp::PackStrips<" + packing_unit() + ">"}, {mlp::kHelperThreads});
+  kernel.launch(strips.n_strips() + mlp::kMaxRing, mlp::PackStripsArgs{strips, own(params), packed},
+                stream);
 }
 
 mlp::Scaling NetworkLayout::find_maxima(const mlp::MaximaArgs& args, void* stream) const {
   const Index n_values = args.n_rows * (args.dy_columns + (args.v.data ? args.v_columns : 0));
+  // A thread reads 16 values at once if they are adjacent, and otherwise one after another.
+  const int n_each = args.dy.stride == args.dy_columns ? 16 : 1;
   const int n_groups =
-      int(std::min<Index>(mlp::kMaxima, divide_up(n_values, 16 * mlp::kHelperThreads)));
+      int(std::min<Index>(mlp::kMaxima, divide_up(n_values, n_each * mlp::kHelperThreads)));
   device->kernel({"mlp/scaling.h", "mlp::Maxima"}, {mlp::kHelperThreads, 256})
       .launch(n_groups, args, stream);
   return {args.maxima, n_groups};
@@ -150,10 +193,12 @@ mlp::Scaling NetworkLayout::find_maxima(const mlp::MaximaArgs& args, void* strea
 
 void NetworkLayout::reduce(const float* slabs, int n_slabs, const float* unscale, float* dparams,
                            void* stream, mlp::Attempt attempt) const {
+  const bool are_few = n_slabs <= 16 || (n_slabs <= 48 && layers.n_blocks() >= 2 * info().n_cores);
   const int lane_width = !has_tensor_cores() ? 0 : info().vector_atomics ? 4 : 1;
   device->kernel({"mlp/reduce.h", "mlp::Reduce"}, {mlp::kHelperThreads, mlp::kHelperThreads * 16})
-      .launch(layers.slab_floats() / (n_slabs <= 16 ? mlp::kHelperThreads : mlp::kReduceFloats),
-              mlp::ReduceArgs{layers, slabs, n_slabs, lane_width, unscale, dparams, attempt}, stream);
+      .launch(layers.slab_floats() / (are_few ? mlp::kHelperThreads : mlp::kReduceFloats),
+              mlp::ReduceArgs{layers, slabs, n_slabs, lane_width, unscale, own(dparams), attempt},
+              stream);
 }
 
 }  // namespace tdnn::gpu

@@ -3,8 +3,7 @@
 
 #include <array>
 #include <cstring>
-#include <map>
-#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,57 +43,66 @@ struct NetworkLayout {
   const NetworkPlanner* planner;  // of the device's policy
   NetworkSpec spec;
   DType dtype;
-  int width;        // the kernel's
-  bool needs_tape;  // only the kernels of mlp/taped can run it
+  int width;     // the kernel's
+  bool is_wide;  // only the kernels of mlp/wide can run it
   mlp::Layers layers;
   int activation, output_activation;  // as codes
   int n_lanes;                        // in a sub-group
   int tile_rows;                      // samples in a tile
+  // Among the parameters. Only a segment of a network has any before its own.
+  Index first_weight = 0, first_bias;
+
+  // A network whose weights outgrow `most_bytes` runs faster as a first segment whose weights fit,
+  // and the rest. Nothing if it is not such a one.
+  std::optional<std::pair<NetworkLayout, NetworkLayout>> split(Index most_bytes) const;
+  // A matrix between two segments, at the start of a workspace, and its size.
+  Matrix between(void* workspace) const;
+  std::size_t between_bytes(Index n_rows) const { return aligned_bytes(n_rows * width * 2); }
+  template <class Float>
+  mlp::Parameters<Float> own(Float* params) const {
+    return {params + first_weight, params + first_bias};
+  }
 
   const DeviceInfo& info() const { return device->info(); }
+  bool chooses_wide_backward() const {
+    return info().choices.wide_backward && width >= 16 * mlp::kStripTiles && !layers.single;
+  }
   bool has_tensor_cores() const { return info().matrix_unit == MatrixUnit::tensor_cores; }
   // The access bits of a matrix. Throws if it is neither float32 nor `dtype`.
   int access(const Matrix& matrix, int n_columns) const;
   // mlp::kCollected or 0, for the result of a kernel that otherwise has `local_bytes`.
   int collected(const Matrix& matrix, int n_columns, const mlp::Tiling& tiling,
                 Index local_bytes) const;
-  // The bytes in a row of a matrix that can pass through an mlp::Inbox, and otherwise 0.
-  int inbox_row_bytes(const Matrix& matrix, int n_columns) const;
+  // The bytes in a row of a matrix that can pass through an mlp::PrefetchBuffer, and otherwise 0.
+  int buffered_row_bytes(const Matrix& matrix, int n_columns) const;
   // The most rows in one launch that does `passes` forward passes' worth of work: whole waves.
   Index rows_per_launch(int passes, Index n_groups, Index group_rows) const;
 
   // The template arguments that name the matrix unit and the width.
-  std::string unit(bool teams = false) const;
-  std::string unit_and_width(bool teams = false) const;
+  std::string unit(bool warp_groups = false) const;
+  std::string unit_and_width(bool warp_groups = false) const;
 
   std::size_t packed_bytes(bool with_transposed) const;
+  // Arc A's narrow kernels need all of those on one side of a multiple of 4 GiB: see
+  // Xmx::load_near(). So they get twice the room, and a place in that.
+  bool reads_near() const { return info().matrix_unit == MatrixUnit::xmx8; }
+  std::size_t packed_room(bool with_transposed) const {
+    return packed_bytes(with_transposed) << reads_near();
+  }
+  char* place_packed(char* room, bool with_transposed) const;
   // Packs the parameters into `packed`, for a kernel that streams them.
   void pack(const float* params, char* packed, bool with_transposed, void* stream) const;
-  void pack(const float* params, char* packed, const mlp::TapeLayout& tape, void* stream) const;
+  void pack(const float* params, char* packed, const mlp::StripLayout& strips, void* stream) const;
   mlp::Scaling find_maxima(const mlp::MaximaArgs& args, void* stream) const;
   // Adds up the slabs, times *unscale, as the parameters' gradient.
-  void reduce(const float* slabs, int n_slabs, const float* unscale, float* dparams,
-              void* stream, mlp::Attempt attempt = {}) const;
+  void reduce(const float* slabs, int n_slabs, const float* unscale, float* dparams, void* stream,
+              mlp::Attempt attempt = {}) const;
 
  private:
   std::string packing_unit() const;
 };
 
-// Remembers the kernel for each shape, a struct of ints, so that a call builds no name.
 template <class Shape>
-class KernelsByShape {
- public:
-  template <class Load>
-  const Kernel& get(const Shape& shape, Load load) const {
-    const std::lock_guard lock(mutex_);
-    const Kernel*& kernel = kernels_[as_array(shape)];
-    if (!kernel) kernel = &load();
-    return *kernel;
-  }
-
- private:
-  mutable std::mutex mutex_;
-  mutable std::map<std::array<int, sizeof(Shape) / sizeof(int)>, const Kernel*> kernels_;
-};
+using KernelsByShape = KernelMemo<decltype(as_array(Shape{}))>;
 
 }  // namespace tdnn::gpu

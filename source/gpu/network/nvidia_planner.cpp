@@ -20,11 +20,12 @@ int groups_that_fit(const DeviceInfo& info, Index local_bytes, int most) {
 bool suits(const Candidate& candidate, const NetworkLayout& layout,
            const mlp::BackwardShape& shape) {
   const mlp::Tiling& tiling = candidate.tiling;
-  if (candidate.width != layout.width || (tiling.teams && !layout.info().warp_groups)) return false;
+  if (candidate.width != layout.width || (tiling.warp_groups && !layout.info().warp_groups))
+    return false;
   if (shape.v && tiling.tiles != 2) return false;
   // Three groups leave too few registers for the gradient of a wide input.
   const bool has_wide_dx = shape.dx && layout.layers.in_tiles(0) > 2;
-  if (tiling.teams && tiling.min_groups == 3 && has_wide_dx) return false;
+  if (tiling.warp_groups && tiling.min_groups == 3 && has_wide_dx) return false;
   // Panels and activations together leave no registers for derivatives.
   if (tiling.held_panels && tiling.carried && (!shape.dparams || shape.stashes_derivatives())) {
     return false;
@@ -60,37 +61,37 @@ bool fits(const NetworkLayout& layout, const mlp::Tiling& tiling) {
 template <class Shape>
 std::string fixed_config(const NetworkLayout& layout, const mlp::Tiling& tiling,
                          const Shape& shape) {
-  return "mlp::Config<" + layout.unit_and_width(tiling.teams) + ",mlp::Planned<" + fields(tiling) +
-         ">,Fixed<" + fields(shape) + ">>";
+  return "mlp::Config<" + layout.unit_and_width(tiling.warp_groups) + ",mlp::Planned<" +
+         fields(tiling) + ">,Fixed<" + fields(shape) + ">>";
 }
 
-// Whether the kernels of mlp/taped run the network.
-bool is_taped(const NetworkLayout& layout) {
-  return layout.needs_tape || (layout.width == 128 && layout.info().warp_groups &&
-                               layout.layers.packed_bytes() > layout.info().max_local_bytes);
+// Whether the kernels of mlp/wide run the network.
+bool runs_wide(const NetworkLayout& layout) {
+  return layout.is_wide || (layout.width == 128 && layout.info().warp_groups &&
+                            layout.layers.packed_bytes() > layout.info().max_local_bytes);
 }
 
-// A work-group reads the whole tape for each set of rows, so more and smaller ones would wait for
+// A work-group reads all the weights for each set of rows, so more and smaller ones would wait for
 // the cache.
-mlp::Tiling taped_tiling(const NetworkLayout& layout, bool is_backward) {
+mlp::Tiling wide_tiling(const NetworkLayout& layout, bool is_backward) {
   const DeviceInfo& info = layout.info();
   mlp::Tiling tiling;
-  tiling.teams = info.warp_groups;
+  tiling.warp_groups = info.warp_groups;
   tiling.prefetch = true;
   tiling.sub_groups = 8;
   tiling.min_groups = layout.width <= 128 ? 2 : 1;
   tiling.ring = mlp::kMaxRing / tiling.min_groups;
   while (tiling.ring * mlp::kStripBytes > info.max_local_bytes) tiling.ring /= 2;
-  const Index tape_bytes =
-      Index(mlp::TapeLayout::forward(layout.layers).n_strips()) * mlp::kStripBytes;
-  tiling.resident = !is_backward && tape_bytes <= info.max_local_bytes;
+  const Index strip_bytes =
+      Index(mlp::StripLayout::forward(layout.layers).n_strips()) * mlp::kStripBytes;
+  tiling.resident = !is_backward && strip_bytes <= info.max_local_bytes;
   return spread(layout, tiling);
 }
 
 class NvidiaPlanner final : public NetworkPlanner {
  public:
   mlp::Tiling forward_tiling(const NetworkLayout& layout) const override {
-    if (is_taped(layout)) return taped_tiling(layout, false);
+    if (runs_wide(layout)) return wide_tiling(layout, false);
     const DeviceInfo& info = layout.info();
     const int bytes = layout.layers.packed_bytes();
     mlp::Tiling tiling;
@@ -101,8 +102,8 @@ class NvidiaPlanner final : public NetworkPlanner {
       tiling.min_groups = layout.width == 16 ? 4 : 3;
       return spread(layout, tiling);
     }
-    tiling.teams = info.warp_groups && tiling.resident;
-    if (tiling.teams) {  // one group a core, since each has to pack the weights
+    tiling.warp_groups = info.warp_groups && tiling.resident;
+    if (tiling.warp_groups) {  // one group a core, since each has to pack the weights
       tiling.sub_groups = 16;
       tiling.prefetch = layout.width == 64;
     } else {
@@ -115,7 +116,7 @@ class NvidiaPlanner final : public NetworkPlanner {
 
   mlp::Tiling backward_tiling(const NetworkLayout& layout,
                               const mlp::BackwardShape& shape) const override {
-    if (is_taped(layout)) return taped_tiling(layout, true);
+    if (runs_wide(layout) || layout.chooses_wide_backward()) return wide_tiling(layout, true);
     for (const Candidate& candidate : kBackwardCandidates) {
       if (!suits(candidate, layout, shape)) continue;
       mlp::Tiling tiling = tiling_of(candidate, shape);
@@ -130,19 +131,19 @@ class NvidiaPlanner final : public NetworkPlanner {
   const Kernel& forward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
                                const mlp::ForwardShape& shape,
                                const KernelName& source) const override {
-    const std::string type = (tiling.ring ? "mlp::TapedForward<" : "mlp::Forward<") +
+    const std::string type = (tiling.ring ? "mlp::WideForward<" : "mlp::Forward<") +
                              fixed_config(layout, tiling, shape) + "," + source.type + ">";
     return layout.device->kernel(
-        {source.header, type, {}, describe_forward(layout, tiling)},
+        {source.header, type, source.constants, describe_forward(layout, tiling)},
         {tiling.sub_groups * layout.n_lanes,
-         forward_local_bytes(layout, tiling) + inbox_bytes(tiling, shape.inbox) +
+         forward_local_bytes(layout, tiling) + buffer_bytes(tiling, shape.buffered_x) +
              collected_bytes(tiling, shape.y, shape.layers.n_outputs)});
   }
 
   const Kernel& backward_kernel(const NetworkLayout& layout, const mlp::Tiling& tiling,
                                 const mlp::BackwardShape& shape,
                                 const KernelName& source) const override {
-    const std::string type = (tiling.ring ? "mlp::TapedBackward<" : "mlp::Backward<") +
+    const std::string type = (tiling.ring ? "mlp::WideBackward<" : "mlp::Backward<") +
                              fixed_config(layout, tiling, shape) + "," +
                              std::to_string(shape.order()) + "," + source.type + ">";
     return layout.device->kernel(
@@ -166,7 +167,7 @@ class NvidiaPlanner final : public NetworkPlanner {
                              const mlp::PanelTiling& tiling) const override {
     const std::string type = "mlp::RecordGradients<" + layout.unit(layout.info().warp_groups) +
                              ",mlp::PlannedPanels<" + fields(tiling) + ">>";
-    return layout.device->kernel({"mlp/taped/gradients.h", type},
+    return layout.device->kernel({"mlp/wide/gradients.h", type},
                                  {tiling.sub_groups * layout.n_lanes, tiling.local_bytes()});
   }
 
@@ -175,6 +176,11 @@ class NvidiaPlanner final : public NetworkPlanner {
     return tiling.resident && !tiling.ring &&
            tiling.min_groups * (local_bytes + layout.info().reserved_local_bytes) <=
                layout.info().core_local_bytes;
+  }
+  // At width 128, wgmma needs resident weights, and in backward two slots beside them.
+  Index segment_bytes(const NetworkLayout& layout, bool is_backward) const override {
+    if (layout.width != 128 || !layout.info().warp_groups) return layout.layers.packed_bytes();
+    return layout.info().max_local_bytes - (is_backward ? 64 << 10 : 0);
   }
   bool pairs_tiles() const override { return true; }
   bool shares_slabs() const override { return true; }

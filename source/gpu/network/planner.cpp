@@ -11,10 +11,10 @@ namespace {
 std::string describe(const NetworkLayout& layout, const mlp::Tiling& tiling, Index local_bytes) {
   std::ostringstream text;
   text << "width " << layout.width << ", " << tiling.sub_groups << " sub-groups of "
-       << tiling.tiles * layout.tile_rows << " rows" << (tiling.teams ? " in teams, " : ", ")
-       << local_bytes << " bytes of local memory, weights "
-       << (tiling.resident ? "resident" : "streamed") << (tiling.ring ? " as a tape" : "")
-       << (tiling.prefetch ? ", prefetch" : "");
+       << tiling.tiles * layout.tile_rows << " rows"
+       << (tiling.warp_groups ? " in warp groups, " : ", ") << local_bytes
+       << " bytes of local memory, weights " << (tiling.resident ? "resident" : "streamed")
+       << (tiling.ring ? " as strips" : "") << (tiling.prefetch ? ", prefetch" : "");
   return text.str();
 }
 
@@ -26,7 +26,7 @@ const NetworkPlanner& NetworkPlanner::of(Policy policy) {
 
 int forward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling) {
   if (tiling.ring) {
-    const int n_strips = mlp::TapeLayout::forward(layout.layers).n_strips();
+    const int n_strips = mlp::StripLayout::forward(layout.layers).n_strips();
     return (tiling.resident ? n_strips : tiling.ring) * mlp::kStripBytes;
   }
   return tiling.resident ? layout.layers.packed_bytes() : layout.width * layout.width * 2;
@@ -38,10 +38,10 @@ Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tilin
   const Index tiles =
       tiling.n_slots(layers) * layers.hidden_tiles + (tiling.kept_input ? layers.in_tiles(0) : 0);
   const int rows = tiling.sub_groups * tiling.tiles * layout.tile_rows;
-  // A team reads the full width, also of a narrower input. compute-sanitizer takes that for one
-  // run.
+  // A warp group reads the full width, also of a narrower input. compute-sanitizer takes that for
+  // one run.
   const int overrun =
-      tiling.teams && tiling.kept_input ? layers.hidden_tiles * mlp::kBlockBytes : 0;
+      tiling.warp_groups && tiling.kept_input ? layers.hidden_tiles * mlp::kBlockBytes : 0;
   return (tiling.resident ? layers.packed_bytes() : 0) + tiles * rows * 32 + overrun;
 }
 
@@ -49,12 +49,12 @@ int collected_bytes(const mlp::Tiling& tiling, int access, int n_columns) {
   return tiling.sub_groups * tiling.tiles * mlp::collected_bytes(access, n_columns);
 }
 
-int inbox_bytes(const mlp::Tiling& tiling, int row_bytes) {
+int buffer_bytes(const mlp::Tiling& tiling, int row_bytes) {
   return tiling.sub_groups * tiling.tiles * 16 * row_bytes;
 }
 
 int added_bytes(const mlp::Tiling& tiling, const mlp::BackwardShape& shape) {
-  return inbox_bytes(tiling, shape.inbox_row_bytes()) + tiling.own_collected_bytes(shape);
+  return buffer_bytes(tiling, shape.buffered_row_bytes()) + tiling.own_collected_bytes(shape);
 }
 
 std::string describe_forward(const NetworkLayout& layout, const mlp::Tiling& tiling) {

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "gpu/device.h"
-#include "tiny_dpcpp_nn/kernels/mlp/taped/args.h"
 #include "tiny_dpcpp_nn/kernels/mlp/tiling.h"
+#include "tiny_dpcpp_nn/kernels/mlp/wide/args.h"
 
 namespace tdnn::gpu {
 
@@ -30,14 +30,16 @@ class NetworkPlanner {
                                         const mlp::BackwardShape& shape,
                                         const KernelName& source) const = 0;
 
-  // For a backward tiling with a tape. min_groups are those that fit on a core.
+  // For a backward tiling of the wide kernel. min_groups are those that fit on a core.
   virtual mlp::PanelTiling panel_tiling(const NetworkLayout& layout) const = 0;
   virtual const Kernel& panel_kernel(const NetworkLayout& layout,
                                      const mlp::PanelTiling& tiling) const = 0;
 
-  // Whether inboxes and collected matrices may take the work-group's local memory to this size.
+  // Whether buffers and collected matrices may take the work-group's local memory to this size.
   virtual bool has_room(const NetworkLayout& layout, const mlp::Tiling& tiling,
                         Index local_bytes) const = 0;
+  // The most bytes of weights in one segment of a network. See NetworkLayout::split().
+  virtual Index segment_bytes(const NetworkLayout& layout, bool is_backward) const = 0;
   // Whether forward may use mlp::kPaired.
   virtual bool pairs_tiles() const = 0;
   // Whether several work-groups may add to one slab.
@@ -51,9 +53,9 @@ int forward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling);
 Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling);
 // What a matrix with these access bits adds to that.
 int collected_bytes(const mlp::Tiling& tiling, int access, int n_columns);
-// What inboxes with this many bytes a row add.
-int inbox_bytes(const mlp::Tiling& tiling, int row_bytes);
-// What backward's inboxes and collected dx add.
+// What buffers with this many bytes a row add.
+int buffer_bytes(const mlp::Tiling& tiling, int row_bytes);
+// What backward's buffers and collected dx add.
 int added_bytes(const mlp::Tiling& tiling, const mlp::BackwardShape& shape);
 
 // The plan in words, for KernelName::plan.

@@ -4,7 +4,7 @@ set(single_entry FLAGS -mllvm -jump-thread-loop-header=false)
 
 foreach(format Half Bfloat)
   foreach(pass Forward Backward)
-    set(common ${single_entry} HEADER derivatives/intel.h)
+    set(common ${single_entry} HEADER mlp/derivatives/intel.h)
     set(kernel derivatives::Intel${pass})
     tdnn_sycl_kernel(${common} TYPE "${kernel}<Xmx8<${format}>>" EMULATE)
     tdnn_sycl_kernel(${common} TYPE "${kernel}<Xmx16<${format}>>" EMULATE)

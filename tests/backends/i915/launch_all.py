@@ -10,11 +10,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import torch
+from dry_run import derivative_passes, passes
 
 import tiny_dpcpp_nn as tnn
 from tiny_dpcpp_nn import _native
 from tiny_dpcpp_nn._backends import Backend
-from tiny_dpcpp_nn._backends.dry_run import derivative_passes, passes
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
 from tiny_dpcpp_nn._backends.operation import OPERATIONS
 from tiny_dpcpp_nn._backends.sycl import cpu_launcher

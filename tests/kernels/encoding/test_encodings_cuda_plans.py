@@ -2,11 +2,11 @@
 
 import pytest
 import torch
+from dry_run import open_dry_run
 
 import tiny_dpcpp_nn as tdnn
 from support import grid, mlp
 from tiny_dpcpp_nn import _backends, _native
-from tiny_dpcpp_nn._backends.cuda import open_dry_run
 
 NGP = grid(n_levels=16, log2_hashmap_size=19, base_resolution=16, per_level_scale=1.4472692)
 IMAGE = grid(n_levels=16, log2_hashmap_size=15, base_resolution=16, per_level_scale=1.5)
@@ -50,12 +50,13 @@ def test_bare_grid(kernels_of, n_inputs, config, n_rows, expected):
 @pytest.mark.parametrize(
     ("n_inputs", "config", "n_rows", "expected"),
     [
-        (3, NGP, 2**10, "FromTable<3,2,false"),
-        (3, NGP, 2**20, "FromTable<3,2,true"),
-        (2, IMAGE, 2**18, "FromWords"),
+        (3, NGP, 2**10, "FromTable<3,2,"),
+        (3, NGP, 2**20, "CastTable"),
+        (2, IMAGE, 2**18, "GridLocalForward"),
         (3, NGP | {"log2_hashmap_size": 21}, 2**20, "GridForward<"),
+        (3, NGP, 2**18, "GridForward<3,2> mlp::Forward"),
     ],
-    ids=["few-rows", "many-rows", "small-table", "table-over-the-cache"],
+    ids=["few-rows", "many-rows", "small-table", "table-over-the-cache", "some-levels-apart"],
 )
 def test_grid_with_network(kernels_of, n_inputs, config, n_rows, expected):
     module = tdnn.NetworkWithInputEncoding(n_inputs, 16, config, mlp(64, 1), device="cpu")

@@ -50,6 +50,8 @@ struct Allocator : at::Allocator {
     free(memory);
   }
   at::DataPtr allocate(size_t n_bytes) override {
+    TORCH_CHECK_WITH(OutOfMemoryError, n_bytes < size_t(4) << 30,
+                     "XPU out of memory. An Arc A refuses one allocation of 4 GiB or more");
     void* memory = n_bytes ? aligned_alloc(512, (n_bytes + 511) / 512 * 512) : nullptr;
     TORCH_CHECK_WITH(OutOfMemoryError, memory || !n_bytes, "XPU out of memory");
     n_bytes_in_use += malloc_usable_size(memory);

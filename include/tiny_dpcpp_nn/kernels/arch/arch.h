@@ -7,7 +7,8 @@
 //   shuffle(value, lane), shuffle_xor(value, mask)
 //   atomic_add(float*, Vec<float, N>)        global memory; N is 1, 2 or 4; aligned to the vector
 //   store(Vec<T, N>*, Vec<T, N>)             in as few instructions as the alignment allows
-//   prefetch(pointer)                        a hint
+//   prefetch<kIsNear>(pointer)               a hint, for the last-level cache or the nearest
+//   kLineBytes                               that one prefetch brings
 //   pack(Half or Bfloat, low, high), unpack(Half or Bfloat, bits)
 //   exp2, log2, rcp, rsqrt, sin, cos         fast, and accurate enough for a 16-bit result
 //   floor, fma, abs, min, max
@@ -60,14 +61,8 @@ TDNN_DEVICE To bit_cast(const From& from) {
   return to;
 }
 
-// A kernel reads its shape, a struct of ints, through one of these. `Fixed` replaces it with
+// A kernel reads its shape, a struct of ints, through a resolver. This one replaces it with
 // constants, for a compiler that runs on demand.
-struct Dynamic {
-  template <class Shape>
-  static TDNN_DEVICE Shape resolve(const Shape& shape) {
-    return shape;
-  }
-};
 template <int... kValues>
 struct Fixed {
   template <class Shape>

@@ -47,8 +47,14 @@ TDNN_DEVICE void store(Vec<T, N>* to, const Vec<T, N>& v) {
   *to = v;
 }
 
+constexpr int kLineBytes = 32;
+template <bool kIsNear = false>
 TDNN_DEVICE void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+  if constexpr (kIsNear) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+  } else {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+  }
 }
 
 #if __CUDA_ARCH__ >= 800

@@ -8,13 +8,14 @@
 //   load_copied(block)            from local memory, laid out as in global memory
 //   multiply(sums, tile, weights)
 //   save(to, tile), restore(from)   in global memory, as 32 * kRows bytes in an order of its own
-//   pack_relu(low, high), pack_where(mask, low, high)     keep a value where mask's is not 0
+//   pack_relu(low, high)
+//   pack_where(mask, sums)        keeps the sums where a tile of ReLUs is not 0
 //
 // A weight gradient sums over samples, so its operands are transposed through local memory. A
-// staged block holds 16 samples, which is 16 / kRows tiles.
+// block there holds 16 samples, which is 16 / kRows tiles.
 //
-//   stage(block, part, tile)
-//   stage(block, even, odd)                  both at once, on XMX with kRows of 8
+//   store_local(block, part, tile)
+//   store_local(block, even, odd)                  both at once, on XMX with kRows of 8
 //   load_deltas(block), load_inputs(block), ones()
 //   multiply_outer(gradient, deltas, inputs)
 //   add(gradient, gradient)
@@ -23,8 +24,8 @@
 // That block is row-major, except on tensor cores: see by_lane_to_row_major(). Those add
 // atomically.
 //
-// The tensor cores also have load_transposed(block) and unstage(block), both from local memory.
-// A unit whose kTeam is above 1 has the products of warp_groups.h.
+// The tensor cores also have load_transposed(block) and load_local(block), both from local memory.
+// A unit whose kWarps is above 1 has the products of warp_groups.h.
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/arch.h"

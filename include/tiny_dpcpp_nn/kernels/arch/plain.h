@@ -3,7 +3,7 @@
 //
 // Those registers are still few, so a product is a short loop that reads its block as it goes. The
 // lanes convert one part of it each, and hand the values round. Blocks are row-major: weights
-// [out][in], as for XMX, and staged samples [sample][feature].
+// [out][in], as for XMX, and samples [sample][feature].
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/vectors.h"
@@ -13,6 +13,7 @@ namespace tdnn::kernels {
 
 template <class T>
 struct Plain : LanePerSample<T, 8> {
+  using ForBackward = Plain;
   static constexpr bool kIsPlain = true;
   using typename LanePerSample<T, 8>::Sums;
   using typename LanePerSample<T, 8>::Tile;
@@ -69,7 +70,7 @@ struct Plain : LanePerSample<T, 8> {
     }
   }
 
-  static TDNN_DEVICE void stage(Block block, int part, const Tile& tile) {
+  static TDNN_DEVICE void store_local(Block block, int part, const Tile& tile) {
     arch::store(reinterpret_cast<Tile*>(block.data) + 8 * part + arch::lane(), tile);
   }
 

@@ -13,6 +13,8 @@ TDNN_BUILT_IN unsigned __spirv_BuiltInSubgroupLocalInvocationId();
 TDNN_BUILT_IN unsigned __spirv_BuiltInSubgroupId();
 TDNN_BUILT_IN unsigned short __spirv_ConvertFToBF16INTEL(float);
 #undef TDNN_BUILT_IN
+extern "C" __attribute__((sycl_device)) void __builtin_IB_lsc_prefetch_global_uint(
+    const __attribute__((opencl_global)) unsigned* address, int offset, int caches);
 
 namespace tdnn::kernels::arch {
 
@@ -71,8 +73,16 @@ TDNN_DEVICE void store(Vec<T, N>* to, const Vec<T, N>& v) {
   *reinterpret_cast<Vector*>(to) = vector;
 }
 
-// Intel's drivers drop the portable prefetch instruction.
-TDNN_DEVICE void prefetch(const void*) {}
+// Intel's compiler drops the portable prefetch. It has its own, which every GPU with XMX takes.
+constexpr int kLineBytes = 64;
+template <bool kIsNear = false>
+TDNN_DEVICE void prefetch([[maybe_unused]] const void* address) {
+#if defined(TDNN_HAS_XMX) && !defined(TDNN_EMULATE_MATRIX)
+  constexpr int kLastLevel = 2, kAllLevels = 4;
+  __builtin_IB_lsc_prefetch_global_uint((const __attribute__((opencl_global)) unsigned*)address, 0,
+                                        kIsNear ? kAllLevels : kLastLevel);
+#endif
+}
 
 TDNN_DEVICE unsigned pack(Half, float low, float high) {
   return bit_cast<unsigned>(spirv::Half2{static_cast<_Float16>(low), static_cast<_Float16>(high)});
@@ -80,7 +90,7 @@ TDNN_DEVICE unsigned pack(Half, float low, float high) {
 
 // Devices with XMX convert in one instruction. The others, and the CPU device, lack the extension.
 TDNN_DEVICE unsigned short to_bfloat(float value) {
-#if defined(TDNN_NATIVE_BFLOAT)
+#if defined(TDNN_HAS_XMX)
   return __spirv_ConvertFToBF16INTEL(value);
 #else
   const unsigned bits = bit_cast<unsigned>(value);

@@ -14,9 +14,10 @@ namespace tdnn::kernels {
 template <class T>
 struct TensorCores {
   using Format = T;
+  using ForBackward = TensorCores;
   static constexpr bool kIsPlain = false;
   static constexpr int kLanes = 32, kRows = 16, kRun = 4, kRuns = 2;
-  static constexpr int kTeam = 1;
+  static constexpr int kWarps = 1;
 
   using Sums = Vec<float, 8>;
   using Tile = Vec<unsigned, 4>;
@@ -77,11 +78,14 @@ struct TensorCores {
     asm("set.neu.u32.f16x2 %0, %1, %2;" : "=r"(bits) : "r"(pair), "r"(0));
     return bits;
   }
-  static TDNN_DEVICE unsigned pack_where(unsigned mask, float low, float high) {
-    return arch::pack(T{}, low, high) & where_nonzero(mask);
+  static TDNN_DEVICE Tile pack_where(Tile mask, const Sums& sums) {
+    TDNN_UNROLL
+    for (int i = 0; i < 4; i++)
+      mask[i] = arch::pack(T{}, sums[2 * i], sums[2 * i + 1]) & where_nonzero(mask[i]);
+    return mask;
   }
 
-  static TDNN_DEVICE void stage(Block block, int /*part*/, const Tile& tile) {
+  static TDNN_DEVICE void store_local(Block block, int /*part*/, const Tile& tile) {
 #if TDNN_HOPPER
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                      matrix_row<true>(block)),
@@ -95,7 +99,7 @@ struct TensorCores {
     }
 #endif
   }
-  static TDNN_DEVICE Tile unstage(Block block) {
+  static TDNN_DEVICE Tile load_local(Block block) {
     return swap_middle(load_matrices<false, true>(block));
   }
 

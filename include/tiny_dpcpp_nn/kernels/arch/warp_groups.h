@@ -1,10 +1,10 @@
-// Hopper's wgmma, which a team of four warps issues together. It reads its right operand straight
-// from local memory and covers the whole width at once. Tiles, sums and blocks are those of
-// TensorCores.
+// Hopper's wgmma, which a warp group of four warps issues together. It reads its right operand
+// straight from local memory and covers the whole width at once. Tiles, sums and blocks are those
+// of TensorCores.
 //
 // These products run in the background: after start_row() and start_outer(), call wait() and then
 // settle() on the sums before reading them. Call publish() between writing local memory and the
-// barrier that hands it to a team.
+// barrier that hands it to a warp group.
 #pragma once
 
 namespace tdnn::kernels {
@@ -39,7 +39,7 @@ template <class T>
 struct WarpGroups : TensorCores<T> {
   using typename TensorCores<T>::Sums;
   using typename TensorCores<T>::Tile;
-  static constexpr int kTeam = 4;
+  static constexpr int kWarps = 4;
 
   // Call after writing a tile or sums that a product is to read.
   static TDNN_DEVICE void begin() { asm volatile("wgmma.fence.sync.aligned;"); }
@@ -67,7 +67,7 @@ struct WarpGroups : TensorCores<T> {
     }
   }
 
-  // multiply_outer() for four staged blocks of deltas, one for each warp, and kWidth / 16 of
+  // multiply_outer() for four blocks of deltas, one for each warp, and kWidth / 16 of
   // inputs.
   template <int kWidth, class SumsAt>
   static TDNN_DEVICE void start_outer(SumsAt sums, Block deltas, Block inputs, bool adds) {

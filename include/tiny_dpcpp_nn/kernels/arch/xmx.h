@@ -2,7 +2,7 @@
 //
 // The instruction multiplies 8 x 16 by 16 x kLanes. The weights are its left operand and each lane
 // has one sample, so a layer's result packs into the next right operand with no shuffle. Blocks are
-// row-major: weights [out][in], and staged samples [feature][sample].
+// row-major: weights [out][in], and samples [feature][sample].
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/xmx_step.h"
@@ -10,12 +10,12 @@
 namespace tdnn::kernels {
 
 // What all of Intel's units share.
-template <class T, int kSubGroupSize>
+template <class T, int kSubGroupSize, class Words = Vec<unsigned, 8>>
 struct LanePerSample {
   using Format = T;
-  static constexpr int kLanes = kSubGroupSize, kRows = kLanes, kRun = 16, kRuns = 1, kTeam = 1;
+  static constexpr int kLanes = kSubGroupSize, kRows = kLanes, kRun = 16, kRuns = 1, kWarps = 1;
   using Sums = Vec<float, 16>;
-  using Tile = Vec<unsigned, 8>;
+  using Tile = Words;
 
   template <bool kLocal>
   struct Packing {
@@ -49,17 +49,43 @@ struct LanePerSample {
     return bit_cast<unsigned>(
         xmx::Pair{__spirv_ocl_s_max(z[0], short(0)), __spirv_ocl_s_max(z[1], short(0))});
   }
-  static TDNN_DEVICE unsigned pack_where(unsigned mask, float low, float high) {
-    return arch::pack(T{}, mask & 0xffff ? low : 0, mask > 0xffff ? high : 0);
+  // A product of integers, which puts each half in its place too. A choice would take one more
+  // instruction for that.
+  static TDNN_DEVICE Tile pack_where(const Tile& mask, const Sums& sums) {
+    Tile tile;
+    TDNN_UNROLL
+    for (int i = 0; i < 8; i++) {
+      const xmx::Pair z = bit_cast<xmx::Pair>(arch::pack(T{}, sums[2 * i], sums[2 * i + 1]));
+      const auto kept = [&](int half) TDNN_INLINE {
+        return short(z[half] * __spirv_ocl_s_min(feature(mask, 2 * i + half), short(1)));
+      };
+      tile[i] = bit_cast<unsigned>(xmx::Pair{kept(0), kept(1)});
+    }
+    return tile;
+  }
+
+ protected:
+  static TDNN_DEVICE xmx::Words words(const Tile& tile) {
+    xmx::Words vector;
+    TDNN_UNROLL
+    for (int i = 0; i < 8; i++) vector[i] = tile[i];
+    return vector;
+  }
+  static TDNN_DEVICE short feature(const Tile& tile, int i) {
+    using Features = short __attribute__((ext_vector_type(16)));
+    return Features(words(tile))[i];
   }
 };
 
-template <class T, int kLanes>
-struct Xmx : LanePerSample<T, kLanes> {
+template <class T, int kLanes, class Base = LanePerSample<T, kLanes>>
+struct Xmx : Base {
+  // Tiles as vectors of the compiler's own stay in adjacent registers. That keeps the narrow
+  // backward kernel from spilling, but costs forward more copies.
+  using ForBackward = Xmx<T, kLanes, LanePerSample<T, kLanes, xmx::UnsignedWords>>;
   static constexpr bool kIsPlain = false;
   static constexpr int kGradientRuns = 16 / kLanes;
-  using typename LanePerSample<T, kLanes>::Sums;
-  using typename LanePerSample<T, kLanes>::Tile;
+  using typename Base::Sums;
+  using typename Base::Tile;
 
   using Left = xmx::Left<kLanes>;
   struct Weights {
@@ -81,6 +107,22 @@ struct Xmx : LanePerSample<T, kLanes> {
     return {{xmx::load_left<kLanes, kLocal>(block.data),
              xmx::load_left<kLanes, kLocal>(block.data + 256)}};
   }
+  // From global memory, where `start` and the block have the same upper 32 bits of their address.
+  // Arc A has no 64-bit addition, and reads 128 bytes at a time.
+  static TDNN_DEVICE Weights load_near(const char* start, unsigned offset) {
+    static_assert(kLanes == 8);
+    const auto quarter = [&](int i) TDNN_INLINE {
+      auto at = bit_cast<unsigned __attribute__((ext_vector_type(2)))>(start);
+      at[0] += offset + 128 * i;
+      return __spirv_SubgroupBlockReadINTEL<unsigned __attribute__((ext_vector_type(4)))>(
+          (__attribute__((opencl_global)) const unsigned*)bit_cast<unsigned long>(at));
+    };
+    const auto half = [&](int i) TDNN_INLINE {
+      return Left(
+          __builtin_shufflevector(quarter(2 * i), quarter(2 * i + 1), 0, 1, 2, 3, 4, 5, 6, 7));
+    };
+    return {{half(0), half(1)}};
+  }
   static TDNN_DEVICE Weights load_copied(Block block) { return load_weights<true>(block); }
 
   static TDNN_DEVICE void multiply(Sums& sums, const Tile& tile, const Weights& weights) {
@@ -92,9 +134,9 @@ struct Xmx : LanePerSample<T, kLanes> {
     }
   }
 
-  static TDNN_DEVICE void stage(Block block, int part, const Tile& tile) {
+  static TDNN_DEVICE void store_local(Block block, int part, const Tile& tile) {
     if constexpr (kLanes == 16) {
-      stage_rows(block, [&](int row) TDNN_INLINE { return feature(tile, row); });
+      store_rows(block, [&](int row) TDNN_INLINE { return feature(tile, row); });
     } else {
       short* samples = reinterpret_cast<short*>(block.data) + part * kLanes + arch::lane();
       TDNN_UNROLL
@@ -102,9 +144,11 @@ struct Xmx : LanePerSample<T, kLanes> {
     }
   }
   // A whole block from two tiles of 8 samples, which alternate in it.
-  static TDNN_DEVICE void stage(Block block, const Tile& even, const Tile& odd) {
-    stage_rows(block, [&](int row) TDNN_INLINE {
-      return bit_cast<int>(xmx::Pair{feature(even, row), feature(odd, row)});
+  static TDNN_DEVICE void store_local(Block block, const Tile& even, const Tile& odd) {
+    store_rows(block, [&](int row) TDNN_INLINE {
+      const unsigned low = even[row / 2], high = odd[row / 2];
+      return int(row % 2 ? __spirv_ocl_bitselect(high, low >> 16, 0xffffu)
+                         : __spirv_ocl_bitselect(high << 16, low, 0xffffu));
     });
   }
 
@@ -148,19 +192,10 @@ struct Xmx : LanePerSample<T, kLanes> {
   }
 
  private:
-  static TDNN_DEVICE xmx::Words words(const Tile& tile) {
-    xmx::Words vector;
-    TDNN_UNROLL
-    for (int i = 0; i < 8; i++) vector[i] = tile[i];
-    return vector;
-  }
-  static TDNN_DEVICE short feature(const Tile& tile, int i) {
-    using Features = short __attribute__((ext_vector_type(16)));
-    return Features(words(tile))[i];
-  }
+  using Base::feature, Base::words;
 
   template <class ValueInRow>
-  static TDNN_DEVICE void stage_rows(Block block, ValueInRow value) {
+  static TDNN_DEVICE void store_rows(Block block, ValueInRow value) {
     TDNN_UNROLL
     for (int first = 0; first < 16; first += 8) {
       Left left;

@@ -3,9 +3,11 @@
 #pragma once
 
 #include "tiny_dpcpp_nn/encoding_kinds.h"
-#include "tiny_dpcpp_nn/types.h"
+#include "tiny_dpcpp_nn/kernels/mlp/args.h"
 
 namespace tdnn::kernels {
+
+using mlp::WordColumns;
 
 constexpr int kEncodingThreads = 256;
 
@@ -54,6 +56,7 @@ struct Levels {
   Level at[kMaxLevels];
 };
 
+// A grid kernel's constants.
 struct GridShape {
   int interpolation;
   int first_order;   // whether the function has the term <dy, f(x)>
@@ -62,6 +65,8 @@ struct GridShape {
   int mapped;        // whether the coordinates come from GridArgs::axes
   int keeps_slopes;  // whether forward writes GridArgs::slopes
   int slope_type;    // a DType
+  int table_type;    // likewise: float32, or that of a 16-bit copy
+  int writes_words;  // whether forward writes WordColumns, and not y
 };
 
 // See grid_slopes.h.
@@ -74,12 +79,11 @@ struct KeptSlopes {
 
 struct GridArgs {
   Levels levels;
-  GridShape shape;
   InputAxes axes;
   int n_levels;    // that are active
   int n_features;  // of a level
   int n_rows;
-  const float* table;
+  const void* table;
   Matrix x;
   Matrix v;
   Matrix y;  // the features, or their gradient dy
@@ -93,6 +97,7 @@ struct GridForwardArgs {
   unsigned long long first_levels;  // four bits for each pass
   unsigned long long last_levels;
   int groups_per_pass;
+  WordColumns features;
 };
 
 struct GridInputGradientArgs {
@@ -137,15 +142,6 @@ struct GridLocalArgs {
   int rows_per_group;
 };
 
-// Features stored column by column. A word holds one float32 feature, or two of 16 bits.
-struct WordColumns {
-  unsigned* words;
-  int stride;  // between columns
-  int n_columns;
-  int n_stored;  // the others are those of inactive levels, and read as 0
-  DType dtype;
-};
-
 struct GridLocalForwardArgs {
   GridLocalArgs local;
   WordColumns features;
@@ -183,6 +179,10 @@ struct FusedShape {
   int has_dx;
   int adds_to_dx;
   int n_tiles;
+  // Where a grid's features are, if not in x.
+  int reads_words;    // in Encoded::features
+  int n_table_tiles;  // those of these first tiles are looked up in the table
+  int keeps_grids;    // whether forward then stores them in x
 };
 
 // What describes an encoding to a kernel that is built ahead of time: its specialisation constants
@@ -193,11 +193,6 @@ constexpr int kSpecializedSlots = 6;
 struct SpecializedEncoding {
   FusedShape shape;
   FusedPart parts[kSpecializedSlots];  // the first is for spherical harmonics alone
-};
-
-struct FromTableArgs {
-  GridArgs grid;
-  const void* cast_table;
 };
 
 constexpr int kCastRun = 4;  // the parameters of one thread of CastTable

@@ -49,7 +49,9 @@ template <>
 struct Formula<EncodingKind::identity> {
   template <class Math>
   static TDNN_DEVICE Feature at(const FormulaSettings& settings, float x, int) {
-    return {x * settings.scale + settings.offset, settings.scale, 0};
+    // Adding -0 changes nothing, so the compiler drops it.
+    return {x * settings.scale + (settings.offset == 0 ? -0.f : settings.offset), settings.scale,
+            0};
   }
 };
 
@@ -86,13 +88,17 @@ struct Formula<EncodingKind::one_blob> {
     const float own = arch::floor(x * n), t = arch::fma(x, n, -own);
     const Feature left = integral(-t, n), right = integral(1 - t, n);
     // The kernels round x - 1 and x + 1 bring in what lies up to one period outside.
-    const auto lands = [&](float place) TDNN_INLINE {
-      return (place < 0 ? place + n : place >= n ? place - n : place) == bin ? 1.f : 0.f;
+    const auto counts = [&](float step) TDNN_INLINE {
+      return arch::abs(own + (step + 0.5f - 0.5f * n)) < 1.5f * n ? 1.f : 0.f;
     };
-    const float below = lands(own - 1), within = lands(own), above = lands(own + 1);
+    const float wrapped = arch::fma(-n, arch::floor(arch::fma(own, 1 / n, 0.5f / n)), own);
+    const auto is_in = [&](int other) TDNN_INLINE { return wrapped == other ? 1.f : 0.f; };
+    const int next = bin + 1 == settings.count ? 0 : bin + 1,
+              last = (bin ? bin : settings.count) - 1;
     const auto sum = [&](float Feature::* part, float whole) TDNN_INLINE {
-      return below * (left.*part + whole / 2) + within * (right.*part - left.*part) +
-             above * (whole / 2 - right.*part);
+      return is_in(next) * (counts(-1) * (left.*part + whole / 2)) +
+             is_in(bin) * (counts(0) * (right.*part - left.*part)) +
+             is_in(last) * (counts(1) * (whole / 2 - right.*part));
     };
     return {sum(&Feature::value, 1), sum(&Feature::slope, 0), sum(&Feature::curvature, 0)};
   }

@@ -7,7 +7,7 @@
 
 #include "tiny_dpcpp_nn/kernels/encoding/formulas.h"
 #include "tiny_dpcpp_nn/kernels/encoding/spherical_harmonics.h"
-#include "tiny_dpcpp_nn/kernels/mlp/inbox.h"
+#include "tiny_dpcpp_nn/kernels/mlp/prefetch_buffer.h"
 
 namespace tdnn::kernels {
 
@@ -20,7 +20,7 @@ struct TileAt {
   Index first_row;
   Index end_row;
   int tile;
-  mlp::Inbox inbox{};  // of the encoding's inputs
+  mlp::PrefetchBuffer buffer{};  // of the encoding's inputs
 
   TDNN_DEVICE int begin() const { return 16 * tile; }
   TDNN_DEVICE int end() const { return 16 * tile + 16; }
@@ -30,7 +30,7 @@ struct TileAt {
     return has_row(run) ? first_row + Unit::row(run) : end_row - 1;
   }
   TDNN_DEVICE float input(const Matrix& x, int run, int column) const {
-    if (inbox.row_bytes) return inbox.at(Unit::row(run), column);
+    if (buffer.row_bytes) return buffer.at(Unit::row(run), column);
     return arch::load_unchanging(element_at<float>(x, row(run), 0), column);
   }
   TDNN_DEVICE bool meets(const FusedPart& part) const {

@@ -5,22 +5,30 @@
 // share a cache line, hashed or not, so the two lanes' accesses become one memory request.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/arch/constants.h"
 #include "tiny_dpcpp_nn/kernels/arch/indices.h"
 #include "tiny_dpcpp_nn/kernels/encoding/dual.h"
 #include "tiny_dpcpp_nn/kernels/encoding/runs.h"
 
 namespace tdnn::kernels {
 
+// A module that nobody specialises interpolates linearly, in first order.
+TDNN_DEVICE GridShape grid_shape() {
+  using arch::constant;
+  return {constant<0>(1), constant<1>(1), constant<2>(0), constant<3>(1), constant<4>(0),
+          constant<5>(0), constant<6>(0), constant<7>(0), constant<8>(0)};
+}
+
 // Intel's compiler copies kernel arguments to each thread's scratch memory if they are indexed by a
 // variable. All threads of the work-group must call this.
-TDNN_DEVICE const Level* stage_levels(const Levels& levels, char* local) {
-  Level* staged = reinterpret_cast<Level*>(local);
+TDNN_DEVICE const Level* copy_levels(const Levels& levels, char* local) {
+  Level* copy = reinterpret_cast<Level*>(local);
   if (arch::thread() == 0) {
     TDNN_UNROLL
-    for (int i = 0; i < kMaxLevels; i++) staged[i] = levels.at[i];
+    for (int i = 0; i < kMaxLevels; i++) copy[i] = levels.at[i];
   }
   arch::sync_group();
-  return staged;
+  return copy;
 }
 
 TDNN_DEVICE InputAxis axis_of(const GridArgs& grid, const GridShape& shape, int d) {

@@ -6,7 +6,7 @@
 namespace tdnn::kernels {
 
 // Two threads a row.
-template <int kDims, int kFeatures, class Shape>
+template <int kDims, int kFeatures>
 struct GridInputGradient : EncodingKernel {
   using Args = GridInputGradientArgs;
   static constexpr int kMinGroups = kDims <= 3 && kFeatures <= 2 ? 4 : 2;
@@ -29,12 +29,12 @@ struct GridInputGradient : EncodingKernel {
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
     const GridArgs& grid = args.grid;
-    const GridShape shape = Shape::resolve(grid.shape);
+    const GridShape shape = grid_shape();
     const int side = global_thread() % 2;
     const bool is_spare = int(global_thread() / 2) >= grid.n_rows;
     const int row = is_spare ? 0 : global_thread() / 2;
     const Sample<kDims> sample(grid, shape, row);
-    const Level* levels = stage_levels(grid.levels, local);
+    const Level* levels = copy_levels(grid.levels, local);
 
     float dx[kDims] = {};
     TDNN_NO_UNROLL

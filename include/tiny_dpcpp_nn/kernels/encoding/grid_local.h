@@ -28,7 +28,7 @@ struct LocalShare {
     first_row = arch::group() / n_columns * args.rows_per_group;
     end_row = first_row + args.rows_per_group;
     if (end_row > args.grid.n_rows) end_row = args.grid.n_rows;
-    level = stage_levels(args.grid.levels, local)[column / args.columns_per_level];
+    level = copy_levels(args.grid.levels, local)[column / args.columns_per_level];
     arch::sync_group();  // a level may need all of local memory
   }
 };

@@ -7,7 +7,7 @@
 
 namespace tdnn::kernels {
 
-template <int kDims, class Shape>
+template <int kDims>
 struct GridLocalForward : LocalGridKernel {
   using Args = GridLocalForwardArgs;
 
@@ -21,11 +21,12 @@ struct GridLocalForward : LocalGridKernel {
     constexpr int kPerWord = kWord == DType::float32 ? 1 : 2;
 
     const GridArgs& grid = args.local.grid;
-    const GridShape shape = Shape::resolve(grid.shape);
+    const GridShape shape = grid_shape();
     const LocalShare share(args.local, local);
     unsigned* table = reinterpret_cast<unsigned*>(local);
-    const float* source =
-        grid.table + share.level.first_entry * grid.n_features + share.column_in_level * kPerWord;
+    const float* source = static_cast<const float*>(grid.table) +
+                          share.level.first_entry * grid.n_features +
+                          share.column_in_level * kPerWord;
 #pragma unroll 8
     for (int i = arch::thread(); i < int(share.level.n_entries); i += kThreads) {
       const float* from = source + i * grid.n_features;

@@ -13,7 +13,7 @@
 
 namespace tdnn::kernels {
 
-template <int kDims, class Shape>
+template <int kDims>
 struct GridLocalScatter : LocalGridKernel {
   using Args = GridLocalScatterArgs;
 
@@ -58,7 +58,7 @@ struct GridLocalScatter : LocalGridKernel {
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
     const GridArgs& grid = args.local.grid;
-    const GridShape shape = Shape::resolve(grid.shape);
+    const GridShape shape = grid_shape();
     if (args.n_summed) {  // Along rays GridScatter is faster, since their samples share its
                           // atomics.
       const bool is_left = follows_rays(grid, shape, args.finest_scale);

@@ -7,33 +7,33 @@ namespace tdnn::kernels {
 
 // Up to four features of each corner, from `first` on. All loads are under way before any is used.
 // The table is float32, or a copy in a 16-bit type.
-template <int kDims, int kFeatures, DType kTable = DType::float32>
+template <int kDims, int kFeatures>
 struct CornerValues {
   static constexpr int kWidth = kFeatures < 4 ? kFeatures : 4;
-  static constexpr int kBytes = kTable == DType::float32 ? 4 : 2;
-  static constexpr int kEntryBytes = kFeatures * kBytes;
   float at[Face<kDims>::kCorners][kWidth];
 
   TDNN_DEVICE CornerValues(const void* table, const GridShape& shape, const Level& level,
                            const Face<kDims>& face, int first) {
+    const DType type = DType(shape.table_type);
+    const int size = type == DType::float32 ? 4 : 2;
     const char* entries =
-        static_cast<const char*>(table) + level.first_entry * kEntryBytes + first * kBytes;
+        static_cast<const char*>(table) + (level.first_entry * kFeatures + first) * size;
     const bool is_aligned = shape.aligned || arch::kVectorAlignment<kWidth> == sizeof(float);
     TDNN_UNROLL
     for (int corner = 0; corner < face.kCorners; corner++) {
-      const void* from = arch::offset_by(entries, face.entry(corner), kEntryBytes);
-      if constexpr (kTable == DType::float32) {
+      const void* from = arch::offset_by(entries, face.entry(corner), kFeatures * size);
+      if (type == DType::float32) {
         const float* floats = static_cast<const float*>(from);
         const auto values =
             is_aligned ? arch::load_vector<kWidth>(floats) : load_elements<kWidth>(floats);
         TDNN_UNROLL
         for (int f = 0; f < kWidth; f++) at[corner][f] = values[f];
       } else if constexpr (kWidth == 1) {
-        at[corner][0] = unpack_one(kTable, *static_cast<const unsigned short*>(from), 0);
+        at[corner][0] = unpack_one(type, *static_cast<const unsigned short*>(from), 0);
       } else {
         const auto pairs = arch::load_vector<kWidth / 2>(static_cast<const unsigned*>(from));
         TDNN_UNROLL
-        for (int f = 0; f < kWidth; f++) at[corner][f] = unpack_one(kTable, pairs[f / 2], f % 2);
+        for (int f = 0; f < kWidth; f++) at[corner][f] = unpack_one(type, pairs[f / 2], f % 2);
       }
     }
   }

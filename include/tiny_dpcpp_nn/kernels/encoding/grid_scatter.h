@@ -35,12 +35,12 @@ struct PairingSink : FloatSink<2> {
   }
 };
 
-// A thread keeps to one level, one face and Sink::kWidth features, and walks through consecutive
+// A thread keeps to one level, one face and Sink::kWidth features, and takes consecutive
 // rows. It holds a sum for each corner and sends it to memory only when that corner's entry
 // changes, so the samples of a ray share one atomic for as long as they touch the same vertex.
 //
 // Neighbouring threads take an entry's features, then the two faces, then the levels.
-template <int kDims, class Sink, class Shape>
+template <int kDims, class Sink>
 struct GridScatter : EncodingKernel {
   using Args = GridScatterArgs;
   static constexpr int kMinGroups = kDims <= 3 ? 3 : 2;
@@ -54,10 +54,10 @@ struct GridScatter : EncodingKernel {
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
     const GridArgs& grid = args.grid;
-    const GridShape shape = Shape::resolve(grid.shape);
+    const GridShape shape = grid_shape();
     const int first_level = args.n_summed ? *args.n_summed : 0;
     const int n_levels = grid.n_levels - first_level;
-    const Level* levels = stage_levels(grid.levels, local);
+    const Level* levels = copy_levels(grid.levels, local);
     const unsigned threads_per_entry = grid.n_features / kWidth;
     const int feature = global_thread() % threads_per_entry * kWidth;
     const unsigned face_number = global_thread() / threads_per_entry;

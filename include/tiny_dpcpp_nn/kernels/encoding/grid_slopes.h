@@ -1,5 +1,5 @@
 // A grid's slopes: the derivatives of its features by its inputs. Forward can keep them, and the
-// input gradient and J v then need no walk through the table.
+// input gradient and J v then need not read the table.
 //
 // A level's slopes are ordered by axis and then by feature, and stored in pairs. Each pair is a
 // column of its own through all rows, so that a sub-group's accesses are adjacent. They are kept in
@@ -66,7 +66,7 @@ struct LevelSlopes {
 
 // One thread a row. In first order it writes dx, from dy. In second order it writes y, which is J
 // v.
-template <int kDims, int kFeatures, class Shape>
+template <int kDims, int kFeatures>
 struct GridFromSlopes : EncodingKernel {
   using Args = GridFromSlopesArgs;
   static constexpr int kMinGroups = kDims <= 3 ? 4 : 3;
@@ -74,8 +74,8 @@ struct GridFromSlopes : EncodingKernel {
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
     const GridArgs& grid = args.grid;
-    const GridShape shape = Shape::resolve(grid.shape);
-    const Level* levels = stage_levels(grid.levels, local);
+    const GridShape shape = grid_shape();
+    const Level* levels = copy_levels(grid.levels, local);
     const int row = global_thread();
     if (row >= grid.n_rows) return;
     const Sample<kDims> sample(grid, shape, row);

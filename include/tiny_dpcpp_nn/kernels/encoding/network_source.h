@@ -31,30 +31,14 @@ struct FixedParts {
   }
 };
 
-// Reads the grids' features from the network's x. Others of this kind are in grid_sources.h.
-struct FromRows {
+// The grids' own kernels have written their features. The other kind is FromTable.
+struct FromMemory {
   using Args = mlp::NoSourceArgs;
-  static constexpr bool kReadsRows = true;
-
-  template <class C>
-  static TDNN_DEVICE typename C::Sums load(const Args&, const mlp::Rows<C>& x,
-                                           const FusedPart& part,
-                                           const TileAt<typename C::Unit>& at) {
-    constexpr int kRun = C::Unit::kRun;
-    typename C::Sums sums{};
-    TDNN_UNROLL
-    for (int i = 0; i < C::kValues; i++) {
-      if (!at.has_column(part, i % kRun)) continue;  // nothing has written the other columns
-      const int column = part.first_column + at.offset(part, i % kRun);
-      const unsigned bits = *element_at<unsigned short>(x.matrix, at.row(i / kRun), column);
-      sums[i] = arch::unpack(typename C::Format{}, bits)[0];
-    }
-    return sums;
-  }
+  static constexpr bool kLooksUp = false;
 };
 
-// `Grids` gives the columns of grids. If it does not read them from x, they are written there.
-template <class Parts, class Grids = FromRows>
+// `Grids` says where the columns of grids come from.
+template <class Parts, class Grids = FromMemory>
 struct EncodedSource {
   using Args = typename Grids::Args;
 
@@ -63,16 +47,24 @@ struct EncodedSource {
   template <class C>
   static TDNN_DEVICE typename C::Tile load(const Args& args, const mlp::Pass& pass,
                                            const mlp::Rows<C>& x, Index first_row, int tile,
-                                           const mlp::Inbox& inbox = {}) {
-    const TileAt<typename C::Unit> at{first_row, pass.end_row, tile, inbox};
+                                           const mlp::PrefetchBuffer& buffer = {}) {
+    const TileAt<typename C::Unit> at{first_row, pass.end_row, tile, buffer};
     const auto [meets_grid, is_all_grid] = grids_in(at);
-    if (Grids::kReadsRows && is_all_grid) return x.load_tile(first_row, tile, 0);
+    const FusedShape shape = Parts::shape();
+    const bool reads_rows = !shape.reads_words && tile >= shape.n_table_tiles;
+    if (reads_rows && is_all_grid) return x.load_tile(first_row, tile, 0);
 
     typename C::Sums sums{};
     Parts::for_each([&](auto kind, const FusedPart& part) TDNN_INLINE {
       if (!at.meets(part)) return;
       if constexpr (decltype(kind)::kKind == EncodingKind::grid) {
-        const typename C::Sums features = Grids::load(args, x, part, at);
+        typename C::Sums features;
+        if constexpr (Grids::kLooksUp) {
+          features = reads_rows ? from_rows(x, part, at) : Grids::template load<C>(args, part, at);
+        } else {
+          features =
+              reads_rows ? from_rows(x, part, at) : from_words<C>(pass.encoded.features, part, at);
+        }
         TDNN_UNROLL
         for (int i = 0; i < C::kValues; i++) {
           if (at.has_column(part, i % at.kRun)) sums[i] = features[i];
@@ -81,7 +73,7 @@ struct EncodedSource {
         Fused<decltype(kind)>::fill(part, at, pass.encoded.x, sums);
       }
     });
-    if (x.access && (Parts::shape().keeps_all || (meets_grid && !Grids::kReadsRows))) {
+    if (x.access && (shape.keeps_all || (shape.keeps_grids && meets_grid && !reads_rows))) {
       x.store(first_row, tile, sums);
     }
     return mlp::pack_tile<C>(sums);
@@ -89,19 +81,20 @@ struct EncodedSource {
 
   template <int kCount, class C>
   static TDNN_DEVICE void prefetch(const mlp::Pass& pass, const mlp::Rows<C>& x, Index first_row,
-                                   const mlp::Inbox& inbox = {}) {
+                                   const mlp::PrefetchBuffer& buffer = {}) {
     const mlp::Rows<C> inputs{pass.encoded.x, mlp::kFloat32, Parts::shape().n_inputs, pass.end_row};
-    if (!inbox.row_bytes) inputs.template prefetch<kCount>(first_row);
-    if (Grids::kReadsRows && x.access) x.template prefetch<kCount>(first_row);
+    if (!buffer.row_bytes) inputs.template prefetch<kCount>(first_row);
+    if (!Grids::kLooksUp && !Parts::shape().reads_words && x.access)
+      x.template prefetch<kCount>(first_row);
   }
 
   template <class C>
   class Sink {
    public:
     TDNN_DEVICE void store(const mlp::Pass& pass, const mlp::Rows<C>& dx, Index first_row, int tile,
-                           const typename C::Sums& sums, const mlp::Inbox& inbox = {}) {
+                           const typename C::Sums& sums, const mlp::PrefetchBuffer& buffer = {}) {
       const FusedShape shape = Parts::shape();
-      const TileAt<typename C::Unit> at{first_row, pass.end_row, tile, inbox};
+      const TileAt<typename C::Unit> at{first_row, pass.end_row, tile, buffer};
       if (grids_in(at).some) dx.store(first_row, tile, sums);
       if (!shape.has_dx) return;
       gradient_.dx = pass.encoded.dx;
@@ -121,6 +114,34 @@ struct EncodedSource {
   };
 
  private:
+  template <class C, class At>
+  static TDNN_DEVICE typename C::Sums from_rows(const mlp::Rows<C>& x, const FusedPart& part,
+                                                const At& at) {
+    typename C::Sums sums{};
+    TDNN_UNROLL
+    for (int i = 0; i < C::kValues; i++) {
+      if (!at.has_column(part, i % at.kRun)) continue;  // nothing has written the other columns
+      const int column = part.first_column + at.offset(part, i % at.kRun);
+      const unsigned bits = *element_at<unsigned short>(x.matrix, at.row(i / at.kRun), column);
+      sums[i] = arch::unpack(typename C::Format{}, bits)[0];
+    }
+    return sums;
+  }
+
+  template <class C, class At>
+  static TDNN_DEVICE typename C::Sums from_words(const WordColumns& from, const FusedPart& part,
+                                                 const At& at) {
+    typename C::Tile words{};
+    TDNN_UNROLL
+    for (int i = 0; i < C::kValues; i += 2) {
+      const int column = at.offset(part, i % at.kRun) >> 1;
+      if (unsigned(column) < unsigned(from.n_stored)) {
+        words[i / 2] = from.words[column * from.stride + int(at.row(i / at.kRun))];
+      }
+    }
+    return mlp::unpack_tile<C>(words);
+  }
+
   struct GridColumns {
     bool some, all;
   };

@@ -66,7 +66,7 @@ struct SpecializedSource : mlp::RowSource {
   template <class C>
   static TDNN_DEVICE typename C::Tile load(const Args& args, const mlp::Pass& pass,
                                            const mlp::Rows<C>& x, Index first_row, int tile,
-                                           const mlp::Inbox& = {}) {
+                                           const mlp::PrefetchBuffer& = {}) {
     if (!has_encoding()) return RowSource::load(args, pass, x, first_row, tile);
     typename C::Tile values{};
     with_constant(tile, [&](int known) TDNN_INLINE {

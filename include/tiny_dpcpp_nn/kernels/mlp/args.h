@@ -6,7 +6,7 @@
 
 namespace tdnn::kernels::mlp {
 
-constexpr int kBlockBytes = 16 * 16 * 2;  // of 16-bit weights or staged activations
+constexpr int kBlockBytes = 16 * 16 * 2;  // of 16-bit weights or activations
 constexpr int kBlockFloats = 16 * 16;
 constexpr int kMaxima = 256;        // partial maxima of one matrix, at most
 constexpr int kScaledMatrices = 3;  // dy, v and dy_first_order
@@ -23,6 +23,11 @@ constexpr int kPaired = 16;
 constexpr int kCollected = 32;
 // On tensor cores: the rows are whole, aligned pairs of elements.
 constexpr int kEven = 64;
+// For a gradient that passes between two segments of a network, and keeps its scale in between.
+constexpr int kScaled = 128;
+// For such a dx, whose x is a layer of ReLUs: it is 0 where they are, which spares the segment
+// before computing them again.
+constexpr int kMasked = 256;
 
 // A shape gives an activation as a code: the Activation in these bits, and in the others the
 // leading bits of its float32 factor, if it has one.
@@ -100,8 +105,8 @@ constexpr int kFirstConstant = sizeof(LayerTable) / sizeof(int) - 2;
 struct ForwardShape {
   Layers layers;
   int activation, output_activation;
-  int x, y;   // access bits
-  int inbox;  // for the source's own input: the bytes in a row, or 0 for no Inbox
+  int x, y;        // access bits
+  int buffered_x;  // for the source's own input: the bytes in a row, or 0 for no PrefetchBuffer
 };
 
 struct BackwardShape {
@@ -109,11 +114,13 @@ struct BackwardShape {
   int activation, output_activation;
   int x, dy, v, dy_first_order, dx, dv, ddy;  // access bits
   int dparams;                                // whether they are wanted
-  int inbox = 0, dy_inbox = 0;  // as in ForwardShape
-  int rereads_inbox = 0;        // the source needs its input for dx too, so two inboxes take turns
+  int buffered_x = 0, buffered_dy = 0;        // as in ForwardShape
+  int rereads_x = 0;  // the source needs its input for dx too, so two buffers take turns
 
   TDNN_ANYWHERE int order() const { return v ? 2 : 1; }
-  TDNN_ANYWHERE int inbox_row_bytes() const { return inbox * (1 + rereads_inbox) + dy_inbox; }
+  TDNN_ANYWHERE int buffered_row_bytes() const {
+    return buffered_x * (1 + rereads_x) + buffered_dy;
+  }
   // Whether the deltas of the outputs depend on their values.
   TDNN_ANYWHERE bool needs_outputs() const {
     return v || output_activation != int(Activation::none);
@@ -124,15 +131,31 @@ struct BackwardShape {
   }
 };
 
+// A grid's features, column by column. A word holds one float32 feature, or two of 16 bits.
+struct WordColumns {
+  unsigned* words;
+  int stride;  // between columns
+  int n_columns;
+  int n_stored;  // the others are those of inactive levels, and read as 0
+  DType dtype;
+};
+
 // For a source that computes the network's input: its own input, and the gradient of that.
 struct Encoded {
   Matrix x, dx;
+  WordColumns features = {};
+};
+
+// The biases follow the weights, but not at once in a segment of a network.
+template <class Float>
+struct Parameters {
+  Float *weights, *biases;
 };
 
 // What both passes take. A launch covers the rows from first_row to end_row.
 struct Pass {
   Index first_row, end_row;
-  const float* params;
+  Parameters<const float> params;
   const char* packed;  // for weights that are streamed
   Matrix x;
   float input_padding;
@@ -153,6 +176,7 @@ struct ForwardArgs {
 struct Scaling {
   const float* maxima;  // kMaxima for each scaled matrix, of which n_maxima are set
   int n_maxima;
+  const float* unscale = nullptr;  // of a dy that is kScaled
   int n_own_rows = 0;  // if not 0, dy has only this many, and each sub-group reads them all itself
 };
 
@@ -182,7 +206,7 @@ struct BackwardArgs {
 
 struct PackArgs {
   Layers layers;
-  const float* params;
+  Parameters<const float> params;
   char* packed;
   int with_transposed;
 };
@@ -201,7 +225,7 @@ struct ReduceArgs {
   int n_slabs;
   int lane_width;  // for by_lane_to_row_major(), or 0 if a block is row-major
   const float* unscale;
-  float* dparams;
+  Parameters<float> dparams;
   Attempt attempt;
 };
 

@@ -18,7 +18,7 @@ struct Array {
   TDNN_DEVICE const T& operator[](int i) const { return values[i]; }
 };
 
-// `Plan` has a Tiling kTiling. `Resolver` is Dynamic or Fixed.
+// `Plan` has the members of Planned, and `ShapeResolver` is Fixed or Specialized.
 template <class MatrixUnit, int kWidth, class Plan, class ShapeResolver>
 struct Config {
   using Unit = MatrixUnit;
@@ -33,13 +33,13 @@ struct Config {
   static constexpr int kHiddenTiles = kWidth / 16;
   static constexpr int kValues = Unit::kRun * Unit::kRuns;  // of a tile, in one lane
   static constexpr int kThreads = kSubGroups * Unit::kLanes;
-  static constexpr bool kTeams = Unit::kTeam > 1;
+  static constexpr bool kWarpGroups = Unit::kWarps > 1;
   static constexpr bool kResident = kTiling.resident;
   static constexpr bool kPrefetch = kTiling.prefetch;
   static constexpr int kUnroll = Plan::kUnroll;
-  static constexpr bool kIsFixed = kUnroll > 1;  // the sizes are constants
-  // Without teams, the widest layers are thousands of instructions each.
-  static constexpr int kLayerUnroll = kWidth == 128 && !kTeams ? 1 : kUnroll;
+  static constexpr bool kIsFixed = Plan::kIsFixed;
+  // Without warp groups, the widest layers are thousands of instructions each.
+  static constexpr int kLayerUnroll = kWidth == 128 && !kWarpGroups ? 1 : kUnroll;
 
   // A sub-group's samples: one tile of their features, and the full width.
   using Column = Sums[kTiles];
@@ -52,6 +52,7 @@ struct Config {
 template <int... kFields>
 struct Planned {
   static constexpr Tiling kTiling{kFields...};
+  static constexpr bool kIsFixed = true;  // the sizes are constants
   static constexpr int kUnroll = 16;
 };
 

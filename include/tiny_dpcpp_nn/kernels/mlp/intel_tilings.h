@@ -2,8 +2,8 @@
 // ahead of time. The host includes this too.
 #pragma once
 
-#include "tiny_dpcpp_nn/kernels/mlp/taped/args.h"
 #include "tiny_dpcpp_nn/kernels/mlp/tiling.h"
+#include "tiny_dpcpp_nn/kernels/mlp/wide/args.h"
 
 namespace tdnn::kernels::mlp {
 
@@ -12,9 +12,9 @@ namespace tdnn::kernels::mlp {
 struct IntelTilings {
   int n_lanes;
   bool is_plain;  // there is no matrix instruction
-  int width = 0;  // which the taped kernels do not depend on
+  int width = 0;  // which the wide kernels do not depend on
 
-  // Whether the narrow kernel fits in the registers. If not, the taped one runs. Forward is order
+  // Whether the narrow kernel fits in the registers. If not, the wide one runs. Forward is order
   // 0.
   TDNN_ANYWHERE bool is_narrow(int order) const {
     if (order == 2) return width <= (is_plain ? 32 : 64);
@@ -36,13 +36,17 @@ struct IntelTilings {
     if (width == 128) tiling.patch_in = tiling.patch_out = 2;
     if (width >= 64 && (order == 2 || is_plain)) tiling.output_passes = 2;
     tiling.streamed_outputs = is_plain || width >= (n_lanes == 8 ? 64 : 128);
-    tiling.prefetch = n_lanes == 32;
+    tiling.prefetch = !is_plain;
+    // As far as the registers allow.
+    const bool has_room = width <= 64 && order == 1;
+    tiling.unrolled_steps = is_plain ? 1 : !has_room || n_lanes == 32 ? 4 : n_lanes == 8 ? 16 : 8;
+    tiling.masks_from_registers = has_room && !is_plain && n_lanes != 16;
     if (n_lanes >= 16 && width <= 64 && order == 1) tiling.held_panels = 5;
     return tiling;
   }
 
   // A work-group has 256 rows. Its ring leaves room for as many groups as a core has threads for.
-  TDNN_ANYWHERE Tiling taped() const {
+  TDNN_ANYWHERE Tiling wide() const {
     Tiling tiling;
     tiling.sub_groups = n_lanes == 8 ? 32 : 16;
     tiling.ring = is_plain ? 8 : 32;

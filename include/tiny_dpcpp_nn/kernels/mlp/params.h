@@ -11,7 +11,7 @@ namespace tdnn::kernels::mlp {
 struct Place {
   int layer;
   int row, column;  // in the layer's grid
-  int first;        // the index in the parameters of (row, column)
+  int first;        // the index of (row, column) among the weights, or among the biases
   int n_stored;     // how many parameters the row has from there on; 0 or less in padding
   bool is_used;     // false for the padded outputs, which are stored but reach nothing
 };
@@ -60,7 +60,7 @@ TDNN_DEVICE Place bias_place(const Layers& layers, int index) {
   return {layer,
           row,
           0,
-          int(stored.first_bias(layer)) + row,
+          layer * layers.width + row,
           layer <= stored.n_hidden && row < stored.rows(layer),
           row < stored.used_rows(layer)};
 }
@@ -144,18 +144,20 @@ TDNN_DEVICE void pack_weights(const Layers& layers, const float* params, char* p
 
 // Writes Layers::packed_bytes(). The caller is one of n_threads that share the work.
 template <class Format, class Packing, int kUnroll>
-TDNN_DEVICE void pack_params(const Layers& layers, const float* params, char* packed, int thread,
-                             int n_threads, Pairing pairing = {}) {
+TDNN_DEVICE void pack_params(const Layers& layers, Parameters<const float> params, char* packed,
+                             int thread, int n_threads, Pairing pairing = {}) {
   const bool has_whole_runs = layers.width % 4 == 0 && !layers.single;
-  if (kUnroll > 1 && has_whole_runs && reinterpret_cast<unsigned long long>(params) % 16 == 0) {
-    pack_weights<Format, Packing, kUnroll, true>(layers, params, packed, thread, n_threads,
+  if (kUnroll > 1 && has_whole_runs &&
+      reinterpret_cast<unsigned long long>(params.weights) % 16 == 0) {
+    pack_weights<Format, Packing, kUnroll, true>(layers, params.weights, packed, thread, n_threads,
                                                  pairing);
   } else {
-    pack_weights<Format, Packing, 1, false>(layers, params, packed, thread, n_threads, pairing);
+    pack_weights<Format, Packing, 1, false>(layers, params.weights, packed, thread, n_threads,
+                                            pairing);
   }
   float* biases = reinterpret_cast<float*>(packed + layers.n_blocks() * kBlockBytes);
   for (int i = thread; i < 16 * layers.n_bias_tiles(); i += n_threads) {
-    biases[i] = read_bias(params, pairing.source(layers, bias_place(layers, i), 1));
+    biases[i] = read_bias(params.biases, pairing.source(layers, bias_place(layers, i), 1));
   }
 }
 
@@ -177,7 +179,8 @@ struct Pack {
     for (int word = thread; word < layers.n_blocks() * 128; word += n_threads) {
       const int block = word / 128, pair = word / 16 % 8, column = word % 16;
       const auto read = [&](int row) {
-        return read_weight(layers, args.params, weight_place(layers, block, row, column), 0);
+        return read_weight(layers, args.params.weights, weight_place(layers, block, row, column),
+                           0);
       };
       store_pair<Packing>(layers, args.packed + layers.packed_bytes(),
                           weight_place(layers, block, 0, 0), column, pair,

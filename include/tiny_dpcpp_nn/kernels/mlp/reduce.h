@@ -65,7 +65,8 @@ struct Reduce {
     const Place place = is_bias ? bias_place(layers, 16 * (block - layers.n_blocks()) + row)
                                 : weight_place(layers, block, row, column);
     if (place.n_stored > 0 && !(is_bias && column)) {
-      args.dparams[place.first] = place.is_used ? total : 0;
+      (is_bias ? args.dparams.biases : args.dparams.weights)[place.first] =
+          place.is_used ? total : 0;
       if (args.attempt.is_guess() && !is_finite(total)) *args.attempt.overflowed = true;
     }
   }

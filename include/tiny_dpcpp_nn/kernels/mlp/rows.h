@@ -2,7 +2,7 @@
 // kernel.
 #pragma once
 
-#include "tiny_dpcpp_nn/kernels/mlp/inbox.h"
+#include "tiny_dpcpp_nn/kernels/mlp/prefetch_buffer.h"
 #include "tiny_dpcpp_nn/kernels/mlp/tile.h"
 
 namespace tdnn::kernels::mlp {
@@ -32,9 +32,9 @@ struct Rows {
     return {matrix, access, n_columns, end_row, local + set * collected_bytes(access, n_columns)};
   }
 
-  // The rows that are in an inbox, counted from 0.
-  TDNN_DEVICE Rows in(const Inbox& inbox) const {
-    return {{inbox.data, n_columns, matrix.dtype}, access, n_columns, inbox.n_rows};
+  // The rows that are in a buffer, counted from 0.
+  TDNN_DEVICE Rows in(const PrefetchBuffer& buffer) const {
+    return {{buffer.data, n_columns, matrix.dtype}, access, n_columns, buffer.n_rows};
   }
 
   TDNN_DEVICE bool is_paired() const { return kQuads && (access & kPaired); }
@@ -102,7 +102,10 @@ struct Rows {
     for (int r = 0; r < Unit::kRuns; r++) {
       const Index row = first_row + Unit::row(r);
       if (row >= end_row) continue;
-      const Index start = row * matrix.stride + column;
+      // Only the first term changes from one set of rows to the next.
+      const Index start = kQuads
+                              ? first_row * matrix.stride + (Unit::row(r) * matrix.stride + column)
+                              : row * matrix.stride + column;
       if (access & kFloat32) {
         store_run<FloatRun>(at<float>(start), sums, r, tile);
       } else {
@@ -127,6 +130,15 @@ struct Rows {
   template <int kCount>
   TDNN_DEVICE void prefetch(Index first_row) const {
     const int size = access & kFloat32 ? 4 : 2;
+    if constexpr (!kQuads) {  // each lane takes its own rows
+      TDNN_UNROLL
+      for (int m = 0; m < kCount; m += Unit::kRows) {
+        const char* const row = at<char>(clamped_row(first_row + m, 0) * matrix.stride * size);
+        TDNN_NO_UNROLL
+        for (int i = 0; i < n_columns * size; i += arch::kLineBytes) arch::prefetch(row + i);
+      }
+      return;
+    }
     const int lines = (n_columns * size + 127) / 128;
     TDNN_UNROLL_BY(C::kUnroll)
     for (int i = 0; i < kCount * lines; i += Unit::kLanes) {

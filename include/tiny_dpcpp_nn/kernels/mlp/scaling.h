@@ -13,7 +13,7 @@ TDNN_DEVICE float sub_group_max(float value) {
   for (int mask = kLanes / 2; mask > 0; mask /= 2) {
     value = arch::max(value, arch::shuffle_xor(value, mask));
   }
-  return value;
+  return arch::shuffle(value, 0);  // which lets Intel's compiler keep one copy for all lanes
 }
 
 TDNN_DEVICE bool is_finite(float value) { return arch::abs(value) <= 3.4028234e38f; }
@@ -90,15 +90,16 @@ TDNN_DEVICE Scales find_scales(const BackwardShape& shape, const BackwardArgs& a
   constexpr int kLanes = Unit::kLanes;
   if constexpr (Unit::Format::kDType != DType::float16) return {1, 1};
   const Scaling& scaling = args.scaling;
+  if (shape.dy & kScaled) return {1 / *scaling.unscale, 1};
   // dy's largest element goes near 2^exponent. An exponential multiplies it by up to 2^16.
   const bool grows = (shape.output_activation & kActivationBits) == int(Activation::exponential);
   const int exponent = grows ? -3 : 3;
   float dy = largest_in<kLanes>(scaling, 0);
   if constexpr (kOrder == 1) {
     if (scaling.n_own_rows) {
-      dy = sub_group_max<kLanes>(largest_of_share<kLanes / 4>(
-          args.dy, shape.dy & kFloat32, scaling.n_own_rows, shape.layers.n_outputs, arch::lane(),
-          kLanes));
+      dy = sub_group_max<kLanes>(
+          largest_of_share<kLanes / 4>(args.dy, shape.dy & kFloat32, scaling.n_own_rows,
+                                       shape.layers.n_outputs, arch::lane(), kLanes));
     }
     // After a sample of zeros the scale is so large that any other element overflows.
     return {power_of_two(dy == 0 ? 126 : shift_to(exponent, dy)), 1};
@@ -128,7 +129,8 @@ struct Maxima {
   static TDNN_DEVICE void run(const Args& args, char* local) {
     const Attempt& attempt = args.attempt;
     if (attempt.is_needless()) return;
-    if (attempt.is_guess() && arch::group() == 0 && arch::thread() == 0) *attempt.overflowed = false;
+    if (attempt.is_guess() && arch::group() == 0 && arch::thread() == 0)
+      *attempt.overflowed = false;
     float* partial = reinterpret_cast<float*>(local);
     const auto share = [&](int index, const Matrix& matrix, int n_columns) TDNN_INLINE {
       const auto scan = [&](bool is_float) TDNN_INLINE {
@@ -136,8 +138,9 @@ struct Maxima {
                                    arch::group() * kThreads + arch::thread(),
                                    arch::n_groups() * kThreads);
       };
-      const float largest = sub_group_max<kLanes>(
-          !matrix.data ? 0 : matrix.dtype == DType::float32 ? scan(true) : scan(false));
+      const float largest = sub_group_max<kLanes>(!matrix.data                     ? 0
+                                                  : matrix.dtype == DType::float32 ? scan(true)
+                                                                                   : scan(false));
       if (arch::lane() == 0) partial[kScaledMatrices * arch::sub_group() + index] = largest;
     };
     share(0, args.dy, args.dy_columns);

@@ -28,16 +28,6 @@ TDNN_DEVICE typename C::Sums unpack_tile(const typename C::Tile& tile) {
   return sums;
 }
 
-// Packs the sums, with 0 wherever `mask` is 0.
-template <class C>
-TDNN_DEVICE typename C::Tile pack_where(typename C::Tile mask, const typename C::Sums& sums) {
-  TDNN_UNROLL
-  for (int i = 0; i < C::kValues / 2; i++) {
-    mask[i] = C::Unit::pack_where(mask[i], sums[2 * i], sums[2 * i + 1]);
-  }
-  return mask;
-}
-
 template <int N>
 TDNN_DEVICE Vec<float, N> scaled(Vec<float, N> values, float factor) {
   TDNN_UNROLL

@@ -20,7 +20,7 @@ struct Tiling {
   int kept_input = 0;   // and so has the input
   int held_panels = 0;  // the gradients of this many panels stay in registers
 
-  int teams = 0;  // the matrix unit is Hopper's WarpGroups
+  int warp_groups = 0;  // the matrix unit is Hopper's WarpGroups
 
   // Backward only.
   int first_held = 0;     // the first of the held panels
@@ -29,20 +29,23 @@ struct Tiling {
   int output_passes = 1;  // the last hidden layer's deltas are summed in this many parts
   int streamed_outputs = 0;  // the outputs are recomputed from one tile of activations at a time
 
-  int ring = 0;  // strips of a tape in local memory. If not 0, the kernel is one of mlp/taped.
+  int unrolled_steps = 1;        // of a weight gradient's sum, with sizes given at run time
+  int masks_from_registers = 0;  // a layer's stashed ReLUs are read once, and not again as a mask
+
+  int ring = 0;  // strips of weights in local memory. If not 0, the kernel is one of mlp/wide.
 
   // Sub-groups beyond one for each patch split the samples among them, and have slabs of their own.
   TDNN_ANYWHERE int splits(int hidden_tiles) const {
     return sub_groups * patch_out * patch_in / (hidden_tiles * hidden_tiles);
   }
-  // The slots of local memory that hold staged activations, and one for the deltas.
+  // The slots of local memory that hold activations, and one for the deltas.
   TDNN_ANYWHERE int n_slots(const Layers& layers) const { return (kept ? layers.n_hidden : 1) + 1; }
-  // What a collected dx needs beside the slots. Teams write it after a barrier that frees the
+  // What a collected dx needs beside the slots. Warp groups write it after a barrier that frees the
   // activations' slots, so it goes there if it fits.
   TDNN_ANYWHERE int own_collected_bytes(const BackwardShape& shape) const {
     const int bytes = collected_bytes(shape.dx, shape.layers.n_inputs);
     const int free_bytes =
-        teams * kept_input * shape.layers.n_hidden * shape.layers.hidden_tiles * kBlockBytes;
+        warp_groups * kept_input * shape.layers.n_hidden * shape.layers.hidden_tiles * kBlockBytes;
     return bytes <= free_bytes ? 0 : sub_groups * tiles * bytes;
   }
 };

@@ -1,0 +1,103 @@
+// The forward pass, for inference and training alike: backward recomputes what it needs.
+// Each sub-group takes its own samples through all layers in registers. Only streamed weights
+// need barriers.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/mlp/narrow/weights.h"
+#include "tiny_dpcpp_nn/kernels/mlp/source.h"
+
+namespace tdnn::kernels::mlp {
+
+template <class C, class Source = RowSource>
+struct Forward {
+  using Args = ForwardArgs<typename Source::Args>;
+  static constexpr int kThreads = C::kThreads, kMinGroups = C::kTiling.min_groups;
+  static constexpr int kLanes = C::Unit::kLanes;
+
+  static TDNN_DEVICE void run(const Args& args, char* local) {
+    constexpr int kTiles = C::kTiles, kRows = C::Unit::kRows;
+    const ForwardShape shape = C::Resolver::resolve(args.shape);
+    const Layers& layers = shape.layers;
+    const Pass& pass = args.pass;
+    const Rows<C> x{pass.x, shape.x, layers.n_inputs, pass.end_row};
+    const Rows<C> y{args.y, shape.y, layers.n_outputs, pass.end_row};
+
+    const Index step = Index(arch::n_groups()) * C::kSubGroups * kTiles * kRows;
+    Index row = pass.first_row +
+                (Index(arch::group()) * C::kSubGroups + arch::sub_group()) * kTiles * kRows;
+    constexpr int kTogether = C::kResident ? C::Unit::kWarps : C::kSubGroups;  // that loop together
+    const int rows_ahead = arch::sub_group() % kTogether * kTiles * kRows;
+
+    // Local memory holds the resident weights, the buffers and the collected y.
+    const PrefetchBuffer buffers{C::kIsFixed ? shape.buffered_x : 0, local + layers.packed_bytes()};
+    const PrefetchBuffer buffer = buffers.whole_from(arch::sub_group() * kTiles * kRows);
+    char* const collected = buffers.from(C::kSubGroups * kTiles * kRows).data;
+    const auto request = [&](Index first) TDNN_INLINE {
+      if (first - rows_ahead >= pass.end_row) return;
+      buffer.request<kTiles * kRows>(Source::own_input(pass), first, pass.end_row);
+    };
+    request(row);
+    const Weights<C> weights(layers, pass, local, {x.is_paired(), y.is_paired()});
+
+    for (; row - rows_ahead < pass.end_row; row += step) {
+      typename C::Hidden a;
+      const auto activate = [&](int tile, const typename C::Column& sums) TDNN_INLINE {
+        with_activation(shape.activation, [&](auto f) TDNN_INLINE {
+          TDNN_UNROLL
+          for (int m = 0; m < kTiles; m++) a[tile][m] = pack_activated<C>(f, sums[m]);
+        });
+      };
+      if (buffer.row_bytes) PrefetchBuffer::receive();
+      weights.first_layer(
+          [&](int m, int tile) TDNN_INLINE {
+            return Source::load(args.source, pass, x, row + m * kRows, tile,
+                                buffer.from(m * kRows));
+          },
+          activate);
+      request(row + step);
+      if constexpr (C::kPrefetch) {
+        Source::template prefetch<kTiles * kRows>(pass, x, row + step, buffer);
+      }
+
+      TDNN_UNROLL_BY(C::kLayerUnroll)
+      for (int layer = 1; layer < layers.n_hidden; layer++) {
+        if constexpr (C::kResident) {
+          weights.later_layer(layer, 0, a, activate);
+        } else {
+          weights.paged_layer(layer, local, a, activate);
+        }
+      }
+
+      typename C::Tiles even;
+      const auto write = [&](int tile, typename C::Column& out) TDNN_INLINE {
+        with_activation(shape.output_activation, [&](auto f) TDNN_INLINE {
+          TDNN_UNROLL
+          for (int m = 0; m < kTiles; m++) out[m] = activated(f, out[m]);
+        });
+        TDNN_UNROLL
+        for (int m = 0; m < kTiles; m++) {
+          if (!y.is_paired()) {
+            y.collecting(collected, m).store(row + m * kRows, tile, out[m]);
+          } else if (tile % 2 == 0) {
+            even[m] = pack_tile<C>(out[m]);
+          } else {
+            y.store_pair(row + m * kRows, tile - 1, even[m], pack_tile<C>(out[m]));
+          }
+        }
+      };
+      const int n_tiles = tiles_of(layers.n_outputs);
+      const int n_by_warp_group = C::kWarpGroups ? n_tiles - n_tiles % C::kHiddenTiles : 0;
+      for (int tile = 0; tile < n_by_warp_group; tile += C::kHiddenTiles) {
+        weights.later_layer(layers.n_hidden, tile, a, write);
+      }
+      TDNN_UNROLL_BY(C::kUnroll)
+      for (int tile = n_by_warp_group; tile < n_tiles; tile++) {
+        typename C::Column out;
+        weights.later_tile(out, layers.n_hidden, tile, a);
+        write(tile, out);
+      }
+    }
+  }
+};
+
+}  // namespace tdnn::kernels::mlp

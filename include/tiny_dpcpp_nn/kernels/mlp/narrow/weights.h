@@ -1,0 +1,283 @@
+// A network's packed weights, and the products of a sub-group's samples with them.
+#pragma once
+
+#include "tiny_dpcpp_nn/kernels/mlp/config.h"
+#include "tiny_dpcpp_nn/kernels/mlp/params.h"
+
+namespace tdnn::kernels::mlp {
+
+// The first kBiased of a sub-group's tiles get the biases. The others hold tangents.
+template <class C, int kBiased = C::kTiles>
+class Weights {
+  using Unit = typename C::Unit;
+  using Sums = typename C::Sums;
+  using Column = typename C::Column;
+  using Tiles = typename C::Tiles;
+  using Hidden = typename C::Hidden;
+  using HiddenSums = typename C::HiddenSums;
+  using Packing = typename Unit::template Packing<C::kResident>;
+  static_assert(C::kResident || !C::kWarpGroups);
+  static constexpr int kTiles = C::kTiles, kHidden = C::kHiddenTiles;
+
+ public:
+  // The whole work-group must call this. Resident weights take Layers::packed_bytes() of `local`.
+  TDNN_DEVICE Weights(const Layers& layers, const Pass& pass, char* local, Pairing pairing = {})
+      : layers_(layers), packed_(C::kResident ? local : pass.packed) {
+    if constexpr (C::kResident) {
+      pack_params<typename C::Format, Packing, (C::kUnroll + 1) / 2>(
+          layers, pass.params, local, arch::thread(), C::kThreads, pairing);
+      if constexpr (C::kWarpGroups) Unit::publish();
+      arch::sync_group();
+    }
+  }
+
+  // The work-group fetches the first panel of a layer's streamed weights into its core's cache.
+  TDNN_DEVICE void prefetch(int layer, bool is_transposed) const {
+    constexpr int kBytes = kHidden * kHidden * kBlockBytes, kStep = C::kThreads * arch::kLineBytes;
+    const int grid =
+        layers_.first_block(layer) * kBlockBytes + is_transposed * layers_.packed_bytes();
+    TDNN_UNROLL
+    for (int first = 0; first < kBytes; first += kStep) {
+      const unsigned own = unsigned(first + arch::thread() * arch::kLineBytes) % kBytes;
+      arch::prefetch<true>(packed_ + (grid + own));
+    }
+  }
+
+  // Each product hands its result to use(tile, column), one tile of features at a time, so that few
+  // float32 sums are alive at once. input(m, tile) gives a tile of the sub-group's m-th samples.
+  template <class Input, class Use>
+  TDNN_DEVICE void first_layer(Input input, Use use) const {
+    HiddenSums sums;
+    start(sums, 0, 0);
+    const int n_tiles = layers_.in_tiles(0);
+    TDNN_UNROLL_BY(C::kUnroll)
+    for (int in = 0; in < n_tiles; in++) {
+      Tiles x;
+      TDNN_UNROLL
+      for (int m = 0; m < kTiles; m++) x[m] = input(m, in);
+      add_row<false>(sums, x, 0, 0, in, in > 0 || layers_.bias, true);
+      if (n_tiles > kHidden && in % kHidden == kHidden - 1) finish(sums);
+    }
+    hand_over(sums, 0, use);
+  }
+
+  // The tiles from `first` on, as many as a hidden layer has, of a layer after the first. `a` is a
+  // copy, so `use` may overwrite the original.
+  template <class Use>
+  TDNN_DEVICE void later_layer(int layer, int first, const Hidden a, Use use) const {
+    if constexpr (C::kWarpGroups) {
+      HiddenSums sums;
+      start(sums, layer, first);
+      TDNN_UNROLL
+      for (int in = 0; in < kHidden; in++) {
+        add_row<false>(sums, a[in], layer, first, in, in > 0 || layers_.bias, in == 0);
+      }
+      hand_over(sums, first, use);
+    } else {
+      const char* const grid = grid_of(layer);
+      TDNN_UNROLL
+      for (int out = 0; out < kHidden; out++) {
+        Column sums;
+        later_tile(sums, grid, layer, first + out, a);
+        use(first + out, sums);
+      }
+    }
+  }
+
+  // As later_layer(), for streamed weights, which the whole work-group first copies to `page` in
+  // local memory. Its sub-groups would otherwise drift apart, and each fetch them from the cache.
+  template <class Use>
+  TDNN_DEVICE void paged_layer(int layer, char* page, const Hidden a, Use use) const {
+    using Run = Vec<unsigned, 4>;
+    constexpr int kRuns = kHidden * kHidden * kBlockBytes / sizeof(Run);
+    constexpr int kEach = (kRuns + C::kThreads - 1) / C::kThreads;
+    const Run* source =
+        reinterpret_cast<const Run*>(weight_block<Packing>(layers_, packed_, layer, 0, 0).data);
+    const auto index = [](int i) { return unsigned(i * C::kThreads + arch::thread()); };
+    Run runs[kEach];
+    TDNN_UNROLL
+    for (int i = 0; i < kEach; i++) runs[i] = source[index(i) % kRuns];
+    arch::sync_group();
+    TDNN_UNROLL
+    for (int i = 0; i < kEach; i++) {
+      if (kRuns % C::kThreads == 0 || index(i) < kRuns) {
+        arch::store(reinterpret_cast<Run*>(page) + index(i), runs[i]);
+      }
+    }
+    arch::sync_group();
+
+    TDNN_UNROLL
+    for (int out = 0; out < kHidden; out++) {
+      Column sums;
+      start(sums, layer, out);
+      TDNN_UNROLL
+      for (int in = 0; in < kHidden; in++) {
+        add(sums, a[in], Unit::load_copied(Block::at<Packing::kStep>(page, kHidden, out, in)));
+      }
+      use(out, sums);
+    }
+  }
+
+  // One tile of the result of a layer after the first.
+  TDNN_DEVICE void later_tile(Column& sums, int layer, int out, const Hidden& a) const {
+    later_tile(sums, grid_of(layer), layer, out, a);
+  }
+
+  // The same in few registers: input(m, tile) is called for one tile at a time.
+  template <class Input>
+  TDNN_DEVICE void streamed_tile(Column& sums, int layer, int out, Input input) const {
+    start(sums, layer, out);
+    TDNN_NO_UNROLL
+    for (int in = 0; in < kHidden; in++) {
+      Tiles a;
+      TDNN_UNROLL
+      for (int m = 0; m < kTiles; m++) a[m] = input(m, in);
+      add(sums, a, load<false>(layer, out, in));
+    }
+  }
+
+  // Adds one tile of a later layer's deltas, times its weights, to the gradient of its input from
+  // the tile `in` on. Call finish() before reading that.
+  template <int kCount>
+  TDNN_DEVICE void add_transposed(Column (&sums)[kCount], int layer, int out, int in,
+                                  const Tiles& deltas) const {
+    add_row<true>(sums, deltas, layer, out, in, true, true);
+  }
+
+  template <int kCount>
+  static TDNN_DEVICE void finish(Column (&sums)[kCount]) {
+    if constexpr (C::kWarpGroups) {
+      Unit::commit();
+      Unit::wait();
+      settle(sums);
+    }
+  }
+
+  // The gradient of a hidden layer's input.
+  template <class Use>
+  TDNN_DEVICE void transposed_layer(int layer, const Hidden deltas, Use use) const {
+    if constexpr (C::kWarpGroups) {
+      HiddenSums sums;
+      TDNN_UNROLL
+      for (int out = 0; out < kHidden; out++) {
+        add_row<true>(sums, deltas[out], layer, out, 0, out > 0, out == 0);
+      }
+      hand_over(sums, 0, use);
+    } else {
+      TDNN_UNROLL
+      for (int in = 0; in < kHidden; in++) {
+        Column sums{};
+        add_transposed_tile(sums, layer, in, deltas);
+        use(in, sums);
+      }
+    }
+  }
+
+  // Adds one tile of the gradient of the input of a layer before the last.
+  TDNN_DEVICE void add_transposed_tile(Column& sums, int layer, int in,
+                                       const Hidden& deltas) const {
+    TDNN_UNROLL
+    for (int out = 0; out < kHidden; out++) add(sums, deltas[out], load<true>(layer, out, in));
+  }
+
+ private:
+  // Where a layer's blocks start. Intel's compiler would otherwise add up each block's address
+  // anew.
+  TDNN_DEVICE const char* grid_of(int layer) const {
+    const int offset = layers_.first_block(layer) * kBlockBytes;
+    return packed_ + unsigned(C::kIsFixed ? offset : arch::shuffle(offset, 0));
+  }
+
+  TDNN_DEVICE void later_tile(Column& sums, const char* grid, int layer, int out,
+                              const Hidden& a) const {
+    start(sums, layer, out);
+    TDNN_UNROLL
+    for (int in = 0; in < kHidden; in++) {
+      const Block block = Block::at<Packing::kStep>(grid, kHidden, out, in);
+      add(sums, a[in], fetch(block));
+    }
+  }
+
+  // Multiplies `tiles` with the blocks from (out, in) down or, if transposed, across. `adds` is
+  // false where the sums would be 0, and `is_fresh` where no earlier call follows the operands'
+  // writing.
+  template <bool kTransposed, int kCount>
+  TDNN_DEVICE void add_row(Column (&sums)[kCount], const Tiles& tiles, int layer, int out, int in,
+                           bool adds, bool is_fresh) const {
+    if constexpr (C::kWarpGroups) {
+      if (is_fresh) Unit::begin();
+      TDNN_UNROLL
+      for (int m = 0; m < kTiles; m++) {
+        Unit::template start_row<16 * kCount, kTransposed>(
+            [&](int i) -> Sums& { return sums[i][m]; }, tiles[m],
+            weight_block<Packing>(layers_, packed_, layer, out, in), adds);
+      }
+    } else {
+      TDNN_UNROLL
+      for (int i = 0; i < kCount; i++) {
+        add(sums[i], tiles,
+            load<kTransposed>(layer, kTransposed ? out : out + i, kTransposed ? in + i : in));
+      }
+    }
+  }
+
+  template <class Use>
+  static TDNN_DEVICE void hand_over(HiddenSums& sums, int first, Use use) {
+    finish(sums);
+    TDNN_UNROLL
+    for (int t = 0; t < kHidden; t++) use(first + t, sums[t]);
+  }
+
+  static TDNN_DEVICE void settle(HiddenSums& sums) {
+    TDNN_UNROLL
+    for (int i = 0; i < kHidden * kTiles; i++) Unit::settle(sums[i / kTiles][i % kTiles]);
+  }
+
+  template <class Loaded>
+  static TDNN_DEVICE void add(Column& sums, const Tiles& tiles, const Loaded& weights) {
+    TDNN_UNROLL
+    for (int m = 0; m < kTiles; m++) Unit::multiply(sums[m], tiles[m], weights);
+  }
+
+  TDNN_DEVICE auto fetch(Block block) const {
+    if constexpr (!C::kResident && Unit::kLanes == 8 && !Unit::kIsPlain) {
+      return Unit::load_near(packed_, unsigned(block.data - packed_));
+    } else {
+      return Unit::template load_weights<C::kResident>(block);
+    }
+  }
+
+  template <bool kTransposed>
+  TDNN_DEVICE auto load(int layer, int out, int in) const {
+    if constexpr (kTransposed && C::kResident) {
+      return Unit::load_transposed(weight_block<Packing>(layers_, packed_, layer, out, in));
+    } else {
+      const char* grids = packed_ + (kTransposed ? layers_.packed_bytes() : 0);
+      return fetch(weight_block<Packing>(layers_, grids, layer, out, in));
+    }
+  }
+
+  TDNN_DEVICE void start(HiddenSums& sums, int layer, int first) const {
+    if (C::kWarpGroups && !layers_.bias) return;  // the first product overwrites them
+    TDNN_UNROLL
+    for (int t = 0; t < kHidden; t++) start(sums[t], layer, first + t);
+  }
+
+  TDNN_DEVICE void start(Column& column, int layer, int out) const {
+    Sums sums{};
+    if (layers_.bias) {
+      const auto run = *reinterpret_cast<const Vec<float, Unit::kRun>*>(
+          packed_ + layers_.n_blocks() * kBlockBytes + (layer * kHidden + out) * 64 +
+          4 * Unit::column());
+      TDNN_UNROLL
+      for (int i = 0; i < C::kValues; i++) sums[i] = run[i % Unit::kRun];
+    }
+    TDNN_UNROLL
+    for (int m = 0; m < kTiles; m++) column[m] = m < kBiased ? sums : Sums{};
+  }
+
+  const Layers layers_;
+  const char* const packed_;
+};
+
+}  // namespace tdnn::kernels::mlp

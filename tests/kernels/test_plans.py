@@ -1,0 +1,110 @@
+"""Every plan that a device may choose gives the reference's results."""
+
+import pytest
+import torch
+from dry_run import open_arc
+
+import tiny_dpcpp_nn as tnn
+from support import assert_matches_reference, draw_inputs, grid, mlp, randomize
+from tiny_dpcpp_nn import _backends
+from tiny_dpcpp_nn._backends import executor, tuning
+
+on_gpu_code = pytest.mark.parametrize("backend", ["cuda", "sycl"], indirect=True)
+HALF = {"dtype": torch.float16}
+HARMONICS = {"otype": "SphericalHarmonics", "degree": 2, "n_dims_to_encode": 3}
+# With gather_percent at 0, each level is a pass.
+PLANS = {
+    "rows": {"gather_percent": 0, "columns": False},
+    "columns": {"gather_percent": 0, "columns": True},
+    "cast": {"gather_percent": 0, "columns": True, "casts_table": True, "local_gather": False},
+    "apart": {"gather_percent": 0, "scatter_percent": 0, "fuses": False, "local_scatter": False},
+    "wide": {"wide_backward": True, "groups_percent": 300, "backward_percent": 50},
+}
+
+
+def choose(backend, monkeypatch, **choices):
+    chosen = tuning.with_choices(_backends.select(backend.name, backend.device), choices)
+    object.__setattr__(chosen, "settings", choices)  # so that no other test's executor is shared
+    monkeypatch.setattr(_backends, "select", lambda *_: chosen)
+
+
+@on_gpu_code
+@pytest.mark.parametrize("kind", ["bare", "network", "composite"])
+@pytest.mark.parametrize("plan", PLANS)
+@pytest.mark.sampled("columns-bare", "cast-network", "columns-composite")
+def test_each_plan_is_right(backend, monkeypatch, plan, kind):
+    choose(backend, monkeypatch, **PLANS[plan])
+    config = grid(n_levels=11, log2_hashmap_size=8, per_level_scale=1.2)
+    network = mlp(64 if plan == "wide" else 16, 1, "Tanh")  # With fewer levels, a ReLU might flip.
+    if kind == "bare":
+        module = tnn.Encoding(3, config, **HALF)
+    elif kind == "network":
+        module = tnn.NetworkWithInputEncoding(3, 3, config, network, **HALF)
+    else:
+        nested = {"otype": "Composite", "nested": [HARMONICS, config]}
+        module = tnn.NetworkWithInputEncoding(6, 3, nested, network, **HALF)
+    assert module.backend == backend.name
+    x = draw_inputs(randomize(module), 301)
+    assert_matches_reference(module, x)
+    with torch.no_grad():
+        inferred = module(x)
+    torch.testing.assert_close(inferred, module(x))
+    module.n_active_levels = 5
+    assert_matches_reference(module, x)
+
+
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+@pytest.mark.parametrize(("n_features", "before"), [(2, []), (4, [HARMONICS | {"degree": 4}])])
+def test_a_network_looks_up_only_its_first_levels(backend, n_features, before):
+    config = grid(n_levels=16, n_features_per_level=n_features, log2_hashmap_size=19)
+    config |= {"base_resolution": 16, "per_level_scale": 1.3}
+    nested = {"otype": "Composite", "nested": [*before, config]}
+    module = randomize(
+        tnn.NetworkWithInputEncoding(3 + 3 * len(before), 3, nested, mlp(32, 1, "Tanh"))
+    )
+    x = draw_inputs(module, 40001)
+    assert_matches_reference(module, x)
+    with torch.no_grad():
+        inferred = module(x)
+    torch.testing.assert_close(inferred, module(x))
+
+
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+@pytest.mark.parametrize(
+    ("width", "depth", "activation", "bias"), [(128, 6, "ReLU", False), (112, 12, "Tanh", True)]
+)
+def test_a_deep_network_runs_in_segments(backend, width, depth, activation, bias):
+    config = mlp(width, depth, activation, bias=bias)
+    module = randomize(tnn.NetworkWithInputEncoding(3, 5, {"otype": "Frequency"}, config))
+    assert_matches_reference(module, draw_inputs(module, 1001))
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.sampled("1")
+def test_a_call_whose_workspace_is_too_large_takes_its_rows_in_ranges(backend, monkeypatch, order):
+    module = randomize(tnn.NetworkWithInputEncoding(3, 3, grid(), mlp(16, 1)))
+    ranges, n_ranges = executor._WorkspaceTooLargeError.ranges, []
+
+    def counted(error, n_rows):
+        n_ranges.append(len(ranges(error, n_rows)))
+        return ranges(error, n_rows)
+
+    monkeypatch.setattr(executor._WorkspaceTooLargeError, "ranges", counted)
+    monkeypatch.setattr(executor, "MAX_WORKSPACE_BYTES", 1)
+    assert_matches_reference(module, draw_inputs(module, 601), order=order)
+    assert set(n_ranges) == {3}
+
+
+def test_on_an_arc_no_allocation_of_ours_reaches_4_gib():
+    """At 2^27 rows, as a mesh of 512^3 points has. No memory is touched."""
+    config = grid(n_levels=16, log2_hashmap_size=19, base_resolution=16, per_level_scale=1.45)
+    spec = tnn.NetworkWithInputEncoding(3, 1, config, mlp(64, 2, "Softplus"), device="meta")._spec
+    backend = _backends.Backend("sycl", torch.device("cpu"), None, open_arc("xmx8", id), lambda: 0)
+    sizes, real = [], executor.NativeExecutor(spec, torch.float16, torch.float16, backend)
+    real.new_workspace = lambda n_bytes: sizes.append(n_bytes) or torch.empty(64)
+    x, params = torch.empty(1, 3).expand(2**27, 3).requires_grad_(), torch.empty(spec.n_params)
+    y, saved = real.forward(x, params, True)
+    assert saved.features is None and not saved.private
+    for v in (None, x):
+        real.backward(x, params, y, v, saved, (False, True, False))
+    assert 2**30 < max(sizes) < 2**32
