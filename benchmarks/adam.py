@@ -27,7 +27,7 @@ def main() -> None:
     add_device_argument(parser)
     device = choose_device(parser.parse_args().device)
     workload = next(workload for workload in WORKLOADS if workload.name == "nerf-density")
-    model = build(OURS, workload).to(device)
+    model = build(OURS, workload, device).to(device)
     print(f"{model.params.numel():,} parameters, back end {model.backend}. Wall / device ms:")
     for n_rows in (2**10, 2**14, 2**18, None):
         if n_rows:

@@ -60,7 +60,7 @@ def main() -> None:
     small = workloads["small-batch"]
     # On a CPU the host does the arithmetic too, so there is next to none.
     inputs = [small.inputs(1 if device.type == "cpu" else small.n_rows(device), device)]
-    module = build(OURS, small).to(device)
+    module = build(OURS, small, device).to(device)
     models = (module, Floor(module, _Allocate), Floor(module, _Launch))
     calls = [make_call(model, "train", inputs[0]) for model in models]
     rounds = [[measure(call, inputs, False)["ms"] for call in calls] for _ in range(N_ROUNDS)]

@@ -5,6 +5,7 @@ import os
 import runpy
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -112,3 +113,18 @@ def test_bench_prints_a_table_that_can_be_plotted(cli, tmp_path, monkeypatch):
     plot = runpy.run_path(str(ROOT / "benchmarks" / "plot.py"))
     (axes,) = plot["draw"](*plot["read_results"]([tmp_path / "a.json"])).axes
     assert [label.get_text() for label in axes.get_yticklabels()] == list(results)
+
+
+def test_a_profile_of_copies_alone_gives_no_device_time():
+    def trace(*names):
+        span, device = SimpleNamespace(start=0, end=2), SimpleNamespace(name="XPU")
+        shared = {"time_range": span, "device_type": device, "is_user_annotation": False}
+        return SimpleNamespace(events=lambda: [SimpleNamespace(name=x, **shared) for x in names])
+
+    assert timing._busy_microseconds(trace("Memset (Device)", "tdnn_kernel")) == 2
+    with pytest.raises(RuntimeError, match="no kernel"):
+        timing._busy_microseconds(
+            trace("Memset (Device)", "Memcpy M2D (MEMORY(Unknown) -> DEVICE)")
+        )
+    by_events = {"ms": 6, "device_ms": 5, "timed_by": "events"}
+    assert speed_up({"ms": 2, "device_ms": 0.01}, [by_events], False) == 3

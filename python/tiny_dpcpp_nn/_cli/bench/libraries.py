@@ -1,10 +1,8 @@
 """Builds a workload's model with this package or with one of its peers."""
 
-import functools
-import importlib
 import importlib.util
+import itertools
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,12 +16,7 @@ OUR_DEFAULT = f"{OURS}+default"  # with float32 outputs, where the others give f
 LIBRARIES = (OURS, OUR_DEFAULT, "torch", "torch.compile", "tinycudann", "tinycudann+jit")
 
 _PRIMES = (1, 2654435761, 805459861)
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "None": nn.Identity,
-    "ReLU": nn.ReLU,
-    "Sigmoid": nn.Sigmoid,
-    "Softplus": functools.partial(nn.Softplus, 10),
-}
+_ACTIVATIONS: dict[str, Any] = {"None": nn.Identity, "Softplus": lambda: nn.Softplus(10)}
 
 
 class TorchHashGrid(nn.Module):
@@ -64,14 +57,13 @@ class TorchMLP(nn.Module):
 
     def __init__(self, workload: Workload, config: dict[str, Any]) -> None:
         super().__init__()
-        n_inputs = workload.n_features
+        depth = config["n_hidden_layers"]
+        sizes = [workload.n_features, *[config["n_neurons"]] * depth, workload.n_outputs]
+        names = [config["activation"]] * depth + [config["output_activation"]]
         self.layers = nn.Sequential()
-        for _ in range(config["n_hidden_layers"]):
-            self.layers.append(nn.Linear(n_inputs, config["n_neurons"], bias=False))
-            self.layers.append(_ACTIVATIONS[config["activation"]]())
-            n_inputs = config["n_neurons"]
-        self.layers.append(nn.Linear(n_inputs, workload.n_outputs, bias=False))
-        self.layers.append(_ACTIVATIONS[config["output_activation"]]())
+        for (n_inputs, n_outputs), name in zip(itertools.pairwise(sizes), names, strict=True):
+            self.layers.append(nn.Linear(n_inputs, n_outputs, bias=False))
+            self.layers.append((_ACTIVATIONS.get(name) or getattr(nn, name))())
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, torch.float16, enabled=x.device.type != "cpu"):
@@ -97,7 +89,7 @@ def _import(name: str) -> Any:
     return library
 
 
-def build(library: str, workload: Workload, device: torch.device) -> Any:
+def build(library: str, workload: Workload, device: torch.device | str = "cpu") -> Any:
     if library.startswith("torch"):
         model = nn.Sequential()
         if workload.encoding and workload.encoding["otype"] == "HashGrid":
@@ -111,7 +103,7 @@ def build(library: str, workload: Workload, device: torch.device) -> Any:
         torch.compiler.reset()
         return torch.compile(model, dynamic=False)
     name, _, variant = library.partition("+")
-    is_half = library == OURS and device.type != "cpu"
+    is_half = library == OURS and torch.device(device).type != "cpu"
     fused = _build_fused(name, workload, {"output_dtype": torch.float16} if is_half else {})
     for module in fused.modules():
         if variant == "jit" and hasattr(module, "jit_fusion"):

@@ -1,7 +1,6 @@
 """The models, their inputs, and the calls that are timed."""
 
 import dataclasses
-import functools
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -31,9 +30,7 @@ class Workload:
     @property
     def n_features(self) -> int:
         """The network's inputs."""
-        if not self.encoding:
-            return self.n_inputs
-        return parse_encoding(self.encoding, self.n_inputs).width
+        return parse_encoding(self.encoding or {"otype": "Identity"}, self.n_inputs).width
 
     def n_rows(self, device: torch.device) -> int:
         """Fewer on a CPU, and on a GPU whose memory would not hold torch's version."""
@@ -58,80 +55,41 @@ class Workload:
 
 
 def _mlp(width: int, depth: int, activation: str = "ReLU", output: str = "None") -> dict[str, Any]:
-    return {
-        "otype": "FullyFusedMLP",
-        "n_neurons": width,
-        "n_hidden_layers": depth,
-        "activation": activation,
-        "output_activation": output,
-    }
+    sizes = {"otype": "FullyFusedMLP", "n_neurons": width, "n_hidden_layers": depth}
+    return {**sizes, "activation": activation, "output_activation": output}
 
 
-def _hash_grid(log2_size: int, scale: float, n_levels: int = 16) -> dict[str, Any]:
-    return {
-        "otype": "HashGrid",
-        "n_levels": n_levels,
-        "n_features_per_level": 2,
-        "base_resolution": 16,
-        "log2_hashmap_size": log2_size,
-        "per_level_scale": scale,
-    }
+def _grid(log2_size: int, scale: float, n_levels: int = 16) -> dict[str, Any]:
+    levels = {"n_levels": n_levels, "n_features_per_level": 2, "per_level_scale": scale}
+    return {"otype": "HashGrid", **levels, "base_resolution": 16, "log2_hashmap_size": log2_size}
 
 
-_NGP = _hash_grid(19, 1.4472692012786865)
-_DIRECTION = {
-    "otype": "Composite",
-    "nested": [
-        {"otype": "SphericalHarmonics", "degree": 4, "n_dims_to_encode": 3},
-        {"otype": "Identity"},
-    ],
-}
-_BOTH, _WITH_STEP = ("infer", "train"), ("infer", "train", "step")
-_client = functools.partial(Workload, modes=("infer", "train-dx"), is_client=True)
+_NGP = _grid(19, 1.4472692012786865)
+_PROPOSAL, _BASE = _grid(17, 8 ** (1 / 4), 5), _grid(19, 128 ** (1 / 15))
+_HARMONICS = {"otype": "SphericalHarmonics", "degree": 4, "n_dims_to_encode": 3}
+_DIRECTION = {"otype": "Composite", "nested": [_HARMONICS, {"otype": "Identity"}]}
+_FREQUENCY = {"otype": "Frequency", "n_frequencies": 10}
+_WITH_STEP, _WITH_DX = ("infer", "train", "step"), ("infer", "train-dx")
+_CLIENTS = (
+    Workload("nerfacto-proposal", 3, 1, 2**20, _mlp(16, 1), _PROPOSAL, _WITH_DX, along_rays=True),
+    Workload("nerfacto-base", 3, 16, 4096 * 48, _mlp(64, 1), _BASE, _WITH_DX, along_rays=True),
+    Workload("nerfacto-head", 63, 3, 4096 * 48, _mlp(64, 2, output="Sigmoid"), None, _WITH_DX),
+    Workload("ngp-colour", 19, 3, 2**18, _mlp(64, 2), _DIRECTION, _WITH_DX),
+    Workload("radiance-cache", 14, 3, 2**19, _mlp(64, 5), {"otype": "NRC"}),
+    Workload("frequency", 3, 4, 2**19, _mlp(128, 8), _FREQUENCY),
+    Workload("mlp256x2", 128, 16, 2**18, _mlp(256, 2) | {"otype": "CutlassMLP"}, None, _WITH_DX),
+)
 WORKLOADS = (
-    *(
-        Workload(f"mlp{width}x4", width, width, 2**22, _mlp(width, 4))
-        for width in (16, 32, 64, 128)
-    ),
+    *(Workload(f"mlp{n}x4", n, n, 2**22, _mlp(n, 4)) for n in (16, 32, 64, 128)),
     Workload("mlp64x11", 64, 64, 2**17, _mlp(64, 11)),
     Workload("nerf-colour", 32, 3, 2**20, _mlp(64, 2, output="Sigmoid")),
     Workload("nerf-density", 3, 16, 2**20, _mlp(64, 1), _NGP, _WITH_STEP, along_rays=True),
     Workload("nerf-density-scattered", 3, 16, 2**18, _mlp(64, 1), _NGP, _WITH_STEP),
-    Workload("image", 2, 3, 2**18, _mlp(64, 2), _hash_grid(15, 1.5), _WITH_STEP),
+    Workload("image", 2, 3, 2**18, _mlp(64, 2), _grid(15, 1.5), _WITH_STEP),
     Workload("hash-grid", 3, 32, 2**20, None, _NGP, along_rays=True),
     Workload("sdf", 3, 1, 2**18, _mlp(64, 2, "Softplus"), _NGP, ("eikonal",), along_rays=True),
     Workload("small-batch", 32, 3, 2**10, _mlp(64, 2), host_bound=True),
-    _client(
-        "nerfacto-proposal",
-        3,
-        1,
-        2**20,
-        _mlp(16, 1),
-        _hash_grid(17, 8 ** (1 / 4), 5),
-        along_rays=True,
-    ),
-    _client(
-        "nerfacto-base",
-        3,
-        16,
-        4096 * 48,
-        _mlp(64, 1),
-        _hash_grid(19, 128 ** (1 / 15)),
-        along_rays=True,
-    ),
-    _client("nerfacto-head", 63, 3, 4096 * 48, _mlp(64, 2, output="Sigmoid")),
-    _client("ngp-colour", 19, 3, 2**18, _mlp(64, 2), _DIRECTION),
-    _client("radiance-cache", 14, 3, 2**19, _mlp(64, 5), {"otype": "NRC"}, modes=_BOTH),
-    _client(
-        "frequency",
-        3,
-        4,
-        2**19,
-        _mlp(128, 8),
-        {"otype": "Frequency", "n_frequencies": 10},
-        modes=_BOTH,
-    ),
-    _client("mlp256x2", 128, 16, 2**18, _mlp(256, 2) | {"otype": "CutlassMLP"}),
+    *(dataclasses.replace(each, is_client=True) for each in _CLIENTS),
 )
 
 
@@ -141,9 +99,7 @@ def torch_adam(params: Iterable[Tensor], **settings: Any) -> torch.optim.Adam:
     device = params[0].device
     is_fused = device.type != "xpu" or torch.xpu.get_device_properties(device).has_fp64
     if not is_fused:
-        warnings.warn(
-            f"{device} has no float64, so torch's Adam is not its fused one", stacklevel=1
-        )
+        warnings.warn(f"{device} has no float64, so torch's Adam is not fused", stacklevel=1)
     return torch.optim.Adam(params, fused=is_fused, foreach=not is_fused, **settings)
 
 
@@ -160,10 +116,7 @@ def make_call(model: torch.nn.Module, mode: str, example: Tensor) -> Callable[[T
 
     def train(x: Tensor) -> None:
         model.zero_grad()
-        model(x).backward(upstream)
-
-    def train_dx(x: Tensor) -> None:
-        train(x.detach().requires_grad_())
+        model(x.detach().requires_grad_() if mode == "train-dx" else x).backward(upstream)
 
     def step(x: Tensor) -> None:
         model.zero_grad()
@@ -177,6 +130,4 @@ def make_call(model: torch.nn.Module, mode: str, example: Tensor) -> Callable[[T
         (normal,) = torch.autograd.grad(distance.sum(), x, create_graph=True)
         (distance.square().mean() + (normal.norm(dim=1) - 1).square().mean()).backward()
 
-    return {"infer": infer, "train": train, "train-dx": train_dx, "step": step, "eikonal": eikonal}[
-        mode
-    ]
+    return {"infer": infer, "step": step, "eikonal": eikonal}.get(mode, train)

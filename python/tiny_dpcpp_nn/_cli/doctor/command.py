@@ -14,7 +14,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from .cases import CASES
+from .child import CASES, Case
 from .runner import run_child
 
 BACKENDS = ("sycl", "cuda", "cpu")
@@ -30,23 +30,13 @@ def _seconds(text: str) -> float:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    parser.add_argument(
-        "--backend",
-        action="append",
-        choices=BACKENDS,
-        help="check only this one, and fail if it runs nowhere; may be repeated",
-    )
-    parser.add_argument(
-        "--check", action="append", choices=CASES, help="run only this check; may be repeated"
-    )
-    parser.add_argument(
-        "--timeout",
-        type=_seconds,
-        default=300,
-        metavar="SECONDS",
-        help="for each check, with its compilation (default: %(default)s)",
-    )
+    add = parser.add_argument
+    add("--json", action="store_true", help="print the report as JSON")
+    only = "check only this one, and fail if it runs nowhere; may be repeated"
+    add("--backend", action="append", choices=BACKENDS, help=only)
+    add("--check", action="append", choices=CASES, help="run only this check; may be repeated")
+    limit = "for each check, with its compilation (default: %(default)s)"
+    add("--timeout", type=_seconds, default=300, metavar="SECONDS", help=limit)
 
 
 def _survey(backends: list[str], timeout: float) -> Report:
@@ -71,21 +61,20 @@ def _check(device: Report, name: str, timeout: float) -> Report:
         return {"name": name, "status": "skip", "detail": reason}
     fault = next(iter(outcome.values("fault")), "the check did not finish")
     if not outcome.failure and not fault:
-        return {"name": name, "status": "ok"}
+        plans = outcome.values("plans")
+        return {"name": name, "status": "ok"} | ({"plans": plans[0]} if plans else {})
     status, detail = outcome.failure or ("wrong", fault)
-    case = CASES[name]
-    return {
-        "name": name,
-        "status": status,
-        "detail": detail,
-        "step": ["start", *outcome.values("step")][-1],
-        "kernels": outcome.kernels,
-        "configuration": case.configuration() if case else {},
-    }
+    given = zip(Case._fields[:4], CASES[name] or (), strict=False)
+    step, configuration = ["start", *outcome.values("step")][-1], {k: v for k, v in given if v}
+    found = {"name": name, "status": status, "detail": detail, "step": step}
+    return found | {"kernels": outcome.kernels, "configuration": configuration}
 
 
 def _check_lines(check: Report) -> str:
     text = f"  {check['status']:<6}{check['name']}"
+    if plans := check.get("plans"):
+        times = "".join(f"\n{ms:16.3f} ms  {name}" for name, ms in plans["ms"].items())
+        return f"{text}, on {plans['rows']} rows; chosen: {plans['fastest']}{times}"
     if check["status"] == "ok":
         return text
     if check["status"] == "skip":
