@@ -1,6 +1,6 @@
 target_sources(tiny_dpcpp_nn PRIVATE
-  backend.cpp derivatives.cpp encoding.cpp grid_gradient.cpp isa.cpp network.cpp operations.cpp
-  pages.cpp threads.cpp)
+  backend.cpp derivatives.cpp encoding.cpp grid_gradient.cpp isa.cpp network.cpp
+  network_threads.cpp operations.cpp pages.cpp threads.cpp)
 
 # Compiles a folder's kernels in the namespace `isa`, with the flags that follow.
 function(tdnn_add_cpu_kernels folder isa)

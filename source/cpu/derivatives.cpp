@@ -23,18 +23,18 @@ class CpuDerivatives final : public Derivatives {
     if (call.n_rows == 0) return;
     const NetworkJob job = network_.make_job(call.params, call.n_rows, {false, false}, context);
     network_.run(plan(call, false, false, context.n_threads), nullptr, context,
-                 [&](Rows rows, float*, Arena arena) {
+                 [&](Rows rows, Sums, Arena arena) {
                    kernels_.derivatives_forward(job, call, rows, scratch(call, false, arena));
                  });
   }
 
   void backward(const DerivativesBackward& call, const Context& context) const override {
     check(call, table_.n_inputs, {call.dy, call.dx});
-    if (call.dparams) std::fill_n(call.dparams, table_.n_params(), 0.f);
+    if (call.dparams && call.n_rows == 0) std::fill_n(call.dparams, table_.n_params(), 0.f);
     if (call.n_rows == 0) return;
     const NetworkJob job = network_.make_job(call.params, call.n_rows, {true, false}, context);
     network_.run(plan(call, true, call.dparams, context.n_threads), call.dparams, context,
-                 [&](Rows rows, float* sums, Arena arena) {
+                 [&](Rows rows, Sums sums, Arena arena) {
                    DerivativesScratch tiles = scratch(call, true, arena);
                    clear_rows(tiles.gradient, tiles.pitch);
                    tiles.gradient.sums = sums;

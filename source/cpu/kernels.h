@@ -34,10 +34,10 @@ struct Rows {
 
 // The columns of a layer's matrix that multiply one source.
 struct Columns {
-  int n_inputs;      // without padding; 0 if the layer lacks this source
-  Index weights;     // offset in the parameters
-  Index sums;        // offset in a thread's gradient sums, which have a row for each output
-  Index transposed;  // offset in a job's transposed weights, or -1
+  int n_inputs;                    // without padding; 0 if the layer lacks this source
+  Index weights;                   // offset in the parameters
+  Index sums;                      // offset in Sums::weights
+  Index transposed;                // offset in a job's transposed weights, or -1
   Index packed, packed_transpose;  // offsets in a job's packed weights
 };
 
@@ -49,7 +49,8 @@ struct Layer {
   float factor;  // of the activation
   int weights_stride, sums_stride, transposed_stride;
   Index biases;     // offset in a job's biases, or -1
-  Index bias_sums;  // offset in the sums of kMaxLanes terms of the first bias's gradient
+  Index bias_sums;  // offset in Sums::biases
+  int kept;         // the first of its columns in a job's `kept`, or -1
   int first_line;   // the outputs of the layers before this one, each padded to kMaxLanes
 };
 
@@ -64,7 +65,7 @@ struct NetworkJob {
   // Or null. The square matrices between hidden layers, with rows hidden_stride apart, in the order
   // in which backward reads them: as they are for the ReLU kernels, and transposed for the others.
   const float* backward_weights;
-  Matrix kept;  // the products of the hidden layers but the first. A ReLU may have been applied.
+  Matrix kept;  // the costly hidden layers' sums, for backward. A ReLU may have been applied.
   int tile_rows;
   Index pitch;                      // of the tiles
   const Bfloat16Kernels* bfloat16;  // null in float32
@@ -73,8 +74,13 @@ struct NetworkJob {
 };
 
 // Where a thread adds up the parameters' gradients.
-struct GradientSums {
-  float* sums;
+struct Sums {
+  float* weights;  // a row for each output, with rows and columns padded to kMaxLanes
+  float* biases;   // kMaxLanes terms for each output
+};
+
+struct GradientScratch {
+  Sums sums;
   float* rows;  // scratch for a tile turned back into rows
   int rows_stride;
 };
@@ -97,7 +103,7 @@ struct BackwardScratch {
   float* curvature_gradients[2];
   float* dx;  // these two collect the terms of all layers that read the input
   float* dv;
-  GradientSums gradient;
+  GradientScratch gradient;
 };
 
 // A tile of derivatives has this many samples, and its lines have a run of them for each part.
@@ -113,7 +119,7 @@ struct DerivativesScratch {
   float* results;
   float* slopes;  // the activation's first three derivatives
   float* dx;
-  GradientSums gradient;
+  GradientScratch gradient;
 };
 
 // An EncodingPart without its std::vectors. If it has axes, they are its inputs.

@@ -5,14 +5,14 @@
 namespace tdnn::cpu {
 namespace {
 
-// A worker empties its gradient sums into a second set after this many rows, so that late terms of
-// a huge batch are not lost to rounding.
-constexpr Index kRowsPerSum = 1024 * kTileRows;
-
-// The ReLU kernels transpose the weights first, which fewer rows than this do not pay for.
-constexpr Index kMinReluRows = 8;
-// The same for the copy of a wide network's weights that backward reads.
+// The ReLU kernels transpose the weights first. That pays from this many rows, or from one for
+// each kWeightsPerRow weights, since the copy of a large network does not stay in the cache.
+constexpr Index kMinReluRows = 8, kWeightsPerRow = 512;
+// From this many rows any copy of the weights pays.
 constexpr Index kMinCopyRows = 4 * kTileRows;
+
+// With more terms than this, a float32 sum costs more than a trip through memory.
+constexpr int kMaxCheapTerms = 128;
 
 // A layer of one vector would need a load for each multiplication, and they gain nothing on a layer
 // with few inputs or outputs.
@@ -48,17 +48,17 @@ void CpuNetwork::add_layer(int i) {
       layer.activation == Activation::none || layer.activation == Activation::relu;
   const bool transposed = !bfloat16_ && suits_relu_kernels(spec_, kernels_.n_lanes) && is_plain &&
                           layer.n_outputs % kMaxLanes == 0;
+  const int n_padded = pad_to_lanes(layer.n_outputs);
   const auto add_columns = [&](int first_column, int n_inputs) {
-    Columns columns{n_inputs,
-                    table_.first_weight(i) + first_column,
-                    n_sums_ + layer.sums_stride,
-                    transposed ? n_transposed_ : -1,
-                    0,
-                    0};
+    Columns columns{};
+    columns.n_inputs = n_inputs;
+    columns.weights = table_.first_weight(i) + first_column;
+    columns.sums = n_weight_sums_ + layer.sums_stride;
+    columns.transposed = transposed ? n_transposed_ : -1;
     if (bfloat16_) {
       columns.packed = n_packed_;
-      columns.packed_transpose = n_packed_ +=
-          Index(pad_to_lanes(layer.n_outputs)) * padded_pairs(n_inputs);
+      n_packed_ += Index(n_padded) * padded_pairs(n_inputs);
+      columns.packed_transpose = n_packed_;
       n_packed_ += Index(pad_to_lanes(n_inputs)) * padded_pairs(layer.n_outputs);
     }
     layer.sums_stride += pad_to_lanes(n_inputs);
@@ -71,13 +71,17 @@ void CpuNetwork::add_layer(int i) {
 
   const bool biased = spec_.bias || n_padding(i);
   layer.biases = biased ? n_biases_ : -1;
-  layer.bias_sums = n_sums_ + layer.sums_stride;
-  if (biased) layer.sums_stride += kMaxLanes, n_biases_ += pad_to_lanes(layer.n_outputs);
+  layer.bias_sums = n_bias_sums_;
+  if (biased) n_biases_ += n_padded, n_bias_sums_ += Index(layer.n_outputs) * kMaxLanes;
+  const bool is_kept =
+      !bfloat16_ && i < spec_.n_hidden_layers && layer.main.n_inputs > kMaxCheapTerms;
+  layer.kept = is_kept ? n_kept_ : -1;
+  if (is_kept) n_kept_ += layer.n_outputs;
   layer.first_line = n_lines_;
   layers_.push_back(layer);
 
-  n_sums_ += Index(bfloat16_ ? pad_to_lanes(layer.n_outputs) : layer.n_outputs) * layer.sums_stride;
-  n_lines_ += pad_to_lanes(layer.n_outputs);
+  n_weight_sums_ += Index(n_padded) * layer.sums_stride;
+  n_lines_ += n_padded;
   max_outputs_ = std::max(max_outputs_, layer.n_outputs);
 }
 
@@ -97,11 +101,12 @@ int CpuNetwork::tile_rows(bool goes_back) const {
 }
 
 bool CpuNetwork::is_wide() const {
-  return !bfloat16_ && spec_.n_hidden_layers > 1 && spec_.width > 128;
+  return !bfloat16_ && spec_.n_hidden_layers > 1 && spec_.width > kMaxCheapTerms;
 }
-int CpuNetwork::n_kept() const { return is_wide() ? (spec_.n_hidden_layers - 1) * spec_.width : 0; }
+
 Index CpuNetwork::backward_weight_floats(Index n_rows) const {
-  return n_rows >= kMinCopyRows ? Index(n_kept()) * stride_for(spec_.width) : 0;
+  if (!is_wide() || n_rows < kMinCopyRows) return 0;
+  return Index(spec_.n_hidden_layers - 1) * spec_.width * stride_for(spec_.width);
 }
 
 void CpuNetwork::fold_biases(int i, const float* params, float* biases) const {
@@ -147,20 +152,22 @@ NetworkJob CpuNetwork::make_job(const float* params, Index n_rows, Pass pass,
   job.n_layers = int(layers_.size());
   job.params = params;
   job.biases = workspace;
-  if (n_transposed_ && n_rows >= kMinReluRows && pass.is_first_order) {
+  const Index min_relu_rows =
+      std::clamp(n_transposed_ / kWeightsPerRow, kMinReluRows, kMinCopyRows);
+  if (n_transposed_ && n_rows >= min_relu_rows && pass.is_first_order) {
     job.transposed = workspace + n_biases_;
   }
   job.hidden_stride = stride_for(spec_.width);
   job.is_wide = is_wide();
-  if (is_wide()) job.kept = kept;
+  job.kept = kept;
   job.tile_rows = tile_rows(pass.goes_back);
   job.pitch = pitch_for(job.tile_rows);
   job.bfloat16 = bfloat16_;
   job.packed = workspace + n_biases_;
-  job.streams_weights = bfloat16_ && n_sums_ > (pass.goes_back ? 150'000 : 400'000);
+  job.streams_weights = bfloat16_ && n_weight_sums_ > (pass.goes_back ? 150'000 : 400'000);
 
   // Copying a weight takes about as long as 16 multiply-adds.
-  const Index layer_cost = job.transposed || bfloat16_ ? 16 * n_sums_ / job.n_layers : 0;
+  const Index layer_cost = job.transposed || bfloat16_ ? 16 * n_weight_sums_ / job.n_layers : 0;
   for_each_item(job.n_layers, count_workers(job.n_layers, layer_cost, context.n_threads),
                 context.n_threads,
                 [&](int, Index i) { prepare_layer(int(i), job, pass.goes_back, workspace); });
@@ -223,9 +230,9 @@ void CpuNetwork::forward_keeping(const Forward& call, const Matrix& kept,
   });
 }
 
-GradientSums CpuNetwork::gradient_scratch(int n_samples, Arena& arena) const {
+GradientScratch CpuNetwork::gradient_scratch(int n_samples, Arena& arena) const {
   const int stride = stride_for(std::max(max_inputs_, bfloat16_ ? max_outputs_ : 0));
-  return {nullptr, arena.floats(Index(2) * padded_pairs(n_samples) * stride), stride};
+  return {{}, arena.floats(Index(2) * padded_pairs(n_samples) * stride), stride};
 }
 
 BackwardScratch CpuNetwork::backward_scratch(const NetworkBackward& call, Arena& arena) const {
@@ -247,53 +254,20 @@ BackwardScratch CpuNetwork::backward_scratch(const NetworkBackward& call, Arena&
   return scratch;
 }
 
-CpuNetwork::Plan CpuNetwork::plan(Index n_rows, Index n_passes, bool has_sums, Index scratch_floats,
-                                  int n_threads) const {
-  const Index n_tiles = count_tiles(n_rows);
-  const int n_workers = count_workers(n_tiles, n_passes * tile_cost(), n_threads);
-  const bool has_totals = has_sums && divide_up(n_tiles, n_workers) * kTileRows > kRowsPerSum;
-  return {n_rows, n_workers, has_sums ? n_sums_ : 0, has_totals ? n_sums_ : 0, scratch_floats};
-}
-
 CpuNetwork::Plan CpuNetwork::plan(const NetworkBackward& call, int n_threads) const {
   Arena counter;
   backward_scratch(call, counter);
   return plan(call.n_rows, 3, call.dparams, counter.n_floats(), n_threads);
 }
 
-std::size_t CpuNetwork::workspace_bytes(const Plan& plan) const {
-  return bytes_of(job_floats() + plan.n_workers * plan.worker_floats());
-}
-
 std::size_t CpuNetwork::workspace_bytes(const NetworkBackward& call, int n_threads) const {
   return workspace_bytes(plan(call, n_threads)) + bytes_of(backward_weight_floats(call.n_rows));
-}
-
-// Adds up the workers' sums for one output of a layer, always in the same order.
-void CpuNetwork::write_gradient(int i, int output, float* sums, const Plan& plan,
-                                float* dparams) const {
-  const Layer& layer = layers_[i];
-  sums += Index(output) * layer.sums_stride;
-  float* total = sums + layer.main.sums;
-  for (int worker = 1; worker < plan.n_workers; ++worker) {
-    add_to(total, total + worker * plan.worker_floats(), layer.sums_stride);
-  }
-  float* row = dparams + Index(output) * layer.weights_stride;
-  for (const Columns& columns : {layer.main, layer.skip}) {
-    std::copy_n(sums + columns.sums, columns.n_inputs, row + columns.weights);
-  }
-  if (layer.biases < 0) return;
-  const float bias =
-      std::accumulate(sums + layer.bias_sums, sums + layer.bias_sums + kMaxLanes, 0.f);
-  float* end = row + layer.main.weights + layer.weights_stride;
-  std::fill(end - n_padding(i), end, bias * spec_.input_padding);
-  if (spec_.bias) dparams[table_.first_bias(i) + output] = bias;
 }
 
 void CpuNetwork::backward(const NetworkBackward& call, const Context& context) const {
   check_call(call.n_rows, dtype(),
              {call.x, call.dy, call.v, call.dx, call.ddy, call.dv, call.dy_first_order, call.kept});
-  if (call.dparams) std::fill_n(call.dparams, spec_.n_params(), 0.f);
+  if (call.dparams && call.n_rows == 0) std::fill_n(call.dparams, spec_.n_params(), 0.f);
   if (call.n_rows == 0 || !(call.dx.data || call.dparams || call.ddy.data || call.dv.data)) return;
   require_present(call.x.data, "x");
   if (call.dx.data || call.dparams || call.dv.data) require_present(call.dy.data, "dy");
@@ -307,41 +281,11 @@ void CpuNetwork::backward(const NetworkBackward& call, const Context& context) c
   prefer_huge_pages(call.dx, call.n_rows, spec_.n_inputs);
   prefer_huge_pages(call.dv, call.n_rows, spec_.n_inputs);
   prefer_huge_pages(call.ddy, call.n_rows, spec_.n_outputs);
-  run(shares, call.dparams, context, [&](Rows rows, float* sums, Arena arena) {
+  run(shares, call.dparams, context, [&](Rows rows, Sums sums, Arena arena) {
     BackwardScratch scratch = backward_scratch(call, arena);
     if (!bfloat16_) clear_rows(scratch.gradient, std::min<Index>(kTileRows, rows.end - rows.begin));
     scratch.gradient.sums = sums;
     kernels_for(job).backward(job, call, rows, scratch);
-  });
-}
-
-void CpuNetwork::run(const Plan& p, float* dparams, const Context& context,
-                     const Work& work) const {
-  float* first_sums = static_cast<float*>(context.workspace) + job_floats();
-  for_each_worker(p.n_workers, context.n_threads, [&](int worker) {
-    const Running running(*this);
-    Arena arena(first_sums + worker * p.worker_floats());
-    float* sums = arena.floats(p.n_sums);
-    float* totals = arena.floats(p.n_totals);
-    std::fill_n(totals, p.n_totals, 0.f);
-    const Rows share = share_of({0, p.n_rows}, worker, p.n_workers);
-    for (Index row = share.begin; row < share.end; row += kRowsPerSum) {
-      std::fill_n(sums, p.n_sums, 0.f);
-      work({row, std::min(row + kRowsPerSum, share.end)}, sums, arena);
-      add_to(totals, sums, p.n_totals);
-    }
-    std::copy_n(totals, p.n_totals, sums);
-  });
-  if (!dparams) return;
-
-  const int n_writers = count_workers(p.n_workers, 16 * n_sums_, context.n_threads);
-  for_each_worker(n_writers, context.n_threads, [&](int writer) {
-    for (int layer = 0; layer < int(layers_.size()); ++layer) {
-      const auto start = [&](Index i) { return int(layers_[layer].n_outputs * i / n_writers); };
-      for (int output = start(writer), end = start(writer + 1); output < end; ++output) {
-        write_gradient(layer, output, first_sums, p, dparams);
-      }
-    }
   });
 }
 

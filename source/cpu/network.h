@@ -15,7 +15,7 @@ struct Pass {
 };
 
 // The padding of these rows goes into sums that nobody reads, but subnormals there would be slow.
-inline void clear_rows(const GradientSums& scratch, Index n_rows) {
+inline void clear_rows(const GradientScratch& scratch, Index n_rows) {
   std::fill_n(scratch.rows, n_rows * scratch.rows_stride, 0.f);
 }
 
@@ -28,7 +28,7 @@ class CpuNetwork final : public Network {
   const LayerTable& table() const { return table_; }
   int n_lines() const { return n_lines_; }
 
-  int n_kept() const override;
+  int n_kept() const override { return n_kept_; }
   std::size_t workspace_bytes(const Forward& call, int n_threads) const override;
   std::size_t workspace_bytes(const NetworkBackward& call, int n_threads) const override;
   void forward(const Forward& call, const Context& context) const override {
@@ -39,7 +39,7 @@ class CpuNetwork final : public Network {
   void backward(const NetworkBackward& call, const Context& context) const override;
 
   // The time of one tile's forward pass, in float32 multiply-adds.
-  Index tile_cost() const { return n_sums_ * kTileRows / (bfloat16_ ? 4 : 1); }
+  Index tile_cost() const { return n_weight_sums_ * kTileRows / (bfloat16_ ? 4 : 1); }
   // A workspace starts with this many floats, which make_job() fills.
   Index job_floats() const;
   NetworkJob make_job(const float* params, Index n_rows, Pass pass, const Context& context,
@@ -50,7 +50,7 @@ class CpuNetwork final : public Network {
   ForwardScratch forward_scratch(Arena& arena) const;
   Index forward_scratch_floats() const;
   // For tiles of `n_samples`. The caller sets the sums.
-  GradientSums gradient_scratch(int n_samples, Arena& arena) const;
+  GradientScratch gradient_scratch(int n_samples, Arena& arena) const;
 
   // Lets this thread run the network's kernels while it lives.
   class Running {
@@ -75,7 +75,7 @@ class CpuNetwork final : public Network {
 
     Index worker_floats() const { return n_sums + n_totals + scratch_floats; }
   };
-  using Work = std::function<void(Rows, float* sums, Arena scratch)>;
+  using Work = std::function<void(Rows, Sums, Arena scratch)>;
   // For a pass that costs as much as `n_passes` forward passes.
   Plan plan(Index n_rows, Index n_passes, bool has_sums, Index scratch_floats, int n_threads) const;
   std::size_t workspace_bytes(const Plan& plan) const;
@@ -83,7 +83,6 @@ class CpuNetwork final : public Network {
   void run(const Plan& plan, float* dparams, const Context& context, const Work& work) const;
 
  private:
-  // Then a layer's products cost more than a trip through memory, so forward keeps them.
   bool is_wide() const;
   int tile_rows(bool goes_back) const;
   Index backward_weight_floats(Index n_rows) const;
@@ -95,7 +94,9 @@ class CpuNetwork final : public Network {
   void fold_biases(int layer, const float* params, float* biases) const;
   Plan plan(const NetworkBackward& call, int n_threads) const;
   BackwardScratch backward_scratch(const NetworkBackward& call, Arena& arena) const;
-  void write_gradient(int layer, int output, float* sums, const Plan& plan, float* dparams) const;
+  Sums sums_of(int worker, const Plan& plan, float* dparams, const Context& context) const;
+  void write_gradient(int layer, int begin, int end, const Plan& plan, float* dparams,
+                      const Context& context) const;
 
   const Kernels& kernels_;
   const Bfloat16Kernels* bfloat16_;
@@ -103,10 +104,12 @@ class CpuNetwork final : public Network {
   LayerTable table_;
   std::vector<Layer> layers_;
   int n_lines_ = 0;  // the outputs of all layers
+  int n_kept_ = 0;
   int max_inputs_ = 0;
   int max_outputs_ = 0;
   Index n_biases_ = 0;
-  Index n_sums_ = 0;
+  Index n_weight_sums_ = 0;
+  Index n_bias_sums_ = 0;
   Index n_transposed_ = 0;  // 0 if the ReLU kernels do not take this network
   Index n_packed_ = 0;      // 0 in float32
 };

@@ -45,6 +45,7 @@ struct Product {
   int n_rows;
   int n_terms;
   int n_columns;  // whole vectors
+  int n_wanted;   // the other columns may get any finite values
   Finish finish;
   const float* row_biases;
   const float* column_biases;

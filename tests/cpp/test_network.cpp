@@ -37,6 +37,7 @@ TEST(network_inputs_outputs_and_depths) {
         draw_int(1, 70), 1);
   }
   compare_network({300, 200, 8, 1}, 21, 1);
+  compare_network({256, 1, 32, 1}, 70, 1);
 }
 
 // These take the kernels that skip zeros, with every width of panel and of ragged end.
@@ -47,10 +48,20 @@ TEST(relu_networks) {
           {draw_from({1, 7, 19, 32, 70}), draw_from({1, 3, 16, 21, 48}), width, depth,
            Activation::relu, draw_from({Activation::none, Activation::relu, Activation::sigmoid}),
            draw_from({false, true})},
-          width > 64 ? draw_int(8, 11) : draw_int(60, 75), 1);
+          draw_int(60, 75), 1);
     }
   }
   compare_network({64, 64, 64, 3, Activation::relu, Activation::none, true}, 1003, 3);
+}
+
+// With so few rows the lanes of a product hold neurons.
+TEST(tiny_batches) {
+  for (int n_rows : {1, 2, 3, 4, 8}) {
+    NetworkSpec spec{draw_from({2, 37}), draw_from({3, 35}), draw_from({32, 41}), 2};
+    spec.activation = n_rows % 2 ? Activation::relu : Activation::tanh;
+    spec.bias = n_rows > 2, spec.skip_layers = {1};
+    compare_network(spec, n_rows, 1);
+  }
 }
 
 TEST(networks_of_width_256) {
@@ -62,13 +73,14 @@ TEST(networks_of_width_256) {
 // With enough rows for backward to copy the weights, and with too few for the ReLU kernels.
 TEST(kept_products_change_no_gradient) {
   for (Activation activation : {Activation::relu, Activation::tanh}) {
-    const NetworkSpec spec{3, 2, 144, 2, activation};
+    const NetworkSpec spec{130, 2, 144, 2, activation};
     const Floats params = draw_params(spec);
     for (const auto& backend : backends()) {
       current_case = backend->description();
       const auto network = backend->network(spec, DType::float32);
       const Index n_rows = draw_from({5, 259});
-      Buffer x(n_rows, 3, draw_floats(5 * 3, -1, 1)), y(n_rows, 2), kept(n_rows, network->n_kept());
+      Buffer x(n_rows, 130, draw_floats(5 * 130, -1, 1)), y(n_rows, 2),
+          kept(n_rows, network->n_kept());
       const Forward forward{n_rows, params.data(), x.matrix(), y.matrix()};
       with_workspace(network->workspace_bytes(forward, 2), 2, [&](const Context& context) {
         network->forward_keeping(forward, kept.matrix(), context);
@@ -81,7 +93,7 @@ TEST(kept_products_change_no_gradient) {
         run_backward(*network, call, 2);
         return dparams;
       };
-      CHECK(kept.values().size() == std::size_t(n_rows) * 144);
+      CHECK(kept.values().size() == std::size_t(n_rows) * 2 * 144);
       CHECK(same_bits(gradient(true), gradient(false)));
     }
   }

@@ -12,11 +12,6 @@ TDNN_INLINE Index left_offset(unsigned row, unsigned pair, int n_pairs) {
          pair % kBlock;
 }
 
-template <int Odd>
-struct EverySecond {
-  static constexpr int source(int i, int) { return 2 * i + Odd; }
-};
-
 inline void pack_left(const float* from, Index stride, int n_rows, int n_columns, float* packed,
                       float* transposed) {
   // One vector of the matrix, which is 0 beyond its edges.
@@ -32,7 +27,7 @@ inline void pack_left(const float* from, Index stride, int n_rows, int n_columns
       for (int pair = 0; pair < n_pairs; pair += kLanes) {
         const Vec a = read(row, 2 * pair), b = read(row, 2 * pair + kLanes);
         store(packed + left_offset(row, pair, n_pairs),
-              make_pairs(shuffle<EverySecond<0>>(a, b), shuffle<EverySecond<1>>(a, b)));
+              make_pairs(shuffle<Unzip<0>>(a, b), shuffle<Unzip<1>>(a, b)));
       }
     }
     for (int column = 0; transposed && column < whole_blocks(n_columns); column += kLanes) {

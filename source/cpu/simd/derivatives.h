@@ -145,38 +145,57 @@ class DerivativesTile {
     layers.pack(s_.x, n_inputs_of(job_));
     for (int i = 0; i <= last_; ++i) {
       layers.apply(i, inputs(i), products(i));
-      with_activation(job_.layers[i].activation, job_.layers[i].factor,
-                      [&](auto f) { activate(f, i); });
+      activate(i);
       if (i < last_) layers.pack(results(i), n_outputs(i));
     }
   }
 
+  // In two loops over a few lines each. In one, each vector would wait for its activation.
+  void activate(int i) const {
+    constexpr int kLines = 8;
+    alignas(Vec) float own_slopes[kLines * 3 * kSamples];
+    for (int first = 0; first < n_outputs(i); first += kLines) {
+      const float *in = products(i) + first * pitch_, *biases = biases_of(job_, i);
+      float *out = results(i) + first * pitch_, *kept = s_.slopes ? slopes(i, first) : own_slopes;
+      const int n_lines = min(kLines, n_outputs(i) - first);
+      with_activation(job_.layers[i].activation, job_.layers[i].factor, [&](auto f) {
+        activate_values(f, in, biases ? biases + first : nullptr, out, kept, n_lines);
+      });
+      activate_derivatives(in, out, kept, n_lines);
+    }
+  }
+
   template <class F>
-  __attribute__((noinline)) void activate(F activation, int i) const {
-    const float* biases = biases_of(job_, i);
-    const int seconds = second_offset(0), run = n_merged_ * kSamples;
-    const bool has_seconds = call_.order == 2;
-    const float* in = products(i);
-    float* out = results(i);
-    for (int output = 0; output < n_outputs(i); ++output, in += pitch_, out += pitch_) {
-      float* kept = s_.slopes ? slopes(i, output) : nullptr;
+  __attribute__((noinline)) void activate_values(F activation, const float* in, const float* biases,
+                                                 float* out, float* kept, int n_lines) const {
+    for (int line = 0; line < n_lines; ++line, in += pitch_, out += pitch_, kept += 3 * kSamples) {
+      const float bias = biases ? biases[line] : 0;
       TDNN_UNROLL
       for (int lane = 0; lane < kSamples; lane += kLanes) {
-        const Activated f = activation(load(in + lane) + (biases ? biases[output] : 0));
+        const Activated f = activation(load(in + lane) + bias);
         store(out + lane, f.value);
-        if (kept) {
-          store(kept + lane, f.slope);
-          store(kept + kSamples + lane, f.curvature);
-          store(kept + 2 * kSamples + lane, f.third);
-        }
+        store(kept + lane, f.slope);
+        store(kept + kSamples + lane, f.curvature);
+        if (s_.slopes) store(kept + 2 * kSamples + lane, f.third);
+      }
+    }
+  }
+
+  void activate_derivatives(const float* in, float* out, const float* kept, int n_lines) const {
+    const int seconds = second_offset(0), run = n_merged_ * kSamples;
+    const bool has_seconds = call_.order == 2;
+    for (int line = 0; line < n_lines; ++line, in += pitch_, out += pitch_, kept += 3 * kSamples) {
+      TDNN_UNROLL
+      for (int lane = 0; lane < kSamples; lane += kLanes) {
+        const Vec slope = load(kept + lane), curvature = load(kept + kSamples + lane);
         for (int at = kSamples + lane, second = seconds + lane; at < seconds; second += kSamples) {
           Vec bent{};
           for (const int end = at + run; at < end; at += kSamples) {
             const Vec u = load(in + at);
-            store(out + at, f.slope * u);
-            bent += f.curvature * u * u;
+            store(out + at, slope * u);
+            bent += curvature * u * u;
           }
-          if (has_seconds) store(out + second, bent + f.slope * load(in + second));
+          if (has_seconds) store(out + second, bent + slope * load(in + second));
         }
       }
     }

@@ -107,8 +107,8 @@ TDNN_INLINE void with_axes(const Part& grid, Run run) {
 
 // Calls visit(LevelTile) for each tile of a sheet. Cells are located one tile ahead.
 template <class Visit>
-TDNN_INLINE void walk_level(const EncodingJob& job, const Part& grid, int level_index, Index n_rows,
-                            Lines sheet, Visit visit) {
+TDNN_INLINE void for_each_level_tile(const EncodingJob& job, const Part& grid, int level_index,
+                                     Index n_rows, Lines sheet, Visit visit) {
   constexpr Index kCachedFloats = 1 << 16;
   const GridLevel& level = grid.levels[level_index];
   const bool large = Index(level.n_entries) * grid.count > kCachedFloats;
@@ -132,7 +132,7 @@ TDNN_INLINE void walk_level(const EncodingJob& job, const Part& grid, int level_
 inline void encode_level(const EncodingJob& job, const Part& grid, int level, Index n_rows,
                          Lines sheet) {
   const float* table = job.params + grid.first_param + grid.levels[level].first_entry * grid.count;
-  walk_level(job, grid, level, n_rows, sheet, [&](const LevelTile& l) {
+  for_each_level_tile(job, grid, level, n_rows, sheet, [&](const LevelTile& l) {
     const PartTiles& t = l.tiles;
     with_features(grid, [&](auto features) {
       gather<features.value>(table, l.cells, l.next, 1 << count_axes(grid), t.n_rows, l.values);
@@ -148,7 +148,7 @@ inline void encode_level(const EncodingJob& job, const Part& grid, int level, In
 inline void add_level_gradient(const EncodingJob& job, const LevelShare& share, Index n_rows,
                                Lines sheet) {
   const Part& grid = *share.part;
-  walk_level(job, grid, share.level, n_rows, sheet, [&](const LevelTile& l) {
+  for_each_level_tile(job, grid, share.level, n_rows, sheet, [&](const LevelTile& l) {
     with_axes(grid, [&](auto axes) {
       constexpr int kD = axes.value;
       l.tiles.v ? spread<kD, true>(l) : spread<kD, false>(l);

@@ -17,11 +17,6 @@ struct alignas(64) CornerValues {
   }
 };
 
-template <int Odd>
-struct Unzip {
-  static constexpr int source(int i, int) { return 2 * i + Odd; }
-};
-
 // Turns F vectors of whole entries into one vector a feature, or back.
 template <int F, bool Back>
 TDNN_INLINE void sort_features(float* values) {

@@ -54,7 +54,7 @@ struct Numbers<2> {
 
 // Writes y or, if Gradient, adds to dx the gradient of <upstream, y>.
 template <int Order, bool Gradient>
-void walk_harmonics(int degree, const PartTiles& t, const float* upstream) {
+void apply_harmonics(int degree, const PartTiles& t, const float* upstream) {
   static constexpr LegendreRecurrence kRecurrence = make_legendre_recurrence();
   using N = Numbers<Order>;
   using T = decltype(N::of(Vec{}));
@@ -104,11 +104,11 @@ void walk_harmonics(int degree, const PartTiles& t, const float* upstream) {
 }
 
 inline void encode_harmonics(int degree, const PartTiles& t) {
-  if (t.y) (t.v ? walk_harmonics<2, false> : walk_harmonics<1, false>)(degree, t, nullptr);
+  if (t.y) (t.v ? apply_harmonics<2, false> : apply_harmonics<1, false>)(degree, t, nullptr);
   if (!t.dx) return;
   if (const float* of_values = t.v ? t.dy_first_order : t.dy)
-    walk_harmonics<1, true>(degree, t, of_values);
-  if (t.v) walk_harmonics<2, true>(degree, t, t.dy);
+    apply_harmonics<1, true>(degree, t, of_values);
+  if (t.v) apply_harmonics<2, true>(degree, t, t.dy);
 }
 
 }  // namespace tdnn::cpu::TDNN_ISA

@@ -40,9 +40,9 @@ inline const float* backward_weights(const NetworkJob& job, int i, const Columns
 // each sample.
 inline Product weight_gradient(const NetworkJob& job, int i, const Columns& columns,
                                Factor gradient, const float* in, Index in_stride, int n_samples,
-                               float* sums, PrefetchList& prefetches) {
+                               Sums sums, PrefetchList& prefetches) {
   const Layer& layer = job.layers[i];
-  Product p = product_of(gradient, in, in_stride, sums + columns.sums, layer.sums_stride,
+  Product p = product_of(gradient, in, in_stride, sums.weights + columns.sums, layer.sums_stride,
                          {layer.n_outputs, n_samples, columns.n_inputs}, prefetches);
   p.finish = Finish::add;
   if (job.is_wide) p.ahead = p.c + 12 * p.c_stride, p.ahead_stride = p.c_stride;
@@ -121,7 +121,7 @@ class LineProducts {
 
   // The sum runs over the samples, so the inputs are transposed first.
   void add_weight_gradient(int i, const float* gradient, const LayerInputs& in,
-                           const GradientSums& to, int n_lines = kAllLines) const {
+                           const GradientScratch& to, int n_lines = kAllLines) const {
     const Layer& layer = job_.layers[i];
     const auto add = [&](const Columns& columns, Lines lines) {
       Product p = weight_gradient(job_, i, columns, {gradient, pitch_, 1}, lines.data, lines.pitch,
@@ -134,7 +134,7 @@ class LineProducts {
     };
     if (job_.streams_weights && i > 0) {
       const Layer& next = job_.layers[i - 1];
-      plan_prefetch(prefetches_, to.sums + next.main.sums,
+      plan_prefetch(prefetches_, to.sums.weights + next.main.sums,
                     sizeof(float) * next.n_outputs * next.sums_stride);
     }
     add(layer.main, in.main);
@@ -142,7 +142,7 @@ class LineProducts {
   }
 
   // Adds the first `n_samples` of each line.
-  void add_bias_gradient(int i, const float* gradient, int n_samples, float* sums) const {
+  void add_bias_gradient(int i, const float* gradient, int n_samples, Sums sums) const {
     const Layer& layer = job_.layers[i];
     if (layer.biases < 0) return;
     const int last_vector = whole_vectors(n_samples) - kLanes;
@@ -150,7 +150,7 @@ class LineProducts {
     const auto add = [&](int output, const float* terms, auto unpack) {
       Vec sum = in_use ? unpack(load(terms + last_vector)) : Vec{};
       for (int at = 0; at < last_vector; at += kLanes) sum += unpack(load(terms + at));
-      add_to(sums + layer.bias_sums + Index(output) * layer.sums_stride, sum);
+      add_to(sums.biases + layer.bias_sums + Index(output) * kMaxLanes, sum);
     };
     for (int output = 0; output < layer.n_outputs; ++output) {
       if (!job_.bfloat16) {

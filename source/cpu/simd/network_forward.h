@@ -7,8 +7,8 @@ namespace tdnn::cpu::TDNN_ISA {
 
 // Where the products of layer i are kept, from `row` on. The result is absent if they are not.
 inline Matrix kept_of(const NetworkJob& job, int i, Index row) {
-  if (!job.kept.data || i == 0 || i == job.n_layers - 1) return {};
-  return {row_of(job.kept, row) + (i - 1) * job.layers[i].n_outputs, job.kept.stride};
+  if (!job.kept.data || job.layers[i].kept < 0) return {};
+  return {row_of(job.kept, row) + job.layers[i].kept, job.kept.stride};
 }
 
 inline void forward_tile(const NetworkJob& job, Lines x, const Matrix& y, Index row, int n_rows,

@@ -20,23 +20,34 @@ inline Product product_of(Factor a, const float* b, Index b_stride, float* c, In
   p.b = b, p.b_stride = b_stride;
   p.c = c, p.c_stride = c_stride;
   p.n_rows = size.n_rows, p.n_terms = size.n_terms, p.n_columns = whole_vectors(size.n_columns);
+  p.n_wanted = size.n_columns;
   p.prefetches = &prefetches;
   return p;
+}
+
+template <int Rows, int Vectors>
+TDNN_INLINE void start_block(const Product& p, int row, int column, Vec (&sums)[Rows][Vectors]) {
+  const auto start_with = [&](auto value) __attribute__((always_inline)) {
+    for_each_sum(sums, [&](Vec& sum, int i, int j) { sum = value(row + i, column + j * kLanes); });
+  };
+  if (p.resumes) {
+    start_with([&](int i, int j) { return load(p.c + i * p.c_stride + j); });
+  } else if (p.row_biases) {
+    start_with([&](int i, int) { return splat(p.row_biases[i]); });
+  } else if (p.column_biases) {
+    start_with([&](int, int j) { return load(p.column_biases + j); });
+  } else {
+    start_with([](int, int) { return Vec{}; });
+  }
 }
 
 template <int Rows, int Vectors, class Value>
 TDNN_INLINE void store_block(const Product& p, int row, int column, Vec (&sums)[Rows][Vectors],
                              Value value) {
-  float* c = p.c;
-  const Index stride = p.c_stride;
-  TDNN_UNROLL
-  for (int i = 0; i < Rows; ++i) {
-    TDNN_UNROLL
-    for (int j = 0; j < Vectors; ++j) {
-      const Index at = (row + i) * stride + column + j * kLanes;
-      store(c + at, value(sums[i][j], at));
-    }
-  }
+  for_each_sum(sums, [=, c = p.c, stride = p.c_stride](Vec sum, int i, int j) {
+    const Index at = (row + i) * stride + column + j * kLanes;
+    store(c + at, value(sum, at));
+  });
 }
 
 template <int Rows, int Vectors>
@@ -78,27 +89,7 @@ __attribute__((noinline)) int multiply_blocks(const Product& p, int row, int col
   for (; row + Rows <= p.n_rows; row += Rows) {
     prefetch_some(*p.prefetches);
     Vec sums[Rows][Vectors];
-    TDNN_UNROLL
-    for (int i = 0; i < Rows; ++i) {
-      const Vec bias = p.row_biases ? splat(p.row_biases[row + i]) : Vec{};
-      TDNN_UNROLL
-      for (int j = 0; j < Vectors; ++j) sums[i][j] = bias;
-    }
-    if (p.resumes) {
-      TDNN_UNROLL
-      for (int i = 0; i < Rows; ++i) {
-        TDNN_UNROLL
-        for (int j = 0; j < Vectors; ++j)
-          sums[i][j] = load(p.c + (row + i) * p.c_stride + column + j * kLanes);
-      }
-    } else if (p.column_biases) {
-      TDNN_UNROLL
-      for (int j = 0; j < Vectors; ++j) {
-        const Vec bias = load(p.column_biases + column + j * kLanes);
-        TDNN_UNROLL
-        for (int i = 0; i < Rows; ++i) sums[i][j] = bias;
-      }
-    }
+    start_block(p, row, column, sums);
     const float* a = p.a.data + row * p.a.row_stride;
     const float* b = p.b + column;
     int n_left = p.n_terms;
@@ -121,12 +112,59 @@ __attribute__((noinline)) int multiply_blocks(const Product& p, int row, int col
   return row;
 }
 
+// For a few columns, such as the samples of a tiny batch, most lanes would idle. Here they hold
+// rows, and the terms are added in the same order. One of a's strides is 1. Returns the first row
+// left.
+template <int N>
+__attribute__((noinline)) int multiply_few_columns(const Product& p) {
+  int row = 0;
+  for (; row + kLanes <= p.n_rows; row += kLanes) {
+    Vec block[kLanes][1], v[kLanes], sums[N];
+    start_block(p, row, 0, block);
+    for_each_sum(block, [&](Vec sum, int i, int) { v[i] = sum; });
+    transpose_vectors(v);
+    TDNN_UNROLL
+    for (int j = 0; j < N; ++j) sums[j] = v[j];
+    const auto add_term = [&](Vec factors, const float* b) __attribute__((always_inline)) {
+      TDNN_UNROLL
+      for (int j = 0; j < N; ++j) sums[j] += factors * splat(b[j]);
+    };
+    const float* a = p.a.data + row * p.a.row_stride;
+    int k = 0;
+    for (; p.a.row_stride != 1 && k + kLanes <= p.n_terms; k += kLanes) {
+      TDNN_UNROLL
+      for (int i = 0; i < kLanes; ++i) v[i] = load(a + i * p.a.row_stride + k);
+      transpose_vectors(v);
+      const float* b = p.b + k * p.b_stride;
+      TDNN_UNROLL
+      for (int i = 0; i < kLanes; ++i, b += p.b_stride) add_term(v[i], b);
+    }
+    for (; k < p.n_terms; ++k) {
+      const float* column = a + k * p.a.column_stride;
+      float gathered[kLanes];
+      for (int i = 0; p.a.row_stride != 1 && i < kLanes; ++i)
+        gathered[i] = column[i * p.a.row_stride];
+      add_term(load(p.a.row_stride == 1 ? column : gathered), p.b + k * p.b_stride);
+    }
+    TDNN_UNROLL
+    for (int j = 0; j < kLanes; ++j) v[j] = j < N ? sums[j] : Vec{};
+    transpose_vectors(v);
+    for_each_sum(block, [&](Vec& sum, int i, int) { sum = v[i]; });
+    finish_block(p, row, 0, block);
+  }
+  return row;
+}
+
 template <int Vectors = kBlockVectors>
 void multiply(const Product& p, int column = 0) {
   // A narrow block needs more rows to hide the latency of its sums.
   constexpr int kRows = Vectors == kBlockVectors ? kBlockRows : 8;
   for (; column + Vectors * kLanes <= p.n_columns; column += Vectors * kLanes) {
-    int row = multiply_blocks<kRows, Vectors>(p, 0, column);
+    int row = 0;
+    if (Vectors == 1 && p.n_terms >= 2 * kLanes && p.n_wanted <= kLanes / 2) {
+      row = p.n_wanted <= 2 ? multiply_few_columns<2>(p) : multiply_few_columns<kLanes / 2>(p);
+    }
+    row = multiply_blocks<kRows, Vectors>(p, row, column);
     if (p.n_rows - row >= 4) row = multiply_blocks<4, Vectors>(p, row, column);
     if (p.n_rows - row == 3) row = multiply_blocks<3, Vectors>(p, row, column);
     if (p.n_rows - row >= 2) row = multiply_blocks<2, Vectors>(p, row, column);

@@ -63,7 +63,9 @@ class ReluBackwardTile : public TileOfCall {
   // The tile's rows, from which whole vectors may be read.
   Factor padded(const Matrix& matrix, int n_columns, float* spare, Index spare_stride) const {
     const Factor rows{row_of(matrix, row_), matrix.stride, 1};
-    if (n_columns % kLanes == 0) return rows;
+    // Rows that are a multiple of 1 KiB apart would all meet in a few sets of the cache.
+    const bool is_crowded = matrix.stride % 256 == 0 && spare_stride % 256 != 0;
+    if (n_columns % kLanes == 0 && !is_crowded) return rows;
     copy_rows(rows.data, rows.row_stride, spare, spare_stride, n_rows_, n_columns);
     return {spare, spare_stride, 1};
   }
@@ -100,12 +102,12 @@ class ReluBackwardTile : public TileOfCall {
 
   void add_bias_gradient(int i, Factor g) const {
     const Layer& layer = job_.layers[i];
-    float* const totals = s_.gradient.sums + layer.bias_sums;
+    float* const totals = s_.gradient.sums.biases + layer.bias_sums;
     for (int first = 0; first < layer.n_outputs; first += kLanes) {
       Vec sum{};
       for (int k = 0; k < n_rows_; ++k) sum += load(g.data + k * g.row_stride + first);
       for (int j = 0; j < min(kLanes, layer.n_outputs - first); ++j) {
-        totals[Index(first + j) * layer.sums_stride] += sum[j];
+        totals[Index(first + j) * kMaxLanes] += sum[j];
       }
     }
   }

@@ -13,6 +13,12 @@ struct Zip {
   }
 };
 
+// The even or odd lanes of a, and then of b.
+template <int Odd>
+struct Unzip {
+  static constexpr int source(int i, int) { return 2 * i + Odd; }
+};
+
 // Alternates the even or odd runs of Run lanes of a and b.
 template <int Odd, int Run>
 struct Exchange {
