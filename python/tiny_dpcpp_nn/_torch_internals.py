@@ -1,4 +1,4 @@
-"""Every private name of torch that the package uses, each with a public route to stand in for it.
+"""The private names of torch that calls use, each with a public route to stand in for it.
 
 The private names answer in nanoseconds, or have no public equal. If a torch lacks one, results stay
 the same, calls take longer, and a warning says so. Apart stand `amp`, a subclass of torch's scaler,

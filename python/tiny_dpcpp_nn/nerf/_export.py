@@ -110,9 +110,8 @@ def nearness(distances: Tensor) -> Tensor:
 def _frames(
     model: Model, cameras: Cameras, box: Box | None, is_film: bool
 ) -> Iterator[tuple[Rendering, float]]:
-    gains = (
-        model.gains.mean(0) if is_film else None
-    )  # The photographs' own exposures would flicker.
+    # In a film, the photographs' own exposures would flicker.
+    gains = model.gains.mean(0) if is_film else None
     for i in trange(len(cameras), desc="Frames", mininterval=1):
         start = time.perf_counter()
         picture = model.render(cameras, i, box=box, gains=gains)
