@@ -60,6 +60,16 @@ def test_nvml_describes_the_device():
     pynvml.nvmlShutdown()
 
 
+def test_a_transposed_index_leaves_a_result_that_can_be_viewed():
+    """As Neuralangelo picks the rays of several pictures."""
+    rays = torch.arange(30.0, device="cuda").view(2, 5, 3).requires_grad_()
+    pictures, pixels = torch.arange(2).repeat(2, 1).t().cuda(), torch.tensor([[4, 0], [1, 1]])
+    picked = rays[pictures, pixels.cuda()]
+    assert picked.view(-1, 3)[:, 0].tolist() == [12, 0, 18, 18]
+    assert torch.autograd.grad(picked.sum(), rays)[0][1, 1].tolist() == [2, 2, 2]
+    assert rays[:, pictures, -1].shape == (2, 2, 2) and len(rays[rays > 27]) == 2
+
+
 def test_the_runtime_takes_hints_and_nothing_else():
     runtime = ctypes.CDLL("libcudart.so.0")  # a version that no machine has
     runtime.cudaDeviceSetLimit.restype = ctypes.c_int

@@ -9,6 +9,7 @@ from . import (
     extensions,
     float64,
     graphs,
+    indexing,
     libraries,
     mixed_precision,
     runtime,
@@ -23,6 +24,8 @@ def install(kind: str) -> None:
     target = Target(kind)
     if kind == "xpu":
         float64.install()
+    else:
+        indexing.install()
     of_torch = (tensors, typed_tensors, runtime, graphs, mixed_precision, distributed)
     for part in (*of_torch, extensions, libraries):
         part.install(target)
