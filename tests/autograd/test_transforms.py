@@ -151,6 +151,18 @@ def test_backward_through_a_transform(backend):
     assert_all_close(penalty(module, x), penalty(reference_of(module), x.cpu()), module)
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, func.jacrev, func.jacfwd, func.hessian])
+def test_backward_through_vmap_makes_no_parameter_gradient_for_each_row(transform):
+    module = tnn.Network(2, 1, mlp(64, 2, "Tanh", bias=True), device="cpu")
+    x = draw_inputs(module, 200)
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as trace:
+        got = torch.autograd.grad(func.vmap(transform(module))(x).square().sum(), module.params)
+    assert max(event.self_cpu_memory_usage for event in trace.events()) < len(x) * 64 * 64 * 4
+    exact = reference_of(module).double()
+    total = func.vmap(transform(exact))(x.double()).square().sum()
+    assert_all_close(got, torch.autograd.grad(total, exact.params), module)
+
+
 def test_compile_of_a_transform(backend):
     module = make("network", backend)
     function, x = func.vmap(func.jacrev(module)), draw_inputs(module, 9)

@@ -6,6 +6,7 @@ An operator names its executor by a key, and an empty tensor stands for each unw
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -81,19 +82,19 @@ def _batched(op: Callable[..., Any], size: int, dims: Any, args: Any, as_rows: b
     return tuple(results), (0,) * len(results)
 
 
-def _batched_forward(info: Any, dims: Any, *args: Any) -> Any:
-    return _batched(forward, info.batch_size, dims, args, as_rows=dims[1] is None)
+def batched_forward(call: Callable[..., Any], info: Any, dims: Any, *args: Any) -> Any:
+    return _batched(call, info.batch_size, dims, args, as_rows=dims[1] is None)
 
 
-def _batched_backward(info: Any, dims: Any, *args: Any) -> Any:
+def batched_backward(call: Callable[..., Any], info: Any, dims: Any, *args: Any) -> Any:
     *_, want_dparams, _ = args
-    return _batched(backward, info.batch_size, dims, args, dims[1] is None and not want_dparams)
+    return _batched(call, info.batch_size, dims, args, dims[1] is None and not want_dparams)
 
 
 for _op, _real, _fake, _batch in (
-    (forward, _forward, _fake_forward, _batched_forward),
-    (backward, _backward, _fake_backward, _batched_backward),
+    (forward, _forward, _fake_forward, batched_forward),
+    (backward, _backward, _fake_backward, batched_backward),
 ):
     library.impl(_op, _real, "CompositeExplicitAutograd")
     torch.library.register_fake(_op, _fake, lib=library)
-    torch.library.register_vmap(_op, _batch, lib=library)
+    torch.library.register_vmap(_op, partial(_batch, _op), lib=library)

@@ -191,16 +191,19 @@ def _save_backward_operator(ctx: Any, inputs: Any, output: Any) -> None:
 
 
 class _TransformedForward(Function):
-    """torch.func takes only a Function of this form, and not an operator's own autograd rule."""
+    """torch.func takes only a Function of this form, and not an operator's own autograd rule.
 
-    generate_vmap_rule = True
+    With `generate_vmap_rule`, backward would work out a parameter gradient for each row.
+    """
+
+    vmap = staticmethod(lambda *args: operators.batched_forward(_TransformedForward.apply, *args))
     forward = staticmethod(lambda *inputs: operators.forward(*inputs))
     setup_context = staticmethod(_save_forward_operator)
     backward = staticmethod(_differentiate_forward)  # type: ignore[assignment]
 
 
 class _TransformedBackward(Function):
-    generate_vmap_rule = True
+    vmap = staticmethod(lambda *args: operators.batched_backward(_TransformedBackward.apply, *args))
     forward = staticmethod(lambda *inputs: operators.backward(*inputs))
     setup_context = staticmethod(_save_backward_operator)
     backward = staticmethod(_differentiate_backward)

@@ -52,7 +52,7 @@ class _Linear(Function):
     backward = staticmethod(_differentiate)  # type: ignore[assignment]
 
 
-class _TransformedLinear(Function):
+class _LinearOfEachMember(Function):
     """The slower form of Function that torch.func and forward mode need."""
 
     generate_vmap_rule = True
@@ -68,6 +68,19 @@ class _TransformedLinear(Function):
     def jvp(ctx: Any, dx: Tensor, dweight: Tensor, dbias: Tensor | None) -> Tensor:
         x, weight = ctx.saved_tensors
         return linear(dx, weight, dbias) + linear(x, dweight)
+
+
+class _TransformedLinear(_LinearOfEachMember):
+    """Under vmap, shared weights take one product, and get one gradient and not one a member."""
+
+    generate_vmap_rule = False
+
+    @staticmethod
+    def vmap(info: Any, dims: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        if dims[1:] != (None, None):
+            return torch.vmap(_LinearOfEachMember.apply, dims)(x, weight, bias), 0
+        x = x.movedim(dims[0], 0)
+        return linear(x.flatten(0, 1), weight, bias).unflatten(0, x.shape[:2]), 0
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
