@@ -241,7 +241,7 @@ def test_rendering_is_one_kernel_each_way(backend, launches):
     assert launches == [("Composite", backend.name), ("CompositeBackward", backend.name)]
 
 
-@pytest.mark.parametrize("n_channels", [1, 3, 6])
+@pytest.mark.parametrize("n_channels", [1, 3, 6, 32, 75])
 @pytest.mark.parametrize("run_length", [1, 2, 45])
 def test_sums_take_indices_in_any_order(device, n_channels, run_length):
     indices = torch.randint(9, (70,)).repeat_interleave(run_length)

@@ -57,7 +57,7 @@ def _is_only_thread() -> bool:
 
 @contextlib.contextmanager
 def _refusing_waits() -> Iterator[None]:
-    """torch then raises before it waits, which leaves the capture sound. It does so in any thread."""
+    """torch then raises before any thread waits, which leaves the capture sound."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Synchronization debug mode")

@@ -40,7 +40,7 @@ def _accumulate_by_index(
 
 
 def _terms(generator: Generator) -> tuple[Tensor, Tensor]:
-    return example_values(generator), example_values(generator, 5)
+    return example_values(generator), example_values(generator, 37)
 
 
 def _partly_shuffled(generator: Generator) -> tuple:

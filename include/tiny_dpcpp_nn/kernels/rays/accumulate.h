@@ -6,8 +6,12 @@
 
 namespace tdnn::kernels {
 
+// The lanes share out each whole band of channels, so that they read adjacent values. For the
+// channels that are left, which are all of a colour's, they share out the samples.
 struct WeightedValues {
-  static constexpr int kAtOnce = 4;  // channels
+  static constexpr int kEach = arch::kLanes > 1 ? 1 : 16;  // a lane's channels in a band
+  static constexpr int kBand = kEach * arch::kLanes;
+  static constexpr int kAtOnce = 4;  // of the channels that are left
   Matrix weights;
   Matrix values;  // if absent, one channel of ones
   Index n_channels;
@@ -23,10 +27,23 @@ struct WeightedValues {
     return values.data ? load(values, i, channel) : 1;
   }
 
-  // The sub-group sums a span, and one lane calls found(channel, sum).
+  TDNN_DEVICE Index n_in_bands() const { return n_channels / kBand * kBand; }
+  TDNN_DEVICE bool is_float32() const {
+    return weights.dtype == DType::float32 && values.data && values.dtype == DType::float32;
+  }
+
+  // The sub-group sums a span, and for each channel one lane calls found(channel, sum).
   template <class Found>
   TDNN_DEVICE void sum(Span span, Found found) const {
-    for (Index first = 0; first < n_channels; first += kAtOnce) {
+    for (Index first = arch::lane() * kEach; first < n_in_bands(); first += kBand) {
+      float totals[kEach] = {};
+      for (Index i = span.begin; i < span.end; i++) {
+        const float weight = load(weights, i);
+        for (int c = 0; c < kEach; c++) totals[c] += weight * load(values, i, first + c);
+      }
+      for (int c = 0; c < kEach; c++) found(first + c, totals[c] + span.taint);
+    }
+    for (Index first = n_in_bands(); first < n_channels; first += kAtOnce) {
       float parts[kAtOnce] = {};
       for (Index i = span.begin + arch::lane(); i < span.end; i += arch::kLanes) {
         const float weight = load(weights, i);
@@ -59,15 +76,55 @@ struct WeightedValuesBackward : WeightedValues {
     a.output_if(wanted & 2, d_values, n_samples, n_channels);
   }
 
-  TDNN_DEVICE void differentiate(Index i, Index ray, float taint) const {
-    const float weight = load(weights, i) + taint;
-    float d_weight = taint;
-    for (Index c = 0; c < n_channels; c++) {
-      const float d_sum = load(d_sums, ray, c);
-      if (d_weights.data) d_weight += d_sum * value(i, c);
-      if (d_values.data) store(d_values, i, c, d_sum * weight);
+  TDNN_DEVICE bool is_all_float32() const {
+    return is_float32() && d_sums.dtype == DType::float32 && d_weights.dtype == DType::float32 &&
+           d_values.dtype == DType::float32;
+  }
+
+  struct Owner {
+    Index ray;
+    float taint;
+  };
+
+  // Gives the bands' part of the gradient of a sample's weight.
+  TDNN_DEVICE float differentiate_bands(Index i, Owner owner) const {
+    const float weight = load(weights, i) + owner.taint;
+    float parts[kEach] = {}, d_sum[kEach], total = 0;
+    for (Index first = arch::lane() * kEach; first < n_in_bands(); first += kBand) {
+      for (int c = 0; c < kEach; c++) d_sum[c] = load(d_sums, owner.ray, first + c);
+      if (d_weights.data) {
+        for (int c = 0; c < kEach; c++) parts[c] += d_sum[c] * load(values, i, first + c);
+      }
+      if (d_values.data) {
+        for (int c = 0; c < kEach; c++) store(d_values, i, first + c, d_sum[c] * weight);
+      }
     }
-    if (d_weights.data) store(d_weights, i, 0, d_weight);
+    for (int c = 0; c < kEach; c++) total += parts[c];
+    return arch::sum_lanes(total);
+  }
+
+  // The sub-group takes the samples from `begin` up to `end`. owner_of(i) gives an Owner.
+  template <class OwnerOf>
+  TDNN_DEVICE void differentiate(Index begin, Index end, OwnerOf owner_of) const {
+    for (Index first = begin; first < end; first += arch::kLanes) {
+      float d_weight = 0;
+      const int n_banded = n_in_bands() ? clamp_index(end - first, 0, arch::kLanes) : 0;
+      TDNN_NO_UNROLL
+      for (int j = 0; j < n_banded; j++) {
+        const float part = differentiate_bands(first + j, owner_of(first + j));
+        if (j == arch::lane()) d_weight = part;
+      }
+      const Index i = first + arch::lane();
+      if (i >= end) continue;
+      const Owner owner = owner_of(i);
+      const float weight = load(weights, i) + owner.taint;
+      for (Index c = n_in_bands(); c < n_channels; c++) {
+        const float d_sum = load(d_sums, owner.ray, c);
+        if (d_weights.data) d_weight += d_sum * value(i, c);
+        if (d_values.data) store(d_values, i, c, d_sum * weight);
+      }
+      if (d_weights.data) store(d_weights, i, 0, d_weight + owner.taint);
+    }
   }
 };
 
@@ -83,6 +140,7 @@ struct Accumulate : PerSubGroup<Accumulate>, WeightedValues {
   }
   Index n_items() const { return rays.n_rays; }
   Index item_cost() const { return rays.ray_cost(64 * n_channels); }
+  TDNN_DEVICE bool is_usual() const { return is_float32(); }
 
   TDNN_DEVICE void compute(Index ray) const {
     sum(rays.span(ray),
@@ -102,17 +160,17 @@ struct AccumulateBackward : PerSubGroup<AccumulateBackward>, WeightedValuesBackw
   }
   Index n_items() const { return rays.n_rays; }
   Index item_cost() const { return rays.ray_cost(64 * n_channels); }
+  TDNN_DEVICE bool is_usual() const { return is_all_float32(); }
 
   TDNN_DEVICE void compute(Index ray) const {
     const Span span = rays.span(ray);
-    for (Index i = span.begin + arch::lane(); i < span.end; i += arch::kLanes) {
-      differentiate(i, ray, span.taint);
-    }
+    differentiate(span.begin, span.end, [&](Index) TDNN_INLINE { return Owner{ray, span.taint}; });
   }
 };
 
 // Each sample's ray, in any order.
 struct RayIndices {
+  static constexpr int kWindow = 32;  // the samples of one item
   Index n_samples, n_rays;
   const Index* indices;
 
@@ -122,6 +180,8 @@ struct RayIndices {
     a.scalar("n_rays", n_rays);
     a.require(n_rays > 0 || (n_rays == 0 && n_samples == 0), "n_rays must be positive");
   }
+
+  Index n_windows() const { return (n_samples + kWindow - 1) / kWindow; }
 
   // An index out of range taints the ray that is nearest to it.
   TDNN_DEVICE Index nearest(Index ray) const { return clamp_index(ray, 0, n_rays - 1); }
@@ -135,7 +195,7 @@ struct RayIndices {
 // An item sums the runs of equal indices that start among its kWindow samples, and adds each to its
 // ray. Where a ray is one run, as with sorted indices, the order of the items does not matter.
 struct AccumulateByIndex : PerSubGroup<AccumulateByIndex>, WeightedValues {
-  static constexpr int kWindow = 32;
+  static constexpr int kWindow = RayIndices::kWindow;
   RayIndices rays;
   float* sums;
 
@@ -146,8 +206,9 @@ struct AccumulateByIndex : PerSubGroup<AccumulateByIndex>, WeightedValues {
     a.zero_outputs(true);
     a.output(sums, rays.n_rays, n_channels);
   }
-  Index n_items() const { return (rays.n_samples + kWindow - 1) / kWindow; }
+  Index n_items() const { return rays.n_windows(); }
   Index item_cost() const { return kWindow * 64 * n_channels; }
+  TDNN_DEVICE bool is_usual() const { return is_float32(); }
 
   TDNN_DEVICE void add(Index ray, Index channel, float term) const {
     arch::atomic_add(sums + rays.nearest(ray) * n_channels + channel,
@@ -179,7 +240,8 @@ struct AccumulateByIndex : PerSubGroup<AccumulateByIndex>, WeightedValues {
   }
 };
 
-struct AccumulateByIndexBackward : PerThread<AccumulateByIndexBackward>, WeightedValuesBackward {
+struct AccumulateByIndexBackward : PerSubGroup<AccumulateByIndexBackward>, WeightedValuesBackward {
+  static constexpr int kWindow = RayIndices::kWindow;
   RayIndices rays;
 
   template <class Arguments>
@@ -188,11 +250,15 @@ struct AccumulateByIndexBackward : PerThread<AccumulateByIndexBackward>, Weighte
     rays.describe(a);
     describe_gradients(a, rays.n_rays, rays.n_samples);
   }
-  Index n_items() const { return rays.n_samples; }
-  Index item_cost() const { return 64 * n_channels; }
+  Index n_items() const { return rays.n_windows(); }
+  Index item_cost() const { return kWindow * 64 * n_channels; }
+  TDNN_DEVICE bool is_usual() const { return is_all_float32(); }
 
-  TDNN_DEVICE void compute(Index i) const {
-    differentiate(i, rays.nearest(rays.indices[i]), rays.taint(rays.indices[i]));
+  TDNN_DEVICE void compute(Index item) const {
+    const Index end = clamp_index((item + 1) * kWindow, 0, rays.n_samples);
+    differentiate(item * kWindow, end, [&](Index i) TDNN_INLINE {
+      return Owner{rays.nearest(rays.indices[i]), rays.taint(rays.indices[i])};
+    });
   }
 };
 

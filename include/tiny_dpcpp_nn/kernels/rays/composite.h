@@ -38,6 +38,11 @@ struct CompositeInputs {
            rgbs.dtype == DType::float32;
   }
 
+  // On a CPU, a call for weights alone gets its own copy of the loop, as the usual one does.
+  TDNN_DEVICE bool has_no_colours() const {
+    return arch::kLanes == 1 && n_channels == 0 && sigmas.dtype == DType::float32;
+  }
+
   struct Sample : Absorption {
     float sigma = 0, length = 0, middle = 0;
   };
@@ -68,7 +73,9 @@ struct Composite : PerSubGroup<Composite>, CompositeInputs {
   Index item_cost() const { return rays.ray_cost(512); }
   TDNN_DEVICE bool is_usual() const { return has_usual_inputs(); }
 
-  TDNN_DEVICE void compute(Index ray) const {
+  TDNN_DEVICE void compute(Index ray) const { has_no_colours() ? render(ray) : render(ray); }
+
+  TDNN_DEVICE void render(Index ray) const {
     const Span span = rays.span(ray);
     Light light{{1 + span.taint}};
     float colour[kMaxChannels] = {}, opacity = span.taint, depth = span.taint;
@@ -139,10 +146,11 @@ struct CompositeBackward : PerSubGroup<CompositeBackward>, CompositeInputs {
   }
   Index n_items() const { return rays.n_rays; }
   Index item_cost() const { return rays.ray_cost(512); }
+  TDNN_DEVICE bool has_usual_gradients() const {
+    return d_sigmas.dtype == DType::float32 && !d_trans.data && !d_alphas.data && !d_starts && !d_ends;
+  }
   TDNN_DEVICE bool is_usual() const {
-    return has_usual_inputs() && d_sigmas.dtype == DType::float32 &&
-           d_rgbs.dtype == DType::float32 && !d_trans.data && !d_alphas.data && !d_starts &&
-           !d_ends;
+    return has_usual_inputs() && has_usual_gradients() && d_rgbs.dtype == DType::float32;
   }
 
   // A ray's opacity and its sum of weighted midpoints. They are found again, so that the caller
@@ -158,6 +166,10 @@ struct CompositeBackward : PerSubGroup<CompositeBackward>, CompositeInputs {
   }
 
   TDNN_DEVICE void compute(Index ray) const {
+    has_no_colours() && has_usual_gradients() ? differentiate(ray) : differentiate(ray);
+  }
+
+  TDNN_DEVICE void differentiate(Index ray) const {
     const Span span = rays.span(ray);
     float d_opacity = load_or_zero(d_opacities, ray), d_depth = load_or_zero(d_depths, ray);
     float opacity = 0, d_colour[kMaxChannels] = {};

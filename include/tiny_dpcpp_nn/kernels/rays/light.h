@@ -17,7 +17,10 @@ struct Absorption {
     const float passed = inline_exp(-x);
     // 1 - passed would lose a faint sample's digits.
     const float series = x * (1 - x * (1.f / 2 - x * (1.f / 6 - x * (1.f / 24))));
-    return {arch::abs(x) < 1.f / 16 ? series : 1 - passed, passed};
+    const bool is_faint = arch::abs(x) < 1.f / 16;
+    if constexpr (arch::kLanes > 1) return {is_faint ? series : 1 - passed, passed};
+    const float choices[] = {1 - passed, series};  // a CPU would mispredict a branch
+    return {choices[is_faint], passed};
   }
 };
 
