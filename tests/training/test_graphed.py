@@ -193,10 +193,11 @@ class Settings:
 
 def test_closures_globals_and_classes_are_watched(graphs, monkeypatch):
     factor, settings, table, host = 1.0, Settings(), np.ones(2), torch.tensor(1.0)
-    settings.own = 1.0
+    settings.own, long = 1.0, torch.ones(5000)
 
     @tnn.graphed
     def step(x):
+        x = x * long[-1]
         return x * factor * GLOBAL["factor"] * settings.own * settings.shared * table[1] * host
 
     def results():
@@ -218,6 +219,18 @@ def test_closures_globals_and_classes_are_watched(graphs, monkeypatch):
     assert results() == {32}
     host.fill_(2)
     assert results() == {64}
+    long[-1] = 2
+    assert results() == {128}
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="torch cannot be asked")
+def test_another_precision_gets_another_graph(graphs, request):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    step = tnn.graphed(lambda x: x * torch.backends.cuda.matmul.allow_tf32)
+    for is_allowed in (True, False):
+        torch.set_float32_matmul_precision("high" if is_allowed else "highest")
+        assert [step(torch.ones((), device=graphs)) for _ in range(6)] == [is_allowed] * 6
+    assert step.n_replays == 6
 
 
 @dataclasses.dataclass

@@ -123,4 +123,5 @@ def _modes() -> Hashable:
         torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind),
         torch.are_deterministic_algorithms_enabled(),
         torch.get_default_dtype(),
+        getattr(torch.backends.cuda.matmul, "fp32_precision", None),  # from torch 2.9
     )

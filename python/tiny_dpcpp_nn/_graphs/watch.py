@@ -27,7 +27,7 @@ from torch import Tensor
 from .._model.spec import ModelSpec
 from .._module.bounds import BoundsWatch
 from .._module.plan import Plan
-from .._torch_internals import global_hooks
+from .._torch_internals import global_hooks, version_of
 from .observation import Observation, is_library, names_in
 from .values import PLAIN
 
@@ -97,9 +97,11 @@ class Watch:
     def add_host_values(self) -> None:
         """For a graph on a GPU, which holds what it took from unpinned CPU tensors as constants."""
         for name, tensor in zip(self._tensor_names, self.tensors, strict=True):
-            is_small = tensor.layout == torch.strided and tensor.numel() <= _MAX_HOST_VALUES
-            if tensor.device.type == "cpu" and is_small and not tensor.is_pinned():
-                self._facts.add(name, tensor.tolist)
+            if tensor.device.type == "cpu" and not tensor.is_pinned():
+                is_small = tensor.layout == torch.strided and tensor.numel() <= _MAX_HOST_VALUES
+                self._facts.add(
+                    name, tensor.tolist if is_small else functools.partial(version_of, tensor)
+                )
 
     def accept_new_attributes(self) -> None:
         """After the capture, in which torch's optimizers note that they have made their checks."""
