@@ -24,7 +24,7 @@ OPTIMIZERS: dict[str, Any] = {
 
 def layers(depth: int, width: int) -> torch.nn.Module:
     sizes = [2, *[width] * depth, 3]
-    linears = [torch.nn.Linear(*sizes[i : i + 2]) for i in range(depth + 1)]
+    linears = [torch.nn.Linear(sizes[i], sizes[i + 1]) for i in range(depth + 1)]
     return torch.nn.Sequential(*[x for each in linears for x in (each, torch.nn.ReLU())][:-1])
 
 

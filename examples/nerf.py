@@ -74,7 +74,11 @@ def over(rgba: Tensor, background: Tensor | float) -> Tensor:
 
 
 def render(
-    field: Field, grid: rays.OccGridEstimator, origins: Tensor, directions: Tensor, **room: int
+    field: Field,
+    grid: rays.OccGridEstimator,
+    origins: Tensor,
+    directions: Tensor,
+    capacity: int | None = None,
 ) -> Tensor:
     def points(starts: Tensor, ends: Tensor, ray: Tensor) -> Tensor:
         return origins[ray] + directions[ray] * ((starts + ends) / 2)[:, None]
@@ -86,7 +90,7 @@ def render(
         sigma_fn=lambda *samples: field.density(points(*samples))[0],
         render_step_size=STEP,
         stratified=field.training,
-        **room,
+        capacity=capacity,
     )
     rgbs, sigmas = field(points(starts, ends, ray), directions[ray])
     found = rays.composite(starts, ends, sigmas, rgbs, ray_indices=ray, n_rays=len(origins))
@@ -112,12 +116,12 @@ def main() -> None:
     adam = tnn.Adam(field.parameters(), lr=1e-2, betas=(0.9, 0.99), eps=1e-15, l2_reg=1e-10)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, args.steps)
     # A graph cannot wait for the number of samples, so it makes room for the most there can be.
-    room = {} if device.type == "cpu" else {"capacity": args.rays * math.ceil(12**0.5 / STEP)}
+    capacity = None if device.type == "cpu" else args.rays * math.ceil(12**0.5 / STEP)
 
     @tnn.graphed
     def descend() -> None:
         batch = torch.randint(len(pixels), (args.rays,), device=device)
-        seen = render(field, grid, origins[batch], directions[batch], **room)
+        seen = render(field, grid, origins[batch], directions[batch], capacity)
         background = torch.rand(args.rays, 3, device=device)  # so that no fog can stand in for it
         adam.zero_grad()
         mse_loss(over(seen, background), over(pixels[batch], background)).backward()
@@ -128,9 +132,9 @@ def main() -> None:
         descend()
         schedule.step()
 
-    view = [x.to(device) for x in camera_rays(1.0, 0.5, side)]
+    eye, ways = (x.to(device) for x in camera_rays(1.0, 0.5, side))
     with torch.no_grad():
-        truth, seen = over(photograph(*view), 1), over(render(field.eval(), grid, *view), 1)
+        truth, seen = over(photograph(eye, ways), 1), over(render(field.eval(), grid, eye, ways), 1)
     print(f"Held-out PSNR: {-10 * mse_loss(seen, truth).log10():.1f} dB")
     picture = torch.cat([truth.view(side, side, 3), seen.view(side, side, 3)], 1)
     args.output.parent.mkdir(parents=True, exist_ok=True)

@@ -56,10 +56,14 @@ class GradScaler(torch.amp.GradScaler):
         return super().step(optimizer, *args, **kwargs)
 
     def _maybe_opt_step(
-        self, optimizer: torch.optim.Optimizer, state: dict[str, Any], *args: Any, **kwargs: Any
+        self,
+        optimizer: torch.optim.Optimizer,
+        optimizer_state: dict[str, Any],
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         """For an optimizer that cannot skip its step on the device. A graph takes it back."""
-        first, *others = state["found_inf_per_device"].values()
+        first, *others = optimizer_state["found_inf_per_device"].values()
         found_inf = sum((flag.to(first.device) for flag in others), first)
         if not is_capturing(found_inf.device):
             if found_inf:

@@ -1,6 +1,7 @@
 """Modules and training on device xpu. The kernels themselves are swept by the other tests."""
 
 import io
+import warnings
 
 import pytest
 import torch
@@ -93,6 +94,9 @@ def test_the_trainer():
     trainer = tnn.create_from_config(3, 3, config | {"optimizer": {"otype": "EMA", "nested": adam}})
     assert (trainer.model.backend, trainer.model.device.type) == ("sycl", "xpu")
     x = torch.rand(256, 3, device="xpu")
-    losses = [trainer.training_step(x, x).item() for _ in range(30)]
+    with warnings.catch_warnings(record=True) as notices:
+        warnings.filterwarnings("always", "training_step runs eagerly")
+        losses = [trainer.training_step(x, x).item() for _ in range(30)]
+    assert len(notices) == (trainer.n_replays == 0)  # the stand-in has no graphs
     assert losses[-1] < losses[0] / 4
     assert trainer.inference(x).device.type == "xpu"

@@ -229,7 +229,7 @@ class Cache:
 
 def _failure(error: BaseException) -> str:
     """Names the program's line that failed, and the library's function that it had called."""
-    place, callee = "the end", ""
+    place = callee = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
         module, code = frame.f_globals.get("__name__", ""), frame.f_code
         if module.startswith(__package__) or code.co_name.startswith("__torch"):
@@ -240,4 +240,6 @@ def _failure(error: BaseException) -> str:
         elif code.co_name[0] not in "_<" and not module.startswith("torch._"):
             callee = f", in {code.co_name}()"
     cause = str(error).partition("\n")[0].rstrip(".")
+    if not place:
+        return f"its capture failed{callee}: {cause}"
     return f"its capture failed at {place}{callee}: {cause}. {_REMEDIES}"

@@ -121,8 +121,8 @@ class Graph:
         result = map_tensors(Tensor.clone, self._result)
         for i in self._written_inputs:
             tensors[i].copy_(self._inputs[i])
-        for i, gradient in self._input_gradients:
-            tensors[i].requires_grad_().grad = gradient.clone()
+        for i, own in self._input_gradients:
+            tensors[i].requires_grad_().grad = own.clone()
         for each, gradient in self._gradients:
             if each.grad is not gradient:
                 each.grad = gradient

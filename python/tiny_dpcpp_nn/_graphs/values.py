@@ -43,7 +43,8 @@ def _form(kind: type) -> _Form:
 
 def _items(value: Any) -> dict[Any, Any] | None:
     """The contents of a container, or None for anything else."""
-    form = _form(type(value))
+    kind: Any = type(value)
+    form = _form(kind)
     if form is _Form.SEQUENCE:
         return dict(enumerate(value))
     if form is _Form.RECORD:
@@ -97,7 +98,7 @@ class Arguments:
                 return place
             self.tensors.append(value)
             return value.shape, value.dtype, value.device
-        kind = type(value)
+        kind: Any = type(value)
         form = _form(kind)
         if form is _Form.PLAIN:
             return kind, value

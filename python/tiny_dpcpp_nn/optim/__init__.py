@@ -179,7 +179,7 @@ class Adam(torch.optim.Optimizer):
 
         rate, current_rate = group["lr"], None
         if isinstance(rate, Tensor) and rate.device == device:
-            rate, current_rate = 0.0, rate.to(dtype).reshape(())
+            current_rate, rate = rate.to(dtype).reshape(()), 0.0
         elif is_captured:
             if isinstance(rate, Tensor) or device not in getattr(group, "rates", ()):
                 raise RuntimeError(f"in a graph, lr must be a number or a tensor on {device}")

@@ -133,8 +133,8 @@ def _store(
     starts, ends = np.concatenate([piece.edges() for piece in pieces]).reshape(-1, 2).T
     lengths = ends - starts
     runs = [torch.tensor(x, device=device) for x in (lengths.cumsum() - lengths, starts)]
-    colours = (rgba, None) if dtype == torch.uint8 else (None, rgba)
-    return _Part(runs[0], runs[1], *colours, depths, n_before)
+    as_bytes, as_floats = (rgba, None) if dtype == torch.uint8 else (None, rgba)
+    return _Part(runs[0], runs[1], as_bytes, as_floats, depths, n_before)
 
 
 def _grouped(pieces: list[_Piece], limit: int) -> Iterator[tuple[list[_Piece], int]]:

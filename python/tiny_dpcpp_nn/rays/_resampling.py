@@ -113,7 +113,8 @@ def _resample(edges: Tensor, packed_info: Tensor | None, *rest: Any) -> tuple[Te
     *rest_of_inputs, n = rest
     n_rays = _where(edges, packed_info).n_rays
     layouts = _layouts(torch.full((n_rays,), n, device=edges.device))
-    new_edges, samples = _resample_packed(edges, packed_info, *rest_of_inputs, *layouts)
+    arguments: list[Any] = [edges, packed_info, *rest_of_inputs, *layouts]
+    new_edges, samples = _resample_packed(*arguments)
     return new_edges.view(n_rays, n + 1), samples.view(n_rays, n)
 
 
