@@ -13,6 +13,8 @@ from nerf.traced_scenes import with_train
 from support import assert_close
 from tiny_dpcpp_nn import Trainer, nerf
 from tiny_dpcpp_nn.nerf import _alignment as alignment
+from tiny_dpcpp_nn.nerf._mesh import make_mesh
+from tiny_dpcpp_nn.rays import _pixels
 
 MAP = (691_000.0, 5_334_000.0, 520.0)
 SMALL = {"config": CONFIG, "batch_size": 4096, "device": "cpu"}
@@ -96,6 +98,22 @@ def test_a_mesh_at_map_coordinates_is_whole(model):
     assert torch.stack(gaps).amin(0).abs().median() < 0.03 and mesh.area > 2.5
     upper = model.mesh(20, box=[x + y for x, y in zip(MAP * 2, (-1, -1, 0, 1, 1, 1), strict=True)])
     assert upper.bounds[0, 2] > MAP[2] - 1e-4 and upper.bounds[1, 2] > MAP[2] + 0.4
+
+
+@pytest.mark.parametrize("is_sky", [True, False])
+def test_a_plain_wall_is_left_out_of_a_mesh_only_if_it_runs_into_the_sky(is_sky):
+    pytest.importorskip("skimage")
+    placement = nerf.Trainer(traced.horizon(sky=1.0), **SMALL).model.placement
+
+    def trace(rays):
+        rays = torch.cat([placement.to_scene(rays[:, :3]).float(), rays[:, 3:]], 1)
+        rgba, distances = traced.trace(rays, traced.PEBBLES, ground=True, sky=1.0)
+        is_open = rays[:, 5] > 0.12 if is_sky else torch.tensor(False)
+        distances = distances.where(distances.isfinite() | is_open, 3)
+        return rgba[:, :3], rgba[:, 3], distances / placement.radius
+
+    mesh = make_mesh(trace, placement, torch.device("cpu"), 48, None)
+    assert (mesh.bounds[1, 2] < 0.6) == is_sky
 
 
 def test_a_saved_model_shows_the_same_and_has_no_optimizer(model, tmp_path):
@@ -190,6 +208,20 @@ def test_steps_are_replayed_and_do_not_wait_for_the_device(backend, balls):
     torch.testing.assert_close(*losses, rtol=0.02, atol=0)
 
 
+def test_pictures_that_do_not_fit_the_device_are_learned_from_the_host(backend, balls, monkeypatch):
+    if torch.device(backend.device).type == "cpu":
+        pytest.skip("needs a GPU")
+
+    def losses():
+        trainer = nerf.Trainer(balls, config=CONFIG, batch_size=4096, device=backend.device)
+        return torch.stack([trainer.step() for _ in range(20)])
+
+    expected = losses()
+    monkeypatch.setattr(_pixels, "_room_on", lambda _: 1000)
+    with pytest.warns(RuntimeWarning, match="stay on the host"):
+        torch.testing.assert_close(losses(), expected, rtol=0.05, atol=0)
+
+
 def turned(views, degrees):
     axes = torch.randn(len(views.cameras), 3, generator=torch.Generator().manual_seed(1))
     turns = math.radians(degrees) * torch.nn.functional.normalize(axes)
@@ -252,7 +284,10 @@ def test_a_model_that_cannot_fit_its_views_says_so(balls):
         (lambda model: model.turntable(0), "n_frames"),
         (lambda _: nerf.train("fox"), "load_scene"),
         (lambda _: nerf.train(traced.balls(), -1), "steps"),
-        (lambda _: nerf.train(traced.balls(), 1, config={"capture": {"near_weight": -1}}), "near_"),
+        (
+            lambda _: nerf.train(traced.balls(), 1, config={"capture": {"near_weight": -1}}),
+            "negative",
+        ),
         (
             lambda _: nerf.train(traced.balls(), 1, field=torch.nn.Bilinear(3, 3, 1)),
             "field must give",

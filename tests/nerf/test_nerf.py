@@ -54,6 +54,7 @@ def test_with_no_test_views_all_pictures_are_learned(cli, scene, tmp_path):
     printed = cli("nerf", scene.save(), *flags)
     assert "(24 views of" in printed and "None is held out" in printed
     assert not list(tmp_path.glob("test_*"))
+    assert "(24 views of" in cli("nerf", scene.path, "--resume", *flags[4:])
 
 
 @pytest.mark.full

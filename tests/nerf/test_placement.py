@@ -6,10 +6,12 @@ import statistics
 
 import pytest
 import torch
+from PIL import ExifTags, Image
 
 from nerf import traced_scenes as traced
 from nerf.traced_scenes import with_train
 from tiny_dpcpp_nn import nerf
+from tiny_dpcpp_nn._files.images import read_exposure
 from tiny_dpcpp_nn.nerf import _layout as layout
 from tiny_dpcpp_nn.nerf._depths import given_depths
 from tiny_dpcpp_nn.nerf._placement import place
@@ -120,3 +122,51 @@ def test_turntable_stays_on_the_side_that_was_seen():
     side = cameras[layout.positions(cameras)[:, 0] > 0]
     swing = layout.positions(layout.turntable(side, 12, 16))
     assert swing[:, 0].min() > 0 and swing[:, 1].min() < -1 and swing[:, 1].max() > 1
+
+
+def test_turntable_follows_the_path_of_cameras_on_one_side():
+    turns = torch.linspace(-1, 1, 11)
+    places = (3 + turns)[:, None] * torch.stack([turns.cos(), turns.sin(), 0 * turns], 1)
+    cameras = traced.shoot(places, 0, 1, balls=[]).train.cameras
+    x, y, _ = layout.positions(layout.turntable(cameras, 12, 16)).unbind(1)
+    torch.testing.assert_close(x.hypot(y), 3 + y.atan2(x), atol=0.15, rtol=0)
+
+
+def test_unseen_cells_beside_the_cameras_stay_empty():
+    trainer = nerf.Trainer(traced.parallel_cameras(), bounded=False, batch_size=512, device="cpu")
+    for _ in range(17):
+        trainer.step()
+    grid, sampler = trainer.model.occupancy, trainer.model.sampler
+    camera = layout.positions(trainer.model.placement.cameras).mean(0)
+    step = torch.tensor([0, trainer.model.placement.near / 2, 0])
+    behind, ahead = (sampler.to_cube(camera + x).mul(64).long().tolist() for x in (-step, step))
+    densities = grid.occs.view(grid.binaries.shape[1:])
+    assert densities[tuple(behind)] < 0 < densities[tuple(ahead)]
+    assert not grid.binaries[0][tuple(behind)]
+
+
+@pytest.mark.parametrize("power", [0, 0.45])
+def test_a_new_view_follows_its_exposure_as_far_as_the_training_views_did(power):
+    views = traced.balls().train
+    noted = (1 + 2 * torch.rand(len(views.images))) / 500
+    placement = placed(nerf.Scene(dataclasses.replace(views, exposures=noted.tolist())))
+    placement = dataclasses.replace(placement, gains=(500 * noted[:, None].expand(-1, 3)) ** power)
+    places = torch.tensor([[1.0, 2, 1]]).expand(3, 3)
+    gains = placement.gains_at(places, [1 / 500, 4 / 500, None])
+    torch.testing.assert_close(gains[:2, 0], torch.tensor([1.0, 4**power]), atol=0.05, rtol=0)
+    torch.testing.assert_close(gains[2], placement.gains_at(places)[2])
+
+
+def test_exposures_are_read_from_the_photographs(scene):
+    path = scene.save()
+    for name, seconds in (("a", 0.01), ("b", 0)):
+        exif, tag = Image.Exif(), ExifTags.Base
+        exif[ExifTags.IFD.Exif] = {
+            tag.ExposureTime: seconds,
+            tag.FNumber: 2,
+            tag.ISOSpeedRatings: 80,
+        }
+        Image.new("RGB", (8, 8)).save(path.parent / f"{name}.jpg", exif=exif)
+    assert read_exposure(path.parent / "a.jpg") == pytest.approx(0.2)
+    assert read_exposure(path.parent / "b.jpg") is None
+    assert set(nerf.load_scene(path).train.exposures) == {None}

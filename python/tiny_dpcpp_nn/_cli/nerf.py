@@ -45,7 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--test-views",
         type=at_least(0),
-        default=8,
         metavar="N",
         help="to score, at most; 0 trains on all the pictures (default: 8)",
     )
@@ -74,6 +73,8 @@ class Nerf(Task):
         saved: Checkpoint | None,
     ) -> None:
         self.args = args
+        if args.test_views is None:
+            args.test_views = 0 if saved and saved.settings.get("all_views") else 8
         self.scene = scene = nerf.load_scene(args.scene, args.downscale or 1, args.test_views)
         self.trainer = nerf.Trainer(
             scene,

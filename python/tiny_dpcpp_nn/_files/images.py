@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import io
+import math
+import numbers
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -58,6 +60,23 @@ def read_values(path: Path) -> np.ndarray:
                 f"it must hold one number a pixel, but is {values.dtype} of {list(values.shape)}"
             )
     return values
+
+
+def read_exposure(path: Path) -> float | None:
+    """Seconds times ISO speed over the squared f-number, if the picture's EXIF gives the first."""
+    if is_exr(path):
+        return None
+    tag = ExifTags.Base
+    with blaming(path), _opened(path) as image:
+        # Pillow would decode a whole PNG in search of it.
+        has_exif = image.format != "PNG" or "exif" in image.info
+        tags = image.getexif().get_ifd(ExifTags.IFD.Exif) if has_exif else {}
+    values = tags.get(tag.ExposureTime), tags.get(tag.ISOSpeedRatings), tags.get(tag.FNumber)
+    seconds, speed, f_number = (
+        float(x) if isinstance(x, numbers.Real) and 0 < float(x) < math.inf else None
+        for x in values
+    )
+    return seconds and seconds * (speed or 100) / (f_number or 1) ** 2
 
 
 @contextlib.contextmanager

@@ -41,6 +41,7 @@ class Corrections(NamedTuple):
     motions_share: float
     gains_share: float  # apart from a change of all views alike
     shift: float  # the typical one that the motions give, in pixels
+    spread: float  # the typical change that the gains give, as a fraction
 
 
 def draw_pixels(views: Views, n: int, seed: int, device: torch.device) -> Pixels:
@@ -81,11 +82,12 @@ def measure(
     noise = scores.square().sum(1) / sums**2
     energies = (weights * lit**2).sum(1) + 1e-12
     own = ratios - (ratios * energies).sum(0) / energies.sum(0)
-    gains_share = float(((own**2 - noise) * energies).sum()) / total
+    explained = max(0.0, float(((own**2 - noise) * energies).sum()))
+    gains_share, spread = explained / total, math.sqrt(explained / float(energies.sum()))
     ratios *= (1 - noise.sum(1, True) / (ratios.square().sum(1, True) + 1e-12)).clamp(min=0)
     log_gains = ratios.nan_to_num().clamp(-0.5, 1).log1p().cpu()
     if reach is None:
-        return Corrections(torch.zeros(len(cameras), 6), log_gains, 0, gains_share, 0)
+        return Corrections(torch.zeros(len(cameras), 6), log_gains, 0, gains_share, 0, spread)
 
     focals = cameras.focals.abs().amax(1)
     angles = (reach * cameras.sizes.amax(1)).clamp(min=1) / focals
@@ -108,7 +110,7 @@ def measure(
     excess = max(0.0, float((removed - by_chance).sum()))
     shift = math.sqrt(excess / (float(by_pixel.sum()) + 1e-12))
     motions = motions.nan_to_num().float() * spreads
-    return Corrections(motions, log_gains, excess / total, gains_share, shift)
+    return Corrections(motions, log_gains, excess / total, gains_share, shift, spread)
 
 
 def _slopes(model: Model, rays: Tensor, gains: Tensor, angles: Tensor) -> Tensor:

@@ -1,8 +1,39 @@
 """The config that `nerf` uses for the sections that no file gives."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+from .._model.config.reader import Reader
 from .._training.defaults import adam_with_decay
+
+
+class CaptureOptions(NamedTuple):
+    """The config's section `capture`: what makes up for few or imperfect views."""
+
+    refine_poses: bool
+    refine_exposure: bool
+    depth_weight: float
+    near_weight: float
+    sky_weight: float
+    view_delay: int
+    level_delay: int
+
+    @classmethod
+    def read(cls, section: Any, bounded: bool) -> "CaptureOptions":
+        """A bounded scene needs no priors, since its background carves the space."""
+        reader = Reader("capture", section)
+        options = cls(
+            reader.flag("refine_poses", True),
+            reader.flag("refine_exposure", True),
+            reader.number("depth_weight", 0.05),
+            reader.number("near_weight", 0 if bounded else 0.005),
+            reader.number("sky_weight", 0 if bounded else 0.001),
+            reader.count("view_delay", 0 if bounded else 256, 0, 2**31),
+            reader.count("level_delay", 0, 0, 2**31),
+        )
+        if min(options) < 0:
+            raise ValueError("capture: its weights must not be negative")
+        reader.warn_of_near_misses()
+        return options
 
 
 def default_config(pixel_width: float, bounded: bool, on_cpu: bool, steps: int) -> dict[str, Any]:
@@ -25,10 +56,12 @@ def default_config(pixel_width: float, bounded: bool, on_cpu: bool, steps: int) 
             "n_samples": 128 if on_cpu else 512,
             "occupancy_resolution": 64 if on_cpu else 128,
         },
-        "capture": {},
+        "capture": CaptureOptions.read({}, bounded)._asdict(),
         "loss": {"otype": "L2"},
         "optimizer": adam_with_decay(steps),
     }
+    if on_cpu:
+        config["optimizer"]["nested"]["learning_rate"] = 0.02
     if not bounded:
         _clear_the_fog(config, on_cpu)
     return config

@@ -29,7 +29,7 @@ def evaluate(model: Model, views: Views, *, align: bool = False) -> Iterator[Sco
     placement, device = model.placement, model.device
     cameras, background = views.scene_cameras, model.background.to(device)
     placed = placement.cameras_to_model(cameras)
-    gains = placement.gains_at(placed.poses[:, :, 3])
+    gains = placement.gains_at(placed.poses[:, :, 3], views.exposures)
     if align:
         for i, reach in enumerate(REACHES):
             pixels = alignment.draw_pixels(views, 512 if device.type == "cpu" else 8192, i, device)
@@ -41,7 +41,7 @@ def evaluate(model: Model, views: Views, *, align: bool = False) -> Iterator[Sco
 
     for i, image in enumerate(views.images):
         start = time.perf_counter()
-        colours = to_bytes(model.render(cameras, i, gains=gains[i] if align else None).colours)
+        colours = to_bytes(model.render(cameras, i, gains=gains[i]).colours)
         # A copy that does not block goes to pinned memory, which is several times as fast.
         picture = colours.to("cpu", non_blocking=True)
         if device.type != "cpu":

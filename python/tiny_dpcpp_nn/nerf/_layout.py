@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 from ..rays import Cameras, Lens
 
 WIDEST_GAP = math.radians(120)  # between cameras that still surround a scene
+SWING, PATH_BLUR = 0.7, 0.25  # of the angle from the middle camera to the outermost
 PLAIN_VIEW = math.radians(70)  # for a turntable of a scene seen through other lenses
 
 
@@ -77,21 +78,27 @@ def vertical(cameras: Cameras) -> torch.Tensor:
 def turntable(cameras: Cameras, n_frames: int, longest_side: int) -> Cameras:
     """A tour round the origin, at the cameras' mean distance and elevation.
 
-    If they see the scene from one side only, it swings to and fro on that side.
+    If they see the scene from one side only, it swings to and fro along their own path, since
+    nothing is known of the space beside that.
     """
     up, places = vertical(cameras), positions(cameras)
-    height = (normalize(places, dim=1) @ up).mean().clamp(-0.9, 0.9)
     right, _, back, _ = cameras.poses[0].T
     south = normalize(torch.linalg.cross(right if abs(right @ up) < 0.9 else back, up), dim=0)
     east = torch.linalg.cross(up, south)
 
-    bearings = (places @ east).atan2(places @ south).sort().values
-    gap, last = bearings.diff(append=bearings[:1] + 2 * math.pi).max(0)
+    bearings = (places @ east).atan2(places @ south)
+    ordered = bearings.sort().values
+    gap, last = ordered.diff(append=ordered[:1] + 2 * math.pi).max(0)
     angle = torch.arange(n_frames)[:, None] * (2 * math.pi / n_frames)
+    closeness = torch.zeros(n_frames, len(cameras))
     if gap > WIDEST_GAP:
-        angle = bearings[last] + (math.pi - gap / 2) * (0.8 * angle.sin() - 1)
+        half = math.pi - gap / 2
+        angle = ordered[last] + half * (SWING * angle.sin() - 1)
+        closeness = ((angle - bearings).cos() - 1) / (PATH_BLUR * half + 1e-3) ** 2
+    weights = closeness.softmax(1)
+    height = (weights @ (normalize(places, dim=1) @ up)[:, None]).clamp(-0.9, 0.9)
+    distance = (weights @ places.norm(dim=1, keepdim=True)).clamp(min=1e-3)
     around = (1 - height**2).sqrt() * (angle.cos() * south + angle.sin() * east)
-    distance = places.norm(dim=1).mean().clamp(min=1e-3)
     poses = look_at_origin(distance * (around + height * up), up)
 
     size, focal = cameras.sizes[0], cameras.focals[0]

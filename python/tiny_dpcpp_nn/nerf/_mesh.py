@@ -4,21 +4,21 @@ A level set of the density would also hold whatever grew where no camera looked.
 are fused into a signed distance (Curless and Levoy, 1996), and that is meshed.
 """
 
-import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import psutil
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool3d, grid_sample, max_pool3d
+from torch.nn.functional import avg_pool3d, grid_sample, max_pool2d, max_pool3d, pad
 from tqdm import tqdm
 
 from .._files.extras import import_extra
 from .._files.images import to_bytes
 from ..rays import Cameras
+from ._layout import vertical
 from ._placement import Placement
 
 if TYPE_CHECKING:
@@ -30,15 +30,18 @@ Tracer = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 RAYS_PER_SQUARE = 48  # for each square of voxels in a side of the volume
 BAND = 3  # voxels on each side of a surface
 REACH = 2  # in an unbounded scene; what lies farther out is background
+# The contrast among adjacent rays that ends a sky: at least, and times the rays along a side.
+MIN_EDGE, EDGE_SLOPE = 0.03, 8
+MIN_FAR = 0.1  # of a plain region that is sky
 STRAY_FRACTION = 0.002  # of the points, which may lie outside each face of the volume
 MIN_WEIGHT = 0.1  # of a typical voxel's
 MIN_PIECE = 0.005  # of the largest; smaller ones are specks of haze
 SUMS_AT_ONCE = 2**18
+MAX_DEVICE_BYTES = 2**31  # A larger volume is fused on the host.
 BYTES_PER_VOXEL, BYTES_PER_RAY = 64, 72  # at the peak
 
 
-@dataclasses.dataclass(frozen=True)
-class Hits:
+class Hits(NamedTuple):
     """Where rays end, in the model's space."""
 
     points: Tensor
@@ -59,28 +62,34 @@ def make_mesh(
 
     marching_cubes = import_extra("skimage.measure", "mesh", "a mesh").marching_cubes
     cameras = placement.cameras.to(device)
-    _require_memory(_trace(trace, cameras, 2**12).points, resolution)
-    hits = _trace(trace, cameras, RAYS_PER_SQUARE * resolution**2)
+    reach = REACH if corners is None else math.inf
+    up = vertical(placement.cameras) if placement.has_sky and not placement.bounded else None
+    _require_memory(_trace(trace, cameras, reach, up, 2**12).points, resolution)
+    hits = _trace(trace, cameras, reach, up, RAYS_PER_SQUARE * resolution**2)
     if not len(hits.points):
         raise ValueError("the scene has no surface to mesh. Train it for longer")
     corner, voxel, shape = _volume(hits.points, resolution)
-    sums = _fuse(dataclasses.replace(hits, points=(hits.points - corner) / voxel), shape)
+    if BYTES_PER_VOXEL * math.prod(shape) > MAX_DEVICE_BYTES:
+        device = torch.device("cpu")
+    sums = _fuse(hits._replace(points=(hits.points - corner) / voxel), shape, device)
 
-    weights = sums[0]
-    is_known = weights >= MIN_WEIGHT * weights[weights > 0].median()
+    weights = sums[0].cpu()
+    is_known = sums[0] >= MIN_WEIGHT * float(weights[weights > 0].median())
     # A cube is meshed if all its corners are known. scikit-image names it by its last one.
     is_whole = max_pool3d((~is_known).float()[None], 2, 1, 1)[0, :-1, :-1, :-1] == 0
-    distances = (sums[1] / weights).where(is_known, 0)
+    distances = (sums[1] / sums[0]).where(is_known, 0)
     try:
         vertices, faces, _, _ = marching_cubes(
-            distances.numpy(), 0, mask=is_whole.numpy(), allow_degenerate=False
+            distances.cpu().numpy(), 0, mask=is_whole.cpu().numpy(), allow_degenerate=False
         )
     except RuntimeError:
         raise ValueError("the scene has no surface to mesh. Train it for longer") from None
 
     places = torch.from_numpy(vertices.copy()) / (torch.tensor(shape) - 1) * 2 - 1
-    near = grid_sample(sums[None], places.flip(1)[None, None, None], align_corners=True)[0, :, 0, 0]
-    colours = to_bytes((near[2:] / near[0]).T).numpy()
+    near = grid_sample(sums[None], places.flip(1).to(device)[None, None, None], align_corners=True)[
+        0, :, 0, 0
+    ]
+    colours = to_bytes((near[2:] / near[0]).T).cpu().numpy()
     points = corner + voxel * torch.from_numpy(vertices.copy())
     if corners is not None:
         points = points.clamp(*corners)
@@ -112,30 +121,53 @@ def _require_memory(some_points: Tensor, resolution: int) -> None:
         )
 
 
-def _trace(trace: Tracer, cameras: Cameras, n_rays: int) -> Hits:
-    generator, parts = torch.Generator().manual_seed(0), []
+def _trace(trace: Tracer, cameras: Cameras, reach: float, up: Tensor | None, n_rays: int) -> Hits:
+    """Through a lattice over each picture. With `up`, the scene has a sky, which is left out."""
+    parts, device = [], cameras.poses.device
     for i, size in enumerate(tqdm(cameras.sizes.cpu(), desc="Mesh", leave=False, disable=None)):
-        pixels = torch.randint(int(size.prod()), (n_rays // len(cameras) + 1,), generator=generator)
-        rays = cameras.rays(i, pixels.unique().to(cameras.poses.device))
-        colours, _, distances = trace(rays)
-        points = rays[:, :3] + distances[:, None] * rays[:, 3:]
-        ends = torch.cat([points, rays[:, 3:], colours], 1).cpu()
-        parts.append(ends[ends[:, :3].abs().amax(1) < REACH])
+        stride = math.sqrt(int(size.prod()) * len(cameras) / n_rays)
+        width, height = (size / stride).ceil().long().minimum(size).tolist()
+        centres = torch.cartesian_prod(*[(torch.arange(n) + 0.5) / n for n in (height, width)])
+        rays = cameras.rays(i, (centres.flip(1) * size).to(device))
+        colours, _, distances = (values.cpu() for values in trace(rays))
+        origins, directions = rays.cpu().split(3, 1)
+        points = origins + distances[:, None] * directions
+        is_kept = points.abs().amax(1) < reach
+        if up is not None:
+            is_far = ~(points.abs().amax(1) < REACH)
+            pictures = colours, is_far, directions @ up > 0
+            is_kept &= ~_sky(*(x.unflatten(0, (height, width)) for x in pictures)).flatten()
+        parts.append(torch.cat([points, directions, colours], 1)[is_kept])
     return Hits(*torch.cat(parts).split(3, 1))
 
 
-def _fuse(hits: Hits, shape: list[int]) -> Tensor:
+def _sky(colours: Tensor, is_far: Tensor, is_above: Tensor) -> Tensor:
+    """The plain parts of a picture, above the horizon, that run into the far background.
+
+    The pictures say nothing of a plain colour's distance, so a field paints some sky onto walls.
+    """
+    label = import_extra("skimage.measure", "mesh", "a mesh").label
+    planes = colours.clamp(0, 1).permute(2, 0, 1)
+    contrast = (max_pool2d(planes, 3, 1, 1) + max_pool2d(-planes, 3, 1, 1)).amax(0)
+    is_plain = is_above & (contrast < max(MIN_EDGE, EDGE_SLOPE / max(is_far.shape)))
+    regions = torch.from_numpy(label(is_plain.numpy(), connectivity=1)).long()
+    sizes, n_far = (regions.flatten().bincount(x) for x in (None, is_far.flatten().float()))
+    is_sky = is_plain & (n_far > MIN_FAR * sizes)[regions]
+    return max_pool2d(is_sky[None].float(), 5, 1, 2)[0] > 0  # with its edges
+
+
+def _fuse(hits: Hits, shape: list[int], device: torch.device) -> Tensor:
     """[5, *shape]: each voxel's weight, weighted distance and colour. Points are in voxels."""
-    sums = torch.zeros(int(np.prod(shape)), 5)
-    limits, strides = torch.tensor(shape), torch.tensor([shape[1] * shape[2], shape[2], 1])
-    for points, directions, colours in zip(
-        *(x.split(SUMS_AT_ONCE) for x in vars(hits).values()), strict=True
-    ):
+    # A point this far inside has its whole band in the volume.
+    is_inside = ((hits.points >= BAND) & (hits.points <= torch.tensor(shape) - 1 - BAND)).all(1)
+    sums = torch.zeros(math.prod(shape), 5, device=device)
+    strides = torch.tensor([shape[1] * shape[2], shape[2], 1], device=device)
+    for part in torch.cat(hits, 1)[is_inside].split(SUMS_AT_ONCE):
+        points, directions, colours = part.to(device).split(3, 1)
+        values = pad(colours, (2, 0), value=1)
         for shift in range(-BAND, BAND + 1):
-            cells = (points + shift * directions).round()
-            in_front = ((points - cells) * directions).sum(1, keepdim=True)
-            values = torch.cat([torch.ones_like(in_front), in_front, colours], 1)
-            is_inside = ((cells >= 0) & (cells < limits)).all(1)
-            sums.index_add_(0, (cells.long() * strides).sum(1)[is_inside], values[is_inside])
+            cells = points.add(directions, alpha=shift).round_()
+            values[:, 1] = ((points - cells) * directions).sum(1)
+            sums.index_add_(0, (cells.long() * strides).sum(1), values)
     # Spreading the sums closes the gaps between rays.
     return avg_pool3d(sums.T.unflatten(1, shape), 3, 1, 1)

@@ -18,16 +18,13 @@ from ..rays import Cameras, CubeSampler, OccGridEstimator, Samples
 from . import _layout as layout
 from ._field import RadianceField, along, densities_at
 from ._mesh import make_mesh
+from ._occupancy import MAX_DENSITY
 from ._placement import Placement
 
 if TYPE_CHECKING:
     from trimesh import Trimesh
 
 COMMAND = "nerf"  # by which checkpoints are told apart
-MIN_DENSITY = 3  # of an occupied cell
-MAX_DENSITY = 1e6
-DECAY = 0.7  # of a cell's density, at each update
-CELLS_AT_ONCE = 2**21
 TILE = (4, 8)  # pixels that are rendered side by side, and so read the same part of the hash grid
 
 Box = Sequence[float] | Tensor  # the lowest corner, then the highest
@@ -250,20 +247,6 @@ class Model(torch.nn.Module):
                 f"box must be a lowest corner and then a highest, but is {corners.tolist()}"
             )
         return self.placement.to_model(corners.view(2, 3)).to(self.device)
-
-    @torch.no_grad()
-    def update_occupancy(self, seed: int) -> None:
-        """Looks at a random point in each cell. Nothing waits, and the grid stays in place."""
-        occs, binaries = self.occupancy.occs, self.occupancy.binaries
-        generator, n = torch.Generator(self.device).manual_seed(seed), binaries.shape[-1]
-        steps = torch.arange(n, device=self.device)
-        n_planes = max(1, CELLS_AT_ONCE // n**2)
-        for planes, values in zip(steps.split(n_planes), occs.split(n_planes * n**2), strict=True):
-            cells = torch.cartesian_prod(planes, steps, steps)
-            shifts = torch.rand(cells.shape, generator=generator, device=self.device)
-            densities = densities_at(self.field, shifts.add_(cells).div_(n))
-            values.mul_(DECAY).clamp_(min=densities.nan_to_num(0).clamp(max=MAX_DENSITY))
-        torch.gt(occs, occs.mean().clamp(max=MIN_DENSITY), out=binaries.view(-1))
 
 
 def _rows(name: str, values: Tensor, width: int) -> Tensor:

@@ -1,6 +1,8 @@
 """How a scene lies in the model's space, and how that is found from the surfaces in it."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -22,6 +24,7 @@ MAX_MISSED = 0.001  # of the foreground's rays, which may pass a box by
 # finest part, which is then given the second number as its radius.
 FAR_CAMERAS, FAR_RADIUS = 5, 2.5
 BLEND_POWER = 4  # of the distance, with which a training view's say in a new one's exposure falls
+MIN_EXPOSURE_SPREAD = 0.1  # Logarithms that differ by less say little about the camera.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,15 +45,36 @@ class Placement:
     has_sky: bool = True  # whether every ray of an unbounded scene ends on something
     has_far_cameras: bool = False
     refined: tuple[str, ...] = ()  # "poses" and "exposures", once training corrects them
+    log_exposures: Tensor | None = None  # [cameras], if the camera noted them all
 
-    def gains_at(self, places: Tensor) -> Tensor:
-        """[n, 3]: those of new views, which are mostly those of the nearest training views."""
+    def gains_at(self, places: Tensor, exposures: Sequence[float | None] | None = None) -> Tensor:
+        """[n, 3]: those of new views, which are mostly those of the nearest training views.
+
+        A view whose exposure is known is as much brighter as such views were in training.
+        """
         if self.gains is None:
             return places.new_ones(len(places), 3)
-        gains, known = self.gains.to(places), layout.positions(self.cameras).to(places)
-        parts = places.split(max(1, 2**24 // len(known)))
-        squares = ((part[:, None] - known).square().sum(2) + 1e-12 for part in parts)
-        return torch.cat([(-BLEND_POWER / 2 * each.log()).softmax(1) @ gains for each in squares])
+        gains = self._blend(self.gains, places)
+        if exposures is None or self.log_exposures is None:
+            return gains
+        logs = places.new_tensor([[x or math.nan] for x in exposures]).log()
+        excess = (logs - self._blend(self.log_exposures[:, None], places)).nan_to_num(0)
+        # How far brightness follows the exposure depends on the camera's processing.
+        pairs = torch.stack([self.log_exposures, self.gains.log().mean(1)], 1)
+        around = self._blend(pairs, layout.positions(self.cameras), skip_own=True)
+        x, y = (pairs - around).unbind(1)
+        slope = float(((x * y).sum() / (x.square().sum() + MIN_EXPOSURE_SPREAD**2)).clamp(0, 1))
+        return gains * (slope * excess).exp()
+
+    def _blend(self, values: Tensor, places: Tensor, skip_own: bool = False) -> Tensor:
+        """At each place, a mean of the training views' values in which the nearest count most."""
+        values, known = values.to(places), layout.positions(self.cameras).to(places)
+        blends = []
+        for part in places.split(max(1, 2**24 // len(known))):
+            squares = (part[:, None] - known).square().sum(2)
+            squares = squares.masked_fill(squares == 0, 1e12 if skip_own else 1e-12)
+            blends.append((-BLEND_POWER / 2 * squares.log()).softmax(1) @ values)
+        return torch.cat(blends)
 
     def to_model(self, points: Tensor) -> Tensor:
         """On the points' device. Map coordinates keep their fractions if they come in float64."""
@@ -107,6 +131,7 @@ def place(scene: Scene, given: Depths, bounded: bool | None) -> tuple[Placement,
     if not bounded:
         centre, radius, has_far_cameras = _ball_round(points, places)
 
+    noted = views.exposures
     placement = Placement(
         centre=tuple(a + b for a, b in zip(views.origin, centre.tolist(), strict=True)),
         radius=radius,
@@ -116,6 +141,7 @@ def place(scene: Scene, given: Depths, bounded: bool | None) -> tuple[Placement,
         gains=_headroom(views),
         has_sky=not views.has_clear_pixels(),
         has_far_cameras=has_far_cameras,
+        log_exposures=torch.tensor(noted).log() if noted and all(noted) else None,
     )
     distances = depths.distances / radius
     pixel_width = float((distances / cameras.focals[depths.cameras].abs().amax(1)).median())

@@ -7,15 +7,16 @@ the error, and are then corrected often, while the model follows.
 import dataclasses
 
 from . import _alignment as alignment
+from ._defaults import CaptureOptions
 from ._model import Model
-from ._placement import Placement
+from ._placement import MIN_EXPOSURE_SPREAD, Placement
 from ._scene import Views
-from ._step import CaptureOptions
 
 TEST_STEPS = (128, 256, 512, 1024)
 PERIOD, LAST_STEP = 32, 1536
-MIN_MOTIONS_SHARE, MIN_GAINS_SHARE = 0.025, 0.05
+MIN_MOTIONS_SHARE, MIN_GAINS_SHARE = 0.03, 0.02
 MIN_SHIFT = 0.3  # pixels
+MIN_SPREAD = 0.03  # of the gains at the first test. It falls as the model's own errors do.
 REACH = 1 / 400  # of a picture's side, over which its slopes are taken
 
 
@@ -44,7 +45,11 @@ def refine(
         placement = dataclasses.replace(
             placement, cameras=cameras, refined=_with(placement, "poses")
         )
-    if with_gains and ("exposures" in placement.refined or found.gains_share > MIN_GAINS_SHARE):
+    least_spread = MIN_SPREAD * max(TEST_STEPS[0] / step, 1 / 3)
+    do_vary = found.gains_share > MIN_GAINS_SHARE and found.spread > least_spread
+    if (noted := placement.log_exposures) is not None:
+        do_vary |= float(noted.std()) > MIN_EXPOSURE_SPREAD
+    if with_gains and ("exposures" in placement.refined or do_vary):
         # The field's colours end at 1, so they must stand for those of the darkest picture.
         changed = gains * (found.log_gains - found.log_gains.mean(0)).exp()
         changed *= gains.amin(0) / changed.amin(0)

@@ -24,6 +24,7 @@ class Views:
     points: torch.Tensor | None = None  # [n, 3] on the scene's surfaces, measured as the poses are
     seen_points: list[torch.Tensor] | None = None  # the rows of `points` that each view shows
     names: list[str] | None = None
+    exposures: list[float | None] | None = None  # as the camera noted them, in any one unit
 
     @property
     def scene_cameras(self) -> Cameras:
@@ -42,8 +43,11 @@ class Views:
         return torch.tensor(True).expand(self.images[index].shape[:2]) if mask is None else mask
 
     def has_clear_pixels(self) -> bool:
-        alphas = (image[..., 3][self.usable(i)] for i, image in enumerate(self.images))
-        return any((x < (1 if x.is_floating_point() else 255)).any() for x in alphas)
+        for image, mask in zip(self.images, self.masks, strict=True):
+            is_clear = image[..., 3] < (1 if image.is_floating_point() else 255)
+            if (is_clear if mask is None else is_clear & mask).any():
+                return True
+        return False
 
 
 @dataclasses.dataclass(frozen=True)

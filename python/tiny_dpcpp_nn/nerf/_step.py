@@ -7,47 +7,21 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._model.config.reader import Reader
 from .._reference.losses import LOSSES
 from .._training.direct import DirectCall, is_direct
 from ..rays import PixelBatch, Rendered, Samples, composite, ray_loss
 from ..rays._features import join_features_backward_op, join_features_op
 from ..trainer import Trainer
+from ._defaults import CaptureOptions
 from ._field import N_GEOMETRY_FEATURES, RadianceField, along, densities_at, is_built_in
 from ._model import Model
 
 Loss = Callable[[Rendered, PixelBatch], Tensor]
 
+# A pixel above the horizon may be sky if it has this much blue, and at most this much more red.
+SKY_BLUE, SKY_WARMTH = 0.6, 0.02
+
 _NAMES = {loss: name for name, loss in LOSSES.items()}
-
-
-class CaptureOptions(NamedTuple):
-    """The config's section `capture`."""
-
-    refine_poses: bool
-    refine_exposure: bool
-    depth_weight: float
-    near_weight: float
-    view_delay: int
-    level_delay: int
-    sky_weight: float
-
-    @classmethod
-    def read(cls, section: Any) -> "CaptureOptions":
-        reader = Reader("capture", section)
-        options = cls(
-            reader.flag("refine_poses", True),
-            reader.flag("refine_exposure", True),
-            reader.number("depth_weight", 0.05),
-            reader.number("near_weight", 0.005),
-            reader.count("view_delay", 256, 0, 2**31),
-            reader.count("level_delay", 0, 0, 2**31),
-            reader.number("sky_weight", 0),
-        )
-        if min(options.depth_weight, options.near_weight) < 0:
-            raise ValueError("capture: depth_weight and near_weight must not be negative")
-        reader.warn_of_near_misses()
-        return options
 
 
 class Batch(NamedTuple):
@@ -70,12 +44,14 @@ class SceneOptimizer(Trainer):
         group: "dist.ProcessGroup | None" = None,
     ) -> None:
         super().__init__(model, {name: config.get(name, {}) for name in ("loss", "optimizer")})
-        self.options = CaptureOptions.read(config.get("capture", {}))
+        self.options = CaptureOptions.read(config["capture"], model.bounded)
         self._own_loss, self._group = loss, group
         # On the device, so that a replayed step follows it.
         self.distortion_weight = torch.zeros((), device=model.device)
         # Copied, since a replayed step is recorded anew whenever something that it reads changes.
         self._near, self._advance = model.placement.near, model.placement.advance
+        has_sky = self.options.sky_weight and model.placement.has_sky and not model.bounded
+        self._up = model.up.to(model.device) if has_sky else None
 
     def take_step(self, batch: Any) -> Tensor:
         # Handing a backward pass to torch's device thread costs a third of a millisecond.
@@ -171,10 +147,14 @@ class SceneOptimizer(Trainer):
         nearness: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         penalties = None
-        if nearness is not None and self.options.near_weight:
+        if nearness is not None and (self.options.near_weight or self._up is not None):
             penalties = (1 - nearness).clamp_(min=0).mul_(self.options.near_weight)
-            if self.options.sky_weight:
-                penalties.add_(samples.lengths < 1e6, alpha=self.options.sky_weight)
+        if penalties is not None and self._up is not None:
+            red, _, blue = pixels.colours.unbind(1)
+            is_pale = blue >= (red - SKY_WARMTH).clamp_(min=SKY_BLUE)
+            may_be_sky = ((pixels.rays[:, 3:] * self._up).sum(1) > 0) & is_pale
+            is_before = may_be_sky.index_select(0, samples.ray_indices) & (samples.lengths < 1e6)
+            penalties.add_(is_before, alpha=self.options.sky_weight)
         shares, d_densities, d_colours, *_ = ray_loss(
             samples,
             densities,

@@ -26,6 +26,7 @@ _OLD_CAPTURE = {
     "refine_exposure": False,
     "depth_weight": 0,
     "near_weight": 0,
+    "sky_weight": 0,
     "view_delay": 0,
     "level_delay": 0,
 }

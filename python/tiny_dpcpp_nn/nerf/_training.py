@@ -27,6 +27,7 @@ from .._training.defaults import (
     seed_of_step,
 )
 from ..rays import PixelBatch
+from . import _occupancy as occupancy
 from . import _stored as stored
 from ._batches import Batches
 from ._defaults import default_config
@@ -42,7 +43,9 @@ DISTORTION_RAMP = 500  # steps; before there are surfaces, that loss would push 
 MIN_SAMPLES_PER_RAY = 4
 FIRST_LEVELS = 3 / 8  # of the grid's, with which training starts
 SPARE_ROOM = 1.03  # in a batch's arrays, over the samples expected
-RESIZE = 0.06  # the change in a ray's samples at which batches are resized, and recorded anew
+# The change in a ray's samples at which batches are resized, and so recorded anew. While fog
+# clears, the samples fall too fast to be followed closely.
+RESIZE, EARLY_FALL, EARLY_STEPS = 0.06, 0.3, 512
 MIN_STEPS_TO_JUDGE = 300
 MIN_FIT = 8  # dB by which the training views must come out better than in one flat colour
 
@@ -110,6 +113,8 @@ class Trainer:
         self._fingerprint = saved.data if saved else scene.fingerprint
         if saved:
             self._optimizer.load_state_dict(saved.trainer)
+        else:
+            occupancy.exclude_unseen(self.model.occupancy, placement)
 
     def _from_first_process(self, value: Any) -> Any:
         values = [value]
@@ -148,7 +153,7 @@ class Trainer:
             self._adopt(self._from_first_process(placement))
         # The occupancy grid is updated less often as the scene settles.
         if step and step % (16 if step < 512 else 32 if step < 1536 else 64) == 0:
-            model.update_occupancy(seed)
+            occupancy.update(model.occupancy, model.field, seed)
             self._count_samples(self._batches.draw(512 if self._on_cpu else 4096, seed + 1))
         ramp = min(1, step / DISTORTION_RAMP) ** 2
         self._optimizer.distortion_weight.fill_(model.distortion_weight * ramp)
@@ -177,7 +182,10 @@ class Trainer:
         means = model.samples_per_ray, model.candidates_per_ray
         counts = [len(samples.lengths) / len(probes.rays) for samples in (visible, candidates)]
         pairs = list(zip(means, counts, strict=True))
-        if any(abs(count - mean.item()) > RESIZE * mean.item() for mean, count in pairs):
+        fall = EARLY_FALL if self.n_steps < EARLY_STEPS and not self._on_cpu else RESIZE
+        if any(
+            not 1 - fall <= count / max(mean.item(), 1e-9) <= 1 + RESIZE for mean, count in pairs
+        ):
             for mean, count in pairs:
                 mean.fill_(count)
 
@@ -209,9 +217,8 @@ class Trainer:
 
     def _some_pixels(self) -> tuple[Tensor, Tensor]:
         pixels = self._batches.draw_plain(512 if self._on_cpu else 4096, self.model.background)
-        return self.model.trace(pixels.rays, gains=self._batches.gains_of(pixels))[
-            0
-        ], pixels.colours
+        seen = self.model.trace(pixels.rays, gains=self._batches.gains_of(pixels))
+        return seen.colours, pixels.colours
 
     def check_fit(self) -> None:
         """Warns, with the likely causes, if the model cannot show its own training views."""
@@ -244,6 +251,7 @@ class Trainer:
             "batch_size": self.batch_size,
             "deterministic": torch.are_deterministic_algorithms_enabled(),
             "downscale": self.scene.downscale,
+            "all_views": self.scene.test is None,
             "bounded": self.model.bounded,
             "steps": max(self._planned_steps, self.n_steps),
             "config": self.config,

@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..._files.access import FileError, blaming
-from ..._files.images import to_bytes
+from ..._files.images import read_exposure, to_bytes
 from .._scene import Views
 from . import camera_keys, depths, masks
 from .camera_keys import Camera, Size
@@ -68,6 +68,7 @@ def load_views(capture: Capture, downscale: int, max_test_views: int) -> tuple[V
             [view.mask for view in some],
             tuple(origin.tolist()),
             names=[view.frame.image.name for view in some if view.frame.image],
+            exposures=[read_exposure(view.frame.image) for view in some if view.frame.image],
         )
 
     views = _with_points(gather(loaded[: len(train)], "training"), train, capture.points)
