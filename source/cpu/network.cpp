@@ -73,16 +73,20 @@ void CpuNetwork::add_layer(int i) {
   layer.biases = biased ? n_biases_ : -1;
   layer.bias_sums = n_bias_sums_;
   if (biased) n_biases_ += n_padded, n_bias_sums_ += Index(layer.n_outputs) * kMaxLanes;
-  const bool is_kept =
-      !bfloat16_ && i < spec_.n_hidden_layers && layer.main.n_inputs > kMaxCheapTerms;
-  layer.kept = is_kept ? n_kept_ : -1;
-  if (is_kept) n_kept_ += layer.n_outputs;
+  layer.kept = i < spec_.n_hidden_layers && is_worth_keeping(layer) ? n_kept_ : -1;
+  if (layer.kept >= 0) n_kept_ += layer.n_outputs;
   layer.first_line = n_lines_;
   layers_.push_back(layer);
 
   n_weight_sums_ += Index(n_padded) * layer.sums_stride;
   n_lines_ += n_padded;
   max_outputs_ = std::max(max_outputs_, layer.n_outputs);
+}
+
+// Of the activations, only a ReLU gives the same result from sums that were rounded to bfloat16.
+bool CpuNetwork::is_worth_keeping(const Layer& layer) const {
+  if (!bfloat16_) return layer.main.n_inputs > kMaxCheapTerms;
+  return layer.activation == Activation::relu && layer.main.n_inputs > bfloat16_->max_cheap_terms;
 }
 
 int CpuNetwork::n_padding(int i) const {

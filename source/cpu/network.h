@@ -89,6 +89,7 @@ class CpuNetwork final : public Network {
   void copy_backward_weights(NetworkJob& job, float* copy) const;
   void prepare_layer(int layer, const NetworkJob& job, bool goes_back, float* workspace) const;
   void add_layer(int layer);
+  bool is_worth_keeping(const Layer& layer) const;
   // The last columns of a layer, which meet the input's padding and so act as a bias.
   int n_padding(int layer) const;
   void fold_biases(int layer, const float* params, float* biases) const;

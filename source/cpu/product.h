@@ -74,6 +74,8 @@ struct ProductActivation {
 struct Bfloat16Kernels {
   static constexpr int kBlock = 16;
 
+  // With more terms than this, a sum costs more than a trip through memory.
+  int max_cheap_terms;
   // A thread calls these before its first product and after its last.
   void (*start)();
   void (*stop)();

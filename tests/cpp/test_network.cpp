@@ -71,32 +71,35 @@ TEST(networks_of_width_256) {
 }
 
 // With enough rows for backward to copy the weights, and with too few for the ReLU kernels.
-TEST(kept_products_change_no_gradient) {
-  for (Activation activation : {Activation::relu, Activation::tanh}) {
-    const NetworkSpec spec{130, 2, 144, 2, activation};
-    const Floats params = draw_params(spec);
-    for (const auto& backend : backends()) {
-      current_case = backend->description();
-      const auto network = backend->network(spec, DType::float32);
-      const Index n_rows = draw_from({5, 259});
-      Buffer x(n_rows, 130, draw_floats(5 * 130, -1, 1)), y(n_rows, 2),
-          kept(n_rows, network->n_kept());
-      const Forward forward{n_rows, params.data(), x.matrix(), y.matrix()};
-      with_workspace(network->workspace_bytes(forward, 2), 2, [&](const Context& context) {
-        network->forward_keeping(forward, kept.matrix(), context);
-      });
-      const auto gradient = [&](bool is_kept) {
-        Floats dparams(params.size());
-        NetworkBackward call{
-            {n_rows, params.data(), x.matrix(), y.matrix(), {}, {}, dparams.data(), {}}, {}};
-        call.kept = kept.matrix(is_kept);
-        run_backward(*network, call, 2);
-        return dparams;
-      };
-      CHECK(kept.values().size() == std::size_t(n_rows) * 2 * 144);
-      CHECK(same_bits(gradient(true), gradient(false)));
-    }
+void check_kept_products(const NetworkSpec& spec, DType dtype) {
+  const Floats params = draw_params(spec);
+  for (const auto& backend : backends(dtype)) {
+    current_case = backend->description();
+    const auto network = backend->network(spec, dtype);
+    const Index n_rows = draw_from({5, 259});
+    Buffer x(n_rows, spec.n_inputs, draw_floats(5 * spec.n_inputs, -1, 1)), y(n_rows, 2);
+    Buffer kept(n_rows, network->n_kept(), {}, dtype);
+    const Forward forward{n_rows, params.data(), x.matrix(), y.matrix()};
+    with_workspace(network->workspace_bytes(forward, 2), 2, [&](const Context& context) {
+      network->forward_keeping(forward, kept.matrix(), context);
+    });
+    const auto gradient = [&](bool is_kept) {
+      Floats dparams(params.size());
+      NetworkBackward call{
+          {n_rows, params.data(), x.matrix(), y.matrix(), {}, {}, dparams.data(), {}}, {}};
+      call.kept = kept.matrix(is_kept);
+      run_backward(*network, call, 2);
+      return dparams;
+    };
+    CHECK(kept.values().size() >= std::size_t(n_rows) * spec.width);
+    CHECK(same_bits(gradient(true), gradient(false)));
   }
+}
+
+TEST(kept_products_change_no_gradient) {
+  check_kept_products({130, 2, 144, 2, Activation::relu}, DType::float32);
+  check_kept_products({130, 2, 144, 2, Activation::tanh}, DType::float32);
+  check_kept_products({515, 2, 67, 2, Activation::relu, Activation::none, true}, DType::bfloat16);
 }
 
 TEST(skip_layers_and_factors) {

@@ -44,6 +44,8 @@ struct Block {
 
 // Each multiplier calls meanwhile() for each 16 pairs of terms, before it writes any sums.
 struct Amx {
+  static constexpr int kMaxCheapTerms = 512;
+
   static void start() {
     alignas(64) static constexpr AmxConfig kConfig{
         1, {}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
@@ -83,6 +85,8 @@ struct Amx {
 };
 
 struct Avx512Bf16 {
+  static constexpr int kMaxCheapTerms = 64;
+
   static void start() {}
   static void stop() {}
 

@@ -86,15 +86,21 @@ class LineProducts {
     const Layer& layer = job_.layers[i];
     plan_prefetch(prefetches_, kept, {0, n_samples_}, layer.n_outputs);
     const Product p = last_product(i, in, biases_of(job_, i), out.values);
-    if (job_.bfloat16 && i < job_.n_layers - 1) {
+    if (job_.bfloat16 && i < job_.n_layers - 1 && !kept.data) {
       const ProductActivation activation{layer.activation, layer.factor, out.slopes,
                                          out.curvatures};
       return job_.bfloat16->multiply(p, &activation);
     }
-    const bool is_relu = is_hidden_relu(job_, i);
+    const bool is_relu = is_hidden_relu(job_, i) && !job_.bfloat16;
     run(p, {is_relu ? Finish::relu : Finish::store});
     store_tile({out.values, pitch_}, n_samples_, layer.n_outputs, kept, 0);
-    if (!is_relu) activate(layer, out, n_samples_, pitch_);
+    if (!is_relu) activate_sums(i, out);
+  }
+
+  // The rest of layer i, whose float32 sums are in `out`.
+  void activate_sums(int i, const ActivationTiles& out) const {
+    activate(job_.layers[i], out, n_samples_, pitch_);
+    if (i < job_.n_layers - 1) pack(out.values, job_.layers[i].n_outputs);
   }
 
   // The gradient of the outputs of layer i - 1, from that of the sums of layer i. Lines of

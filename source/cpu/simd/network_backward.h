@@ -60,7 +60,7 @@ class BackwardTile : public TileOfCall {
     const ActivationTiles out{of_layer(s_.values, i), slopes, curvatures};
     if (const Matrix kept = kept_of(job_, i, row_); kept.data) {
       load_tile(kept, 0, n_rows_, n_outputs(i), lines(out.values));
-      activate(job_.layers[i], out, n_rows_, job_.pitch);
+      products_.activate_sums(i, out);
     } else if (i < last_ || slopes) {
       products_.apply_layer(i, inputs(s_.values, s_.x, i), out);
     }

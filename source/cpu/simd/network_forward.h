@@ -8,7 +8,8 @@ namespace tdnn::cpu::TDNN_ISA {
 // Where the products of layer i are kept, from `row` on. The result is absent if they are not.
 inline Matrix kept_of(const NetworkJob& job, int i, Index row) {
   if (!job.kept.data || job.layers[i].kept < 0) return {};
-  return {row_of(job.kept, row) + job.layers[i].kept, job.kept.stride};
+  const Index offset = (row * job.kept.stride + job.layers[i].kept) * element_bytes(job.kept);
+  return {static_cast<char*>(job.kept.data) + offset, job.kept.stride, job.kept.dtype};
 }
 
 inline void forward_tile(const NetworkJob& job, Lines x, const Matrix& y, Index row, int n_rows,

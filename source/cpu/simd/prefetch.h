@@ -16,7 +16,7 @@ inline void plan_prefetch(PrefetchList& list, const void* start, Index length, i
 // Lists some rows of a matrix, if it is present.
 inline void plan_prefetch(PrefetchList& list, const Matrix& matrix, Rows rows, int n_columns) {
   if (!matrix.data || rows.begin >= rows.end) return;
-  const Index size = matrix.dtype == DType::float32 ? 4 : 2, stride = matrix.stride * size;
+  const Index size = element_bytes(matrix), stride = matrix.stride * size;
   plan_prefetch(list, static_cast<const char*>(matrix.data) + rows.begin * stride, n_columns * size,
                 int(rows.end - rows.begin), stride);
 }

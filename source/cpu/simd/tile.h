@@ -49,6 +49,10 @@ inline void copy_rows(const float* from, Index from_stride, float* to, Index to_
   }
 }
 
+TDNN_INLINE int element_bytes(const Matrix& matrix) {
+  return matrix.dtype == DType::float32 ? 4 : 2;
+}
+
 template <class T = float>
 TDNN_INLINE T* row_of(const Matrix& matrix, Index row) {
   return static_cast<T*>(matrix.data) + row * matrix.stride;
