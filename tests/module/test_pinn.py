@@ -144,6 +144,13 @@ def test_bfloat16(backend):
 ENCODINGS = {
     "identity": {"otype": "Identity", "scale": 2, "offset": -1},
     "frequency": {"otype": "Frequency", "n_frequencies": 10},
+    "positional": {
+        "otype": "Composite",
+        "nested": [
+            {"otype": "Identity", "dims_to_encode": [0, 1, 2]},
+            {"otype": "Frequency", "n_frequencies": 3, "dims_to_encode": [2, 0]},
+        ],
+    },
     "harmonics": {"otype": "SphericalHarmonics", "degree": 3},
     "grid": grid(interpolation="Smoothstep"),
     "linear grid": grid(bounds=[-1, 2]),
@@ -175,8 +182,11 @@ def test_an_encodings_derivatives_are_native(backend, case, order):
         module.derivatives(draw_inputs(module, 9).requires_grad_(), order)[1].sum().backward()
 
 
-def test_an_encoding_alone():
-    check(randomize(tnn.Encoding(3, ENCODINGS["grid"], device="cpu")))
+@pytest.mark.parametrize(("n_rows", "n_levels"), [(131, None), (0, None), (9, 2)])
+def test_an_encoding_alone(n_rows, n_levels):
+    module = randomize(tnn.Encoding(3, ENCODINGS["grid"], device="cpu"))
+    module.n_active_levels = n_levels
+    check(module, n_rows)
 
 
 @pytest.mark.parametrize("outputs", [0, -1, [4, 1], (2,), slice(1, None), slice(None, None, 4)])
@@ -203,10 +213,10 @@ def test_one_chosen_output_takes_the_calls_that_autograd_would(kernels):
     assert (normal.shape, calls.call_count, kernels()) == ((9, 3), 2, (0, 0))
 
 
-@pytest.mark.parametrize("case", ["poisson", "narrow", "grid"])
+@pytest.mark.parametrize("case", ["poisson", "narrow", "grid", "linear grid", "positional"])
 @pytest.mark.sampled
 def test_a_loss_on_second_derivatives_from_autograd_is_native(backend, kernels, case):
-    if case == "grid":
+    if case in ENCODINGS:
         module = tnn.NetworkWithInputEncoding(3, 1, ENCODINGS[case], mlp(32, 2, "Tanh"))
     else:
         module = tnn.Network(*NETWORKS[case])

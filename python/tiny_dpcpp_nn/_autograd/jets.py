@@ -16,8 +16,8 @@ from .._backends.jet_kernels import JetKernels, reference_gradients
 from .._backends.route import Route, route
 from .._model.spec import ModelSpec
 from .._reference.derivatives import Tensors, vjp
-from .._reference.jets import Jet, network_jet, stage_jet
-from .._reference.stages import encoding_stage
+from .._reference.encoding_jets import encoding_jet
+from .._reference.jets import Jet, network_jet
 
 _kernels: weakref.WeakKeyDictionary[Executor, JetKernels] = weakref.WeakKeyDictionary()
 
@@ -59,7 +59,7 @@ def model_jet(
     """The encoding runs in torch. `x` has no `second`, and `params` is float32 for `kernels`."""
     if spec.encoding:
         params, tables = params.tensor_split([spec.n_network_params])
-        x = stage_jet(encoding_stage(spec.encoding, params.dtype), x, tables, order)
+        x = encoding_jet(spec.encoding, x, tables, order)
     if not spec.network:
         return x
     if not kernels:

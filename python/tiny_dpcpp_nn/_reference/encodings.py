@@ -63,7 +63,7 @@ def _spherical_harmonics(inputs: Tensor, degree: int) -> Tensor:
     return torch.stack(columns, 1)
 
 
-def _coordinates(part: Part, x: Tensor) -> Tensor:
+def own_inputs(part: Part, x: Tensor) -> Tensor:
     """The part's inputs, brought near 0 while they still have the precision of x."""
     if part.axes:
         return torch.stack([(x[:, axis.input] - axis.low) * axis.factor for axis in part.axes], 1)
@@ -75,14 +75,14 @@ def _coordinates(part: Part, x: Tensor) -> Tensor:
 
 def coordinates(spec: EncodingSpec, x: Tensor) -> Tensor:
     """The float32 inputs with which `spec.on_coordinates()` gives what `spec` does with x."""
-    return torch.cat([_coordinates(part, x) for part in spec.leaves()], 1).float()
+    return torch.cat([own_inputs(part, x) for part in spec.leaves()], 1).float()
 
 
 def encode(part: Part, x: Tensor, params: Tensor) -> Tensor:
     """Takes all of the model's inputs, and computes in the dtype of `params`."""
     # Float32 inputs stay so in a grid even for float64 sums: it then finds the kernels' cells.
     x = x.to(torch.promote_types(x.dtype, torch.float32 if part.levels else params.dtype))
-    x = _coordinates(part, x)
+    x = own_inputs(part, x)
     x = x if part.levels and x.dtype == torch.float32 else x.to(params.dtype)
     match part.kind:  # mypy refuses a missing case
         case Kind.CONSTANT:

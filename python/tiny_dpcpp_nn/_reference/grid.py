@@ -6,6 +6,7 @@ OpenVINO has no 64-bit integers.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -94,13 +95,18 @@ def _corner_weights(grid: Part, t: Tensor) -> Tensor:
     return weights
 
 
-def _features(part: Part, x: Tensor, params: Tensor) -> Tensor:
+def find_corners(part: Part, x: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
+    """The offsets in each level's cell, and the features of its corners."""
     positions = _positions(part, x)
     cells = positions.detach().floor()
     offsets = (positions - cells).to(params.dtype)
     entries = _entries(part, cells.long().int())
     corners = params.view(-1, part.count).index_select(0, entries.flatten())
-    corners = corners.view(*entries.shape, part.count)
+    return offsets, corners.view(*entries.shape, part.count)
+
+
+def _features(part: Part, x: Tensor, params: Tensor) -> Tensor:
+    offsets, corners = find_corners(part, x, params)
     if part.interpolation == Interpolation.NEAREST:
         weights = 1 + 0 * offsets[..., :1].nan_to_num()  # keeps the result in the graph of x
     else:
@@ -108,12 +114,16 @@ def _features(part: Part, x: Tensor, params: Tensor) -> Tensor:
     return (weights[..., None] * corners).sum(2).flatten(1)
 
 
-def grid(part: Part, x: Tensor, params: Tensor) -> Tensor:
-    """Finds cells in the dtype of `x`, and interpolates in that of `params`."""
+def on_active_levels(part: Part, features: Callable[[Part], Tensor]) -> Tensor:
+    """Calls `features` for a grid of the active levels, and fills its last dimension with 0."""
     if part.n_active_levels >= len(part.levels):
-        return _features(part, x, params)
+        return features(part)
     # With no active level, an empty slice of the first keeps the result in the graph.
     levels = part.levels[: max(part.n_active_levels, 1)]
-    active = _features(replace(part, levels=levels), x, params)
-    active = active[:, : part.n_active_levels * part.count]
-    return torch.nn.functional.pad(active, (0, part.n_outputs - active.shape[1]))
+    active = features(replace(part, levels=levels))[..., : part.n_active_levels * part.count]
+    return torch.nn.functional.pad(active, (0, part.n_outputs - active.shape[-1]))
+
+
+def grid(part: Part, x: Tensor, params: Tensor) -> Tensor:
+    """Finds cells in the dtype of `x`, and interpolates in that of `params`."""
+    return on_active_levels(part, lambda active: _features(active, x, params))

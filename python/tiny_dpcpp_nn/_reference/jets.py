@@ -95,14 +95,18 @@ def stage_jet(stage: Stage, x: Jet, params: Tensor, order: int) -> Jet:
 
 
 def joined_jets(join: str, jets: list[Any]) -> Jet:
-    """Of order 1: the jet of a `Parallel` stage, from those of its children."""
-    if join == "cat":
-        return Jet(torch.cat([j.values for j in jets], 1), torch.cat([j.first for j in jets], 2))
-    values, first, _ = jets[0]
+    """The jet of a `Parallel` stage, from those of its children."""
+    if join == "cat" and len(jets) > 1:
+        columns = zip(*jets, strict=True)
+        return Jet(*[torch.cat(parts, -1) for parts in columns if parts[0] is not None])
+    values, first, second = jets[0]
     for jet in jets[1:]:
         if join == "product":
-            first = first * jet.values[:, None] + values[:, None] * jet.first
-            values = values * jet.values
+            left, right = values[:, None], jet.values[:, None]
+            if second is not None:
+                second = second * right + 2 * first * jet.first + left * jet.second
+            values, first = values * jet.values, first * right + left * jet.first
         else:
             values, first = values + jet.values, first + jet.first
-    return Jet(values, first)
+            second = None if second is None else second + jet.second
+    return Jet(values, first, second)
