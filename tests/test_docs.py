@@ -55,3 +55,10 @@ def test_the_tutorial_learns_what_it_shows(tmp_path, monkeypatch):
     assert names["score"].psnr > 25
     assert (names["step"].n_replays > 400) == (names["device"].type != "cpu")
     assert {"tutorial-photo.jpg", "tutorial-nerf.jpg", "model.pt"} < set(os.listdir())
+
+
+def test_the_page_on_radiance_fields_learns_with_both_fields(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_page(ROOT / "docs/nerf.md")
+    assert min(names["scores"]) > 23 and names["picture"].shape == (40, 40, 3)
+    assert next(names["nerf"].evaluate(names["own"], names["scene"].test)).psnr > 20

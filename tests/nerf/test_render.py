@@ -1,7 +1,8 @@
-"""`render`, on the still life as a capture in other units, whose pictures are then deleted."""
+"""`render`, on the built-in scene as a capture in other units, whose pictures are then deleted."""
 
 import json
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -63,6 +64,22 @@ def test_cameras_of_a_file_in_colour_and_depth(cli, learned, tmp_path):
     expected = true_distances(scene.views.cameras.view_rays(9))
     assert (got.isfinite() == expected.isfinite()).float().mean() > 0.93
     assert (got - expected)[expected.isfinite()].abs().median() < 0.07
+
+
+def test_frames_are_not_kept_in_memory(cli, learned, tmp_path, monkeypatch):
+    folder, scene = learned
+    cameras = scene.save("many.json", frames=scene.transforms["frames"][:6]) / "many.json"
+    render, pictures, n_kept = nerf.Model.render, [], []
+
+    def noting(*args, **options):
+        n_kept.append(sum(picture() is not None for picture in pictures))
+        result = render(*args, **options)
+        pictures.append(weakref.ref(result.colours.untyped_storage()))
+        return result
+
+    monkeypatch.setattr(nerf.Model, "render", noting)
+    cli("render", folder / "checkpoint.pt", "--cameras", cameras, "--output", tmp_path)
+    assert n_kept == [0, 1, 1, 1, 1, 1]
 
 
 def test_lengths_in_pixels_are_of_the_pictures_before_downscale(cli, scene, tmp_path):

@@ -6,10 +6,18 @@ import re
 import pytest
 
 from support import grid, mlp
+from tiny_dpcpp_nn import nerf
 from tiny_dpcpp_nn._cli import main
+from tiny_dpcpp_nn.rays import _pixels
 
 # Narrow, since each kernel is compiled for seconds.
 NETWORKS = {"encoding": grid(), "network": mlp(16, 1)}
+NERF = {
+    **NETWORKS,
+    "dir_encoding": {"otype": "SphericalHarmonics", "degree": 2},
+    "rgb_network": mlp(16, 1),
+    "sampling": {"n_samples": 32, "occupancy_resolution": 16},
+}
 
 
 @pytest.fixture
@@ -48,15 +56,23 @@ def test_fit_image_trains_and_resumes(train):
 
 
 def test_nerf(train):
-    config = {
-        **NETWORKS,
-        "dir_encoding": {"otype": "SphericalHarmonics", "degree": 2},
-        "rgb_network": mlp(16, 1),
-        "sampling": {"n_samples": 32, "occupancy_resolution": 16},
-    }
     flags = ["--downscale", 8, "--batch-size", 2048, "--test-views", 1, "--frames", 1]
-    first = train("nerf", config, *flags, "--steps", 2)
-    assert train("nerf", config, *flags, "--steps", 40, "--resume") > first + 1
+    first = train("nerf", NERF, *flags, "--steps", 2)
+    assert train("nerf", NERF, *flags, "--steps", 40, "--resume") > first + 1
+
+
+def test_a_capture_that_does_not_fit_the_card_trains_alike(monkeypatch):
+    scene = nerf.load_scene(downscale=8)
+
+    def losses():
+        trainer = nerf.Trainer(scene, config=NERF, batch_size=2048, bounded=False)
+        assert trainer.model.device.type == "xpu"
+        return [trainer.step().item() for _ in range(6)]
+
+    expected = losses()
+    monkeypatch.setattr(_pixels, "_room_on", lambda _: 1000)
+    with pytest.warns(RuntimeWarning, match="stay on the host"):
+        assert losses() == pytest.approx(expected, rel=0.02)
 
 
 def test_bench_takes_steps_with_no_float64(tmp_path, monkeypatch, full):
