@@ -30,7 +30,9 @@ def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return functional.linear(x, weight, bias)
 
 
-def _differentiate(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, dy: Tensor | None) -> tuple[Tensor | None, ...]:
+    if dy is None:
+        return None, None, None
     x, weight = ctx.saved_tensors
     is_traced = torch.compiler.is_compiling() or is_transforming()
     needs_dx, needs_dweight, needs_dbias = (
@@ -61,13 +63,17 @@ class _LinearOfEachMember(Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(*inputs[:2])
         ctx.save_for_forward(*inputs[:2])
 
     @staticmethod
-    def jvp(ctx: Any, dx: Tensor, dweight: Tensor, dbias: Tensor | None) -> Tensor:
+    def jvp(ctx: Any, dx: Tensor | None, dweight: Tensor | None, dbias: Tensor | None) -> Tensor:
         x, weight = ctx.saved_tensors
-        return linear(dx, weight, dbias) + linear(x, dweight)
+        if dx is None:
+            return linear(x, torch.zeros_like(weight) if dweight is None else dweight, dbias)
+        of_x = linear(dx, weight, dbias)
+        return of_x if dweight is None else of_x + linear(x, dweight)
 
 
 class _TransformedLinear(_LinearOfEachMember):
