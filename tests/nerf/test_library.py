@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import statistics
+import warnings
 
 import pytest
 import torch
@@ -36,8 +37,16 @@ def on_a_map(balls):
 
 
 @pytest.fixture(scope="module")
-def model(on_a_map):
-    return nerf.train(on_a_map, 300, **SMALL)
+def trained(on_a_map):
+    trainer = nerf.Trainer(on_a_map, 300, **SMALL)
+    for _ in range(trainer.steps):
+        trainer.step()
+    return trainer
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return trained.inference_model
 
 
 class RedFog(torch.nn.Module):
@@ -272,6 +281,16 @@ def test_a_model_that_cannot_fit_its_views_says_so(balls):
     ]
     with pytest.warns(UserWarning, match="cannot fit its own training views.*OpenCV"):
         nerf.train(with_train(balls, images=images), 300, **{**SMALL, "batch_size": 512})
+
+
+def test_a_model_that_shows_no_held_out_view_says_so(trained, monkeypatch):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        trained.check_fit()
+    wrong = turned(trained.scene.test, 30)
+    monkeypatch.setattr(trained, "scene", dataclasses.replace(trained.scene, test=wrong))
+    with pytest.warns(UserWarning, match="but no held-out ones.*likely causes"):
+        trained.check_fit()
 
 
 @pytest.mark.parametrize(

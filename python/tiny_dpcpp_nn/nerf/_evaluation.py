@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._files.images import over, to_bytes
+from .._files.images import over, psnr, to_bytes
 from . import _alignment as alignment
 from ._depths import as_float
 from ._model import Model
@@ -15,6 +15,7 @@ from ._scene import Views
 
 # Of a picture's side. Wide slopes come first, to catch poses that are far off.
 REACHES = (1 / 100, 1 / 100, 1 / 200, 1 / 200, 1 / 400, 1 / 400, 1 / 800, 1 / 800, 1 / 800)
+GOOD_PSNR = 25  # is never too little, however plain the pictures
 
 
 class Score(NamedTuple):
@@ -49,5 +50,21 @@ def evaluate(model: Model, views: Views, *, align: bool = False) -> Iterator[Sco
         seconds = time.perf_counter() - start
         target, usable = over(as_float(image.to(device)), background), views.usable(i).to(device)
         errors = (colours / 255 - target.clamp(0, 1)).square().mean(2)
-        psnr = -10 * ((errors * usable).sum() / usable.sum()).log10()
-        yield Score(float(psnr), picture, to_bytes(target).cpu(), seconds)
+        decibels = -10 * ((errors * usable).sum() / usable.sum()).log10()
+        yield Score(float(decibels), picture, to_bytes(target).cpu(), seconds)
+
+
+def some_pixels(model: Model, views: Views) -> tuple[Tensor, Tensor]:
+    """The model's colours and the pictures', at a few pixels of each view."""
+    pixels = alignment.draw_pixels(views, 256, 0, torch.device("cpu"))
+    rays = alignment.rays_through(model.placement.cameras_to_model(views.scene_cameras), pixels)
+    is_usable = pixels.weights.flatten() > 0
+    colours = model.trace(rays.to(model.device)).colours.cpu()
+    return colours[is_usable], over(pixels.rgba.flatten(0, 1), model.background)[is_usable]
+
+
+def shortfall(fault: str, colours: Tensor, targets: Tensor, margin: float) -> str | None:
+    """The fault with its figures, unless the colours beat one flat colour by `margin` dB."""
+    fit, flat = psnr(colours, targets), psnr(targets.mean(0), targets)
+    is_short = fit < min(flat + margin, GOOD_PSNR)
+    return f"{fault}: {fit:.1f} dB, where one flat colour gives {flat:.1f}" if is_short else None

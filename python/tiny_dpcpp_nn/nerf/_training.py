@@ -32,6 +32,7 @@ from . import _stored as stored
 from ._batches import Batches
 from ._defaults import default_config
 from ._depths import Depths, given_depths
+from ._evaluation import shortfall, some_pixels
 from ._field import RadianceField, is_built_in
 from ._model import COMMAND, Model
 from ._placement import Placement, place
@@ -47,7 +48,7 @@ SPARE_ROOM = 1.03  # in a batch's arrays, over the samples expected
 # clears, the samples fall too fast to be followed closely.
 RESIZE, EARLY_FALL, EARLY_STEPS = 0.06, 0.3, 512
 MIN_STEPS_TO_JUDGE = 300
-MIN_FIT = 8  # dB by which the training views must come out better than in one flat colour
+MIN_FIT, MIN_GAIN = 8, 1  # dB by which training and held-out views must beat one flat colour
 
 
 class Trainer:
@@ -221,16 +222,19 @@ class Trainer:
         return seen.colours, pixels.colours
 
     def check_fit(self) -> None:
-        """Warns, with the likely causes, if the model cannot show its own training views."""
-        colours, targets = self._some_pixels()
-        fit, flat = psnr(colours, targets), psnr(targets.mean(0), targets)
-        if self.n_steps >= MIN_STEPS_TO_JUDGE and fit < min(flat + MIN_FIT, 25):
+        """Warns, with the likely causes, if the model has not learned the scene."""
+        if self.n_steps < MIN_STEPS_TO_JUDGE:
+            return
+        fault = shortfall("cannot fit its own training views", *self._some_pixels(), MIN_FIT)
+        if not fault and self.scene.test:  # A few views can be learned by heart, whatever the poses.
+            pixels = some_pixels(self.model, self.scene.test)
+            fault = shortfall("fits its training views, but no held-out ones", *pixels, MIN_GAIN)
+        if fault:
             warnings.warn(
-                f"the model cannot fit its own training views: {fit:.1f} dB, where one flat colour "
-                f"gives {flat:.1f}. The likely causes are poses in another convention (a camera "
+                f"the model {fault}. The likely causes are poses in another convention (a camera "
                 "must look along its -z with y up, unlike OpenCV's and COLMAP's, and a pose map it "
                 "to the world), a wrong focal length or lens, poses that belong to other pictures, "
-                "a scene that moved, or too few steps",
+                "a scene that moved, or too few views or steps",
                 stacklevel=2,
             )
 
