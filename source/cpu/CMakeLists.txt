@@ -12,7 +12,7 @@ function(tdnn_add_cpu_kernels folder isa)
   # The loops are vectorised and unrolled by hand: -O3 adds only compile time.
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Werror=switch -Wno-psabi -ffp-contract=fast -fno-math-errno -fno-exceptions
-    $<$<CONFIG:Release>:-O2> ${ARGN})
+    -fno-jump-tables $<$<CONFIG:Release>:-O2> ${ARGN})
   if(MINGW)  # whose stack GCC cannot align for AVX
     target_compile_options(${target} PRIVATE -Wa,-muse-unaligned-vector-move)
   endif()

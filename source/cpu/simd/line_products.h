@@ -77,15 +77,16 @@ class LineProducts {
 
   // out = W in, for the weights W of layer i.
   void apply(int i, const LayerInputs& in, float* out, Ending ending = {}) const {
-    run(last_product(i, in, nullptr, out), ending);
+    Product p = last_product(i, in, nullptr, out);
+    run(p, ending);
   }
 
   // All of layer i, with its biases and its activation. Its sums also go to `kept`, if present.
   void apply_layer(int i, const LayerInputs& in, const ActivationTiles& out,
                    const Matrix& kept = {}) const {
     const Layer& layer = job_.layers[i];
-    plan_prefetch(prefetches_, kept, {0, n_samples_}, layer.n_outputs);
-    const Product p = last_product(i, in, biases_of(job_, i), out.values);
+    if (kept.data) plan_prefetch(prefetches_, kept, {0, n_samples_}, layer.n_outputs);
+    Product p = last_product(i, in, biases_of(job_, i), out.values);
     if (job_.bfloat16 && i < job_.n_layers - 1 && !kept.data) {
       const ProductActivation activation{layer.activation, layer.factor, out.slopes,
                                          out.curvatures};
@@ -93,7 +94,7 @@ class LineProducts {
     }
     const bool is_relu = is_hidden_relu(job_, i) && !job_.bfloat16;
     run(p, {is_relu ? Finish::relu : Finish::store});
-    store_tile({out.values, pitch_}, n_samples_, layer.n_outputs, kept, 0);
+    if (kept.data) store_tile({out.values, pitch_}, n_samples_, layer.n_outputs, kept, 0);
     if (!is_relu) activate_sums(i, out);
   }
 
@@ -108,7 +109,8 @@ class LineProducts {
   void pull_back(int i, const float* gradient, float* out, Ending ending = {},
                  int n_lines = kAllLines) const {
     if (job_.streams_weights && i > 1) prefetch_weights(i - 1, true);
-    run(transposed_product(i, job_.layers[i].main, gradient, out, n_lines), ending);
+    Product p = transposed_product(i, job_.layers[i].main, gradient, out, n_lines);
+    run(p, ending);
   }
 
   // Collects the terms of all layers that read the network's input.
@@ -170,7 +172,7 @@ class LineProducts {
   }
 
  private:
-  void run(Product p, Ending ending = {}) const {
+  void run(Product& p, Ending ending = {}) const {
     p.finish = ending.finish, p.factors = ending.factors;
     job_.bfloat16 ? job_.bfloat16->multiply(p, nullptr) : multiply(p);
   }
@@ -186,14 +188,15 @@ class LineProducts {
                         {layer.n_outputs, columns.n_inputs, n_samples_}, prefetches_);
     };
     if (job_.streams_weights && i + 1 < job_.n_layers) prefetch_weights(i + 1, false);
-    Product first =
-        layer.skip.n_inputs ? product(layer.skip, in.skip) : product(layer.main, in.main);
-    first.row_biases = biases;
-    if (!layer.skip.n_inputs) return first;
-    run(first);
-    Product second = product(layer.main, in.main);
-    second.resumes = true;
-    return second;
+    if (layer.skip.n_inputs) {
+      Product first = product(layer.skip, in.skip);
+      first.row_biases = biases;
+      run(first);
+    }
+    Product p = product(layer.main, in.main);
+    p.resumes = layer.skip.n_inputs;
+    p.row_biases = p.resumes ? nullptr : biases;
+    return p;
   }
 
   // out = W^T gradient, for some columns W of layer i.

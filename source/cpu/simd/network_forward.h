@@ -30,8 +30,9 @@ inline void forward_tile(const NetworkJob& job, Lines x, const Matrix& y, Index 
 template <class Visit>
 TDNN_INLINE void for_each_input_tile(const NetworkJob& job, const Matrix& x, Rows rows,
                                      Visit visit) {
+  PrefetchList prefetches{};
   const auto visit_tile = [&](Index row, int n_rows) {
-    PrefetchList prefetches{};
+    prefetches.n_regions = 0;
     const Index next = row + n_rows;
     plan_prefetch(prefetches, x, {next, min(next + n_rows, rows.end)}, n_inputs_of(job));
     visit(row, n_rows, prefetches);
@@ -51,9 +52,10 @@ inline void network_forward(const NetworkJob& job, const Forward& call, Rows row
 // Calls visit(the tile, first row, number of rows, a list that holds the next tile).
 template <class Visit>
 TDNN_INLINE void for_each_feature_tile(const NetworkJob& job, Lines x, Rows rows, Visit visit) {
+  PrefetchList prefetches{};
   const auto visit_tile = [&](Index row, int n_rows) {
     const Lines tile{x.data + (row - rows.begin), x.pitch};
-    PrefetchList prefetches{};
+    prefetches.n_regions = 0;
     if (row + 2 * n_rows <= rows.end) {
       plan_prefetch(prefetches, tile.data + n_rows, sizeof(float) * n_rows, n_inputs_of(job),
                     sizeof(float) * x.pitch);

@@ -28,24 +28,26 @@ inline Product product_of(Factor a, const float* b, Index b_stride, float* c, In
 template <int Rows, int Vectors>
 TDNN_INLINE void start_block(const Product& p, int row, int column, Vec (&sums)[Rows][Vectors]) {
   const auto start_with = [&](auto value) __attribute__((always_inline)) {
-    for_each_sum(sums, [&](Vec& sum, int i, int j) { sum = value(row + i, column + j * kLanes); });
+    for_each_sum(sums, [&](Vec& sum, Index i, Index j) { sum = value(i, j * kLanes); });
   };
   if (p.resumes) {
-    start_with([&](int i, int j) { return load(p.c + i * p.c_stride + j); });
+    const float* c = p.c + row * p.c_stride + column;
+    start_with([&](Index i, Index j) { return load(c + i * p.c_stride + j); });
   } else if (p.row_biases) {
-    start_with([&](int i, int) { return splat(p.row_biases[i]); });
+    start_with([&](Index i, Index) { return splat(p.row_biases[row + i]); });
   } else if (p.column_biases) {
-    start_with([&](int, int j) { return load(p.column_biases + j); });
+    start_with([&](Index, Index j) { return load(p.column_biases + column + j); });
   } else {
-    start_with([](int, int) { return Vec{}; });
+    start_with([](Index, Index) { return Vec{}; });
   }
 }
 
 template <int Rows, int Vectors, class Value>
 TDNN_INLINE void store_block(const Product& p, int row, int column, Vec (&sums)[Rows][Vectors],
                              Value value) {
-  for_each_sum(sums, [=, c = p.c, stride = p.c_stride](Vec sum, int i, int j) {
-    const Index at = (row + i) * stride + column + j * kLanes;
+  const Index stride = p.c_stride, first = row * stride + column;
+  for_each_sum(sums, [=, c = p.c](Vec sum, Index i, Index j) {
+    const Index at = first + i * stride + j * kLanes;
     store(c + at, value(sum, at));
   });
 }

@@ -12,9 +12,8 @@ inline void apply_to_rows(const NetworkJob& job, int i, Factor in, Factor x, flo
                           Index out_stride, int n_rows, PrefetchList& prefetches) {
   const Layer& layer = job.layers[i];
   const auto product = [&](const Columns& columns, Factor rows) {
-    Product p = product_of(rows, job.transposed + columns.transposed, layer.transposed_stride, out,
-                           out_stride, {n_rows, columns.n_inputs, layer.n_outputs}, prefetches);
-    return p;
+    return product_of(rows, job.transposed + columns.transposed, layer.transposed_stride, out,
+                      out_stride, {n_rows, columns.n_inputs, layer.n_outputs}, prefetches);
   };
   Product p = layer.skip.n_inputs ? product(layer.skip, x) : product(layer.main, in);
   p.column_biases = biases_of(job, i);

@@ -71,9 +71,50 @@ void transpose_squares(const float* from, Index from_stride, float* to, Index to
   for_each_square<N, 1>(
       n_rows, n_columns,
       [=](Index row, Index column, int k) {
-        return load<V>(from + (row + k) * from_stride + column);
+        return load<V>(from + row * from_stride + column + k * from_stride);
       },
-      [=](Index row, Index column, int k, V v) { store(to + (column + k) * to_stride + row, v); });
+      [=](Index row, Index column, int k, V v) {
+        store(to + column * to_stride + row + k * to_stride, v);
+      });
+}
+
+// Transposes the matrix that 1 to 3 vectors hold, whose rows have `Columns` elements. This is the
+// first or the second of the two shuffles that give vector K of the result.
+template <int Vectors, int Columns, int K, bool IsSecond>
+struct Reorder {
+  static constexpr int source(int i, int n) {
+    const int n_rows = Vectors * n / Columns, element = K * n + i;
+    const int from = element % n_rows * Columns + element / n_rows;
+    return from < 2 * n ? (IsSecond ? i : from) : (IsSecond ? from - n : 0);
+  }
+};
+
+template <int Columns, int Vectors, int K = 0>
+TDNN_INLINE void store_reordered(const Vec (&v)[Vectors], float* to, Index to_stride) {
+  const Vec most = shuffle<Reorder<Vectors, Columns, K, false>>(v[0], v[1 % Vectors]);
+  store(to + K * to_stride, shuffle<Reorder<Vectors, Columns, K, true>>(most, v[Vectors - 1]));
+  if constexpr (K + 1 < Vectors) store_reordered<Columns, Vectors, K + 1>(v, to, to_stride);
+}
+
+// Between N lines and rows of N elements with no gaps, such as points or colours.
+template <int N, bool ToLines>
+void transpose_narrow(const float* from, float* to, Index pitch, int n_rows) {
+  for (int i = 0; i < n_rows; i += kLanes) {
+    const int row = min(i, n_rows - kLanes);
+    Vec v[N];
+    TDNN_UNROLL
+    for (int k = 0; k < N; ++k)
+      v[k] = load(from + (ToLines ? row * N + k * kLanes : row + k * pitch));
+    store_reordered<ToLines ? N : kLanes>(v, to + (ToLines ? row : row * N),
+                                          ToLines ? pitch : kLanes);
+  }
+}
+
+template <bool ToLines>
+TDNN_INLINE void transpose_narrow(int n, const float* from, float* to, Index pitch, int n_rows) {
+  if (n == 1) transpose_narrow<1, ToLines>(from, to, pitch, n_rows);
+  if (n == 2) transpose_narrow<2, ToLines>(from, to, pitch, n_rows);
+  if (n == 3) transpose_narrow<3, ToLines>(from, to, pitch, n_rows);
 }
 
 inline void transpose(const float* from, Index from_stride, float* to, Index to_stride, int n_rows,
@@ -83,6 +124,10 @@ inline void transpose(const float* from, Index from_stride, float* to, Index to_
     transpose_squares<kLanes>(from, from_stride, to, to_stride, n_rows, n_columns);
   } else if (side >= 4) {
     transpose_squares<4>(from, from_stride, to, to_stride, n_rows, n_columns);
+  } else if (n_rows >= kLanes && from_stride == n_columns) {
+    transpose_narrow<true>(n_columns, from, to, to_stride, n_rows);
+  } else if (n_columns >= kLanes && to_stride == n_rows) {
+    transpose_narrow<false>(n_rows, from, to, from_stride, n_columns);
   } else if (n_rows > n_columns) {
     for (int j = 0; j < n_columns; ++j) {
       for (int i = 0; i < n_rows; ++i) to[j * to_stride + i] = from[i * from_stride + j];

@@ -104,9 +104,17 @@ TDNN_INLINE Vec to_floats(Ints x) { return __builtin_convertvector(x, Vec); }
 // Only for values that an int holds.
 TDNN_INLINE Ints to_ints(Vec x) { return __builtin_convertvector(x, Ints); }
 TDNN_INLINE Vec abs(Vec x) { return Vec(Uints(x) & 0x7fffffffu); }
-// A NaN in x stays.
+// A NaN in x stays. Given a constant, GCC would compare and blend.
+#if defined(TDNN_HAS_AVX512)
+TDNN_INLINE Vec at_least(Vec x, float low) { return _mm512_maskz_max_ps(0xffff, splat(low), x); }
+TDNN_INLINE Vec at_most(Vec x, float high) { return _mm512_maskz_min_ps(0xffff, splat(high), x); }
+#elif defined(TDNN_ISA_AVX2)
+TDNN_INLINE Vec at_least(Vec x, float low) { return _mm256_max_ps(splat(low), x); }
+TDNN_INLINE Vec at_most(Vec x, float high) { return _mm256_min_ps(splat(high), x); }
+#else
 TDNN_INLINE Vec at_least(Vec x, float low) { return splat(low) > x ? splat(low) : x; }
 TDNN_INLINE Vec at_most(Vec x, float high) { return splat(high) < x ? splat(high) : x; }
+#endif
 
 template <class T>
 TDNN_INLINE T min(T a, T b) {
