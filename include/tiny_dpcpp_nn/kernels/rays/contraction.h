@@ -2,8 +2,8 @@
 // the region of interest is [-1, 1]^3.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/arch/exact.h"
 #include "tiny_dpcpp_nn/kernels/rays/boxes.h"
-#include "tiny_dpcpp_nn/kernels/rays/exponential.h"
 
 namespace tdnn::kernels {
 
@@ -11,12 +11,23 @@ namespace tdnn::kernels {
 // the ray. That part is curved, and marching may skip it only if the whole box is empty.
 
 struct TanhContraction {
-  // tanh(v / 2) / 2 + 1 / 2
+  // tanh(v / 2) / 2 + 1 / 2, for v within 20 of 0. A CPU takes e^-v as a power of 2 times a ratio
+  // of two cubics, whose division then merges with that of 1 / (1 + e^-v).
+  static TDNN_DEVICE float logistic(float v) {
+    if constexpr (arch::kLanes > 1) return arch::rcp(1 + arch::exp(-v));
+    constexpr float kLn2 = 0.693147181f, kRounder = 0x1.8p23f + 127;
+    const float power = v * (-1 / kLn2), shifted = power + kRounder;
+    const float f = power - (shifted - kRounder), square = f * f;
+    const float even = square + 10 / (kLn2 * kLn2), odd = f * (5 / kLn2 + square * (kLn2 / 12));
+    const float whole = bit_cast<float>(bit_cast<unsigned>(shifted) << 23);
+    return (even - odd) / ((even - odd) + (even + odd) * whole);
+  }
+
   static TDNN_DEVICE void at(const Ray& ray, float t, float (&y)[3]) {
     TDNN_UNROLL
     for (int a = 0; a < 3; a++) {
       const float v = ray.at(t, a), above = v > -20 ? v : -20;
-      y[a] = arch::rcp(1 + exp_in_range(above < 20 ? -above : -20));
+      y[a] = logistic(above < 20 ? above : 20);
     }
   }
 
