@@ -1,20 +1,31 @@
 """`ns-train fused-nerf`, and nerfstudio's other commands on its result, under `run`."""
 
+import copy
+import io
 import json
+import math
 
+import msgspec
 import numpy as np
 import pytest
 import torch
 import trimesh
 from nerfstudio.cameras.cameras import Cameras, CameraType
+from nerfstudio.data.dataparsers.blender_dataparser import BlenderDataParserConfig
+from nerfstudio.data.dataparsers.instant_ngp_dataparser import InstantNGPDataParserConfig
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.utils.eval_utils import eval_setup
+from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO as VIEWER_SCALE
 from PIL import Image
+from viser.transforms import SO3
+from websockets.sync.client import connect
 
-from compat.clients.nerfstudio_training import DEVICE, SIZE, run, scene  # noqa: F401
+from compat.clients.nerfstudio_training import DEVICE, FOCAL, SIZE, run, scene  # noqa: F401
 from tiny_dpcpp_nn import nerf
+from tiny_dpcpp_nn._compat.fused_nerf import METHOD
 from tiny_dpcpp_nn._compat.fused_nerf.data import to_cameras
 
+ANGLE = 2 * math.atan(SIZE / 2 / FOCAL)
 N_STEPS = {"cpu": 300, "xpu": 20}[DEVICE]
 on_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="the stand-in takes too few steps to learn")
 
@@ -50,6 +61,99 @@ def test_rays_are_nerfstudios(kind):
     theirs = camera.generate_rays(0)
     expected = torch.cat([theirs.origins, theirs.directions], -1)
     torch.testing.assert_close(to_cameras(camera).view_rays(0), expected, atol=2e-4, rtol=0)
+
+
+@pytest.fixture
+def set_up(tmp_path):
+    """A trainer in this process, on the CPU."""
+
+    def set_up(data, parser=None, vis="tensorboard"):
+        config = copy.deepcopy(METHOD.config)
+        config.data, config.output_dir, config.vis = data, tmp_path, vis
+        config.machine.device_type, config.viewer.quit_on_train_completion = "cpu", True
+        manager = config.pipeline.datamanager
+        manager.data, manager.dataparser = data, parser or manager.dataparser
+        manager.train_num_rays_per_batch = 64
+        config.save_config()
+        trainer = config.setup()
+        trainer.setup()
+        return trainer
+
+    return set_up
+
+
+@on_cpu
+@pytest.mark.parametrize("parser", [None, InstantNGPDataParserConfig()], ids=["own", "instant-ngp"])
+def test_the_views_are_the_parsers(set_up, scene, parser):  # noqa: F811
+    trainer = set_up(scene, parser)
+    views, theirs = trainer.steps.scene.train, trainer.pipeline.datamanager.train_dataset
+    assert len(views.images) == len(theirs) == 11
+    rays = theirs.cameras.generate_rays(7)
+    expected = torch.cat([rays.origins, rays.directions], -1)
+    cameras = trainer.steps.model.cameras
+    torch.testing.assert_close(cameras.view_rays(7).float(), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(views.images[7][..., :3] / 255, theirs[7]["image"])
+
+
+@on_cpu
+def test_clear_pictures_get_the_parsers_colour(set_up, scene, tmp_path):  # noqa: F811
+    frames = json.loads((scene / "transforms.json").read_text())["frames"]
+    for frame in frames:
+        colours = np.array(Image.open(scene / frame["file_path"]))
+        alphas = np.uint8(255) * (colours != 25).any(2, keepdims=True)
+        Image.fromarray(np.concatenate([colours, alphas], 2)).save(tmp_path / frame["file_path"])
+        frame["file_path"] = frame["file_path"].removesuffix(".png")
+    content = {"camera_angle_x": ANGLE, "frames": frames}
+    for split in ("train", "val"):
+        (tmp_path / f"transforms_{split}.json").write_text(json.dumps(content))
+    trainer = set_up(tmp_path, BlenderDataParserConfig(alpha_color="blue"))
+    for step in range(150):
+        trainer.train_iteration(step)
+    camera, batch = trainer.pipeline.datamanager.next_eval_image(0)
+    seen = trainer.pipeline.model.get_outputs_for_camera(camera)
+    assert batch["image"][0, 0].tolist() == [0, 0, 1]
+    assert trainer.pipeline.model.get_metrics_dict(seen, batch)["psnr"] > 18
+
+
+@on_cpu
+def test_a_diverged_model_replaces_no_checkpoint(set_up, scene):  # noqa: F811
+    trainer = set_up(scene)
+    trainer.save_checkpoint(0)
+    next(trainer.steps.model.parameters()).data[0] = torch.nan
+    with pytest.raises(ValueError, match="diverged by step 1"):
+        trainer.save_checkpoint(1)
+    assert [path.stem for path in trainer.checkpoint_dir.iterdir()] == ["step-000000000"]
+
+
+@on_cpu
+def test_the_viewer_shows_the_training(set_up, scene):  # noqa: F811
+    trainer = set_up(scene, vis="viewer")
+    viewer, views = trainer.viewer_state, trainer.pipeline.datamanager.train_dataset
+    viewer.control_panel._max_res.value = SIZE
+    pose = views.cameras.camera_to_worlds[0].double().numpy() * [1, -1, -1, VIEWER_SCALE]
+    camera = {
+        "type": "ViewerCameraMessage",
+        "wxyz": SO3.from_matrix(pose[:, :3]).wxyz.tolist(),
+        "position": pose[:, 3].tolist(),
+        "look_at": [0.0, 0.0, 0.0],
+        "up_direction": [0.0, 0.0, 1.0],
+        "fov": ANGLE,
+        "aspect": 1.0,
+    }
+    with connect(f"ws://127.0.0.1:{viewer.viser_server.get_port()}", max_size=None) as browser:
+        browser.send(msgspec.msgpack.encode(camera))
+        trainer.config.max_num_iterations = 200
+        trainer.train()
+        expected = trainer.pipeline.model.get_outputs_for_camera(views.cameras[:1])["rgb"].numpy()
+        browser.send(msgspec.msgpack.encode(camera))
+        errors = []
+        while len(errors) < 2 or errors[-1] > 0.05:  # JPEG alone costs 0.03 at this size.
+            for message in msgspec.msgpack.decode(browser.recv(timeout=60)):
+                if "rgb_bytes" in message:
+                    picture = Image.open(io.BytesIO(message["rgb_bytes"])).resize((SIZE, SIZE))
+                    errors.append(np.abs(np.array(picture) / 255 - expected).mean())
+    trainer.shutdown()
+    assert errors[0] > 0.1  # The first picture came before the model was learned.
 
 
 def test_eval(run, config, tmp_path):  # noqa: F811

@@ -1,9 +1,12 @@
 """nerfstudio's loop, viewer, logs and checkpoints round the steps of `nerf.Trainer`."""
 
+import dataclasses
 from typing import Any
 
 from nerfstudio.engine.trainer import Trainer
 from torch import Tensor
+
+from ..._training.defaults import require_finite
 
 SAMPLES_PER_RAY = 64  # by which a batch that is given in rays is turned into samples
 
@@ -21,6 +24,10 @@ class FusedTrainer(Trainer):
                 SAMPLES_PER_RAY * manager.config.train_num_rays_per_batch or None,
                 self.config.machine.seed,
             )
+            colour, model = manager.train_dataparser_outputs.alpha_color, self.steps.model
+            # nerfstudio's metrics put clear pictures in front of this colour.
+            if colour is not None and self.steps.scene.train.has_clear_pixels():
+                model.placement = dataclasses.replace(model.placement, background=colour.float())
 
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
         loss, metrics = self.steps.step(), {}
@@ -31,6 +38,7 @@ class FusedTrainer(Trainer):
 
     def save_checkpoint(self, step: int) -> None:
         with self.train_lock:
+            require_finite(self.steps.model, step)  # nerfstudio deletes the checkpoint before.
             super().save_checkpoint(step)
             self.steps.inference_model.save(self.base_dir / "model.pt")
         if self.training_state == "completed":
