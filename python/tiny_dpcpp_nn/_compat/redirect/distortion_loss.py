@@ -1,7 +1,7 @@
 """Stands in for torch_efficient_distloss, whose packed form builds a CUDA extension.
 
-Each function gives Mip-NeRF 360's distortion loss, averaged over the rays, from the samples' weights
-`w`, midpoints `m` and lengths `interval`. Only the weights have a gradient.
+Each function gives Mip-NeRF 360's distortion loss, averaged over the rays, from the samples'
+weights `w`, midpoints `m` and lengths `interval`. Only the weights have a gradient.
 """
 
 import torch
