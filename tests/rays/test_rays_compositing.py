@@ -242,7 +242,7 @@ def test_rendering_is_one_kernel_each_way(backend, launches):
 
 
 @pytest.mark.parametrize("n_channels", [1, 3, 6, 32, 75])
-@pytest.mark.parametrize("run_length", [1, 2, 45])
+@pytest.mark.parametrize("run_length", [1, 5, 46])
 def test_sums_take_indices_in_any_order(device, n_channels, run_length):
     indices = torch.randint(9, (70,)).repeat_interleave(run_length)
 

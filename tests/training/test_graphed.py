@@ -697,12 +697,14 @@ def test_a_programs_own_graph_follows_adams_rate(graphs):
 def test_a_compiled_function_works_inside(graphs):
     if graphs.type == "cpu":
         pytest.skip("the stand-in would be compiled too")
-    settings = types.SimpleNamespace(power=2)
+    settings = types.SimpleNamespace(target=2)
 
     def loop(wrap):
-        model, losses, settings.power = new_model(graphs)[0], [], 2
+        model, losses, settings.target = new_model(graphs)[0], [], 2
         adam = OPTIMIZERS["ours"](model.parameters())
-        loss_of = torch.compile(lambda x: model(x).pow(settings.power).mean(), backend="aot_eager")
+        loss_of = torch.compile(
+            lambda x: (model(x) - settings.target).square().mean(), backend="aot_eager"
+        )
 
         def step(x):
             adam.zero_grad()
@@ -711,7 +713,7 @@ def test_a_compiled_function_works_inside(graphs):
             return loss.detach()
 
         step = wrap(step)
-        for settings.power in [2] * 8 + [4] * 8:
+        for settings.target in [2] * 8 + [4] * 8:
             losses.append(step(torch.rand(64, 3, device=graphs)))
         return step, losses
 

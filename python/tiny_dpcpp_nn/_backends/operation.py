@@ -61,8 +61,8 @@ class Operation:
 
     def backend(self, tensors: list[Tensor]) -> Backend | None:
         """The one that runs a call on these tensors, or None for the reference."""
-        backend = backend_for(tensors[0].device)
-        if backend is None or torch.float64 in [tensor.dtype for tensor in tensors]:
+        is_double = torch.float64 in [tensor.dtype for tensor in tensors]
+        if is_double or (backend := backend_for(tensors[0].device)) is None:
             return None
         return None if backend.is_checked and not self.is_trusted(backend) else backend
 

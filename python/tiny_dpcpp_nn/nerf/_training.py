@@ -226,7 +226,9 @@ class Trainer:
         if self.n_steps < MIN_STEPS_TO_JUDGE:
             return
         fault = shortfall("cannot fit its own training views", *self._some_pixels(), MIN_FIT)
-        if not fault and self.scene.test:  # A few views can be learned by heart, whatever the poses.
+        if (
+            not fault and self.scene.test
+        ):  # A few views can be learned by heart, whatever the poses.
             pixels = some_pixels(self.model, self.scene.test)
             fault = shortfall("fits its training views, but no held-out ones", *pixels, MIN_GAIN)
         if fault:

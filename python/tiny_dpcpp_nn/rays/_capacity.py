@@ -78,9 +78,10 @@ class _Record:
         if n_calls <= self._n_reported:
             return
         self._n_reported = n_calls
-        # Python shows the same text only once, so a training loop is not flooded.
+        # Rounded up to two digits: Python shows a text only once, so a loop is not flooded.
+        unit = 10 ** max(len(str(needed)) - 2, 0)
         cause = (
-            f"about {float(f'{needed:.2g}'):,.0f} samples did not fit in a capacity of {capacity:,}"
+            f"about {needed + -needed % unit:,} samples did not fit in a capacity of {capacity:,}"
         )
         remedy = "Raise that capacity, or take fewer rays"
         if needed >= TOO_MANY:

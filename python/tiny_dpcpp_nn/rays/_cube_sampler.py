@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 from torch.nn.functional import pad
 
 from .._backends.operation import Operation
-from ._arguments import widened
+from ._arguments import uncompiled, widened
 from ._capacity import checked_capacity, watch_capacity
 from ._cube_steps import (
     Arrays,
@@ -106,6 +106,7 @@ class CubeSampler:
         """The positions in the unit cube of [..., 3] points in the rays' space."""
         return in_cube(points, self._space)
 
+    @uncompiled
     def sample(
         self,
         rays: Tensor,

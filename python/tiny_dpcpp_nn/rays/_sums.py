@@ -39,14 +39,14 @@ def _accumulate_by_index(
     return (terms.new_zeros(n_rays, terms.shape[1]).index_add(0, nearest, terms),)
 
 
-def _terms(generator: Generator) -> tuple[Tensor, Tensor]:
-    return example_values(generator), example_values(generator, 37)
+def _terms(generator: Generator, n_channels: int = 37) -> tuple[Tensor, Tensor]:
+    return example_values(generator), example_values(generator, n_channels)
 
 
 def _partly_shuffled(generator: Generator) -> tuple:
     indices, n_rays = example_indices()
     indices[-50:] = torch.randint(n_rays, (50,), generator=generator)
-    return *_terms(generator), indices, n_rays
+    return *_terms(generator, 7), indices, n_rays
 
 
 def _shape(values: Tensor | None, n_rays: int) -> list[tuple[int, int]]:

@@ -224,16 +224,32 @@ struct AccumulateByIndex : PerSubGroup<AccumulateByIndex>, WeightedValues {
     sum({begin, end}, [&](Index c, float total) TDNN_INLINE { add(ray, c, total); });
   }
 
+  // Sums all the runs that lie within the lanes' samples at once. `n_after` of a lane's run follow
+  // its sample i.
+  TDNN_DEVICE void add_short_runs(Index i, Index ray, int n_after, bool is_adding) const {
+    const bool is_sample = i < rays.n_samples;
+    const float weight = is_sample ? load(weights, i) : 0;
+    for (Index c = 0; c < n_channels; c++) {
+      float total = is_sample ? weight * value(i, c) : 0;
+      TDNN_UNROLL
+      for (int step = 1; step < arch::kLanes; step *= 2) {
+        const float later = arch::shuffle(total, (arch::lane() + step) % arch::kLanes);
+        if (step <= n_after) total += later;
+      }
+      if (is_adding) add(ray, c, total);
+    }
+  }
+
   TDNN_DEVICE void compute(Index item) const {
     TDNN_NO_UNROLL
     for (Index first = item * kWindow; first < (item + 1) * kWindow; first += arch::kLanes) {
       const Index i = first + arch::lane(), ray = i < rays.n_samples ? rays.indices[i] : 0;
       const bool starts_run = i < rays.n_samples && !rays.has(i - 1, ray);
-      // Shuffled indices give mostly runs of one sample, which need no help from the other lanes.
-      const bool is_alone = starts_run && !rays.has(i + 1, ray);
-      for (Index c = 0; is_alone && c < n_channels; c++)
-        add(ray, c, load(weights, i) * value(i, c));
-      for (unsigned runs = arch::ballot(starts_run && !is_alone); runs; runs &= runs - 1) {
+      if (!arch::ballot(starts_run)) continue;
+      const int n_after = first_voter(arch::ballot(!rays.has(i + 1, ray)) >> arch::lane());
+      const bool is_short = starts_run && n_after < arch::kLanes && !n_in_bands();
+      if (arch::ballot(is_short)) add_short_runs(i, ray, n_after, is_short);
+      for (unsigned runs = arch::ballot(starts_run && !is_short); runs; runs &= runs - 1) {
         add_run(first + first_voter(runs));
       }
     }
