@@ -70,7 +70,6 @@ struct NetworkJob {
   Index pitch;                      // of the tiles
   const Bfloat16Kernels* bfloat16;  // null in float32
   const float* packed;              // the weights as these kernels read them
-  bool streams_weights;  // all layers' together outgrow the cache, so each fetches the next one's
 };
 
 // Where a thread adds up the parameters' gradients.

@@ -168,7 +168,6 @@ NetworkJob CpuNetwork::make_job(const float* params, Index n_rows, Pass pass,
   job.pitch = pitch_for(job.tile_rows);
   job.bfloat16 = bfloat16_;
   job.packed = workspace + n_biases_;
-  job.streams_weights = bfloat16_ && n_weight_sums_ > (pass.goes_back ? 150'000 : 400'000);
 
   // Copying a weight takes about as long as 16 multiply-adds.
   const Index layer_cost = job.transposed || bfloat16_ ? 16 * n_weight_sums_ / job.n_layers : 0;

@@ -85,6 +85,9 @@ struct Bfloat16Kernels {
   // `to` may be `from`.
   void (*pack_right)(const float* from, Index from_stride, float* to, Index to_stride, int n_terms,
                      int n_columns);
+  // The same from the transpose, which has a row for each column.
+  void (*pack_rows)(const float* from, Index from_stride, float* to, Index to_stride, int n_terms,
+                    int n_columns);
   // a.row_stride counts a row's pairs, and there are no column biases. An activation, a ReLU, a
   // gate and a scale leave c packed as a right factor. A gate's factors are packed so too.
   void (*multiply)(const Product&, const ProductActivation*);

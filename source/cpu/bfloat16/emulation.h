@@ -1,12 +1,16 @@
 // The instructions of instructions.h in plain C++, so that any processor can test the kernels.
 #pragma once
 
-#include "cpu/simd/vec.h"
+#include "cpu/simd/transpose.h"
 
 namespace tdnn::cpu::TDNN_ISA {
 
 inline Vec make_pairs(Vec even, Vec odd) {
   return Vec(round_to_bfloat16(even) >> 16 | round_to_bfloat16(odd));
+}
+
+inline Vec pair_neighbours(Vec a, Vec b) {
+  return make_pairs(shuffle<Unzip<0>>(a, b), shuffle<Unzip<1>>(a, b));
 }
 
 inline Vec add_dot_products(Vec sums, Vec a, Vec b) {

@@ -5,11 +5,14 @@
 
 namespace tdnn::cpu::TDNN_ISA {
 
+// Rounds the lanes of a and then of b to bfloat16, and joins each with its neighbour.
+TDNN_INLINE Vec pair_neighbours(Vec a, Vec b) { return Vec(_mm512_cvtne2ps_pbh(b, a)); }
+
 // Rounds both to bfloat16, and joins them lane by lane.
 TDNN_INLINE Vec make_pairs(Vec even, Vec odd) {
   constexpr Halves kAlternate{0, 16, 1, 17, 2,  18, 3,  19, 4,  20, 5,  21, 6,  22, 7,  23,
                               8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
-  const auto halves = __m512i(_mm512_cvtne2ps_pbh(odd, even));
+  const auto halves = __m512i(pair_neighbours(even, odd));
   return Vec(_mm512_permutexvar_epi16(__m512i(kAlternate), halves));
 }
 

@@ -66,8 +66,8 @@ void add_outer_products(const Product& product, float* scratch) {
 
 template <class M>
 constexpr Bfloat16Kernels kKernelsOf{
-    M::kMaxCheapTerms,    M::start, M::stop, pack_left, pack_right, multiply<M>,
-    add_outer_products<M>};
+    M::kMaxCheapTerms, M::start,  M::stop,     pack_left,
+    pack_right,        pack_rows, multiply<M>, add_outer_products<M>};
 
 }  // namespace
 

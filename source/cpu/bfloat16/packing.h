@@ -12,29 +12,39 @@ TDNN_INLINE Index left_offset(unsigned row, unsigned pair, int n_pairs) {
          pair % kBlock;
 }
 
+// A row-major matrix, which is 0 beyond its edges.
+struct PaddedMatrix {
+  const float* data;
+  Index stride;
+  int n_rows, n_columns;
+
+  TDNN_INLINE Vec read(int row, int column) const {
+    if (row >= n_rows || column >= n_columns) return Vec{};
+    const float* source = data + row * stride + column;
+    return column + kLanes <= n_columns ? load(source) : load_first(source, n_columns - column);
+  }
+  TDNN_INLINE Vec read_pairs(int row, int pair) const {
+    return pair_neighbours(read(row, 2 * pair), read(row, 2 * pair + kLanes));
+  }
+};
+
 inline void pack_left(const float* from, Index stride, int n_rows, int n_columns, float* packed,
                       float* transposed) {
-  // One vector of the matrix, which is 0 beyond its edges.
-  const auto read = [=](int row, int column) __attribute__((always_inline)) {
-    if (row >= n_rows || column >= n_columns) return Vec{};
-    const float* source = from + row * stride + column;
-    return column + kLanes <= n_columns ? load(source) : load_first(source, n_columns - column);
-  };
+  const PaddedMatrix matrix{from, stride, n_rows, n_columns};
   const int n_pairs = padded_pairs(n_columns), n_row_pairs = padded_pairs(n_rows);
   // A few rows at a time, so that the transpose finds them in the cache.
   for (int first = 0; first < 2 * n_row_pairs; first += 2 * kLanes) {
     for (int row = first; row < min(first + 2 * kLanes, whole_blocks(n_rows)); ++row) {
       for (int pair = 0; pair < n_pairs; pair += kLanes) {
-        const Vec a = read(row, 2 * pair), b = read(row, 2 * pair + kLanes);
-        store(packed + left_offset(row, pair, n_pairs),
-              make_pairs(shuffle<Unzip<0>>(a, b), shuffle<Unzip<1>>(a, b)));
+        store(packed + left_offset(row, pair, n_pairs), matrix.read_pairs(row, pair));
       }
     }
     for (int column = 0; transposed && column < whole_blocks(n_columns); column += kLanes) {
       float* square = transposed + left_offset(column, first / 2, n_row_pairs);
       for (int k = 0; k < kLanes; ++k) {
         const int row = first + 2 * k;
-        store(square + k * kBlock, make_pairs(read(row, column), read(row + 1, column)));
+        store(square + k * kBlock,
+              make_pairs(matrix.read(row, column), matrix.read(row + 1, column)));
       }
       transpose_squares<kLanes>(square, kBlock, square, kBlock, kLanes, kLanes);
     }
@@ -55,6 +65,16 @@ inline void pack_right(const float* from, Index from_stride, float* to, Index to
       write([](Index) { return Vec{}; });
     }
   }
+}
+
+inline void pack_rows(const float* from, Index from_stride, float* to, Index to_stride, int n_terms,
+                      int n_columns) {
+  const PaddedMatrix matrix{from, from_stride, n_columns, n_terms};
+  for_each_square<kLanes, 1>(
+      whole_blocks(n_columns), padded_pairs(n_terms),
+      [=](Index row, Index pair, int k)
+          __attribute__((always_inline)) { return matrix.read_pairs(int(row) + k, int(pair)); },
+      [=](Index row, Index pair, int k, Vec v) { store(to + (pair + k) * to_stride + row, v); });
 }
 
 // A weight's gradient sums over the columns of right factors, so it needs pairs of columns. Any

@@ -75,6 +75,17 @@ class LineProducts {
   }
   void pack(float* tile, int n_lines) const { pack({tile, pitch_}, n_lines, tile); }
 
+  // Some rows of the network's input, or of a direction, as a product reads them.
+  void load_inputs(const Matrix& matrix, Index row, float* tile) const {
+    const int n_inputs = n_inputs_of(job_);
+    if (job_.bfloat16 && matrix.dtype == DType::float32 && n_inputs >= kMaxLanes) {
+      return job_.bfloat16->pack_rows(row_of(matrix, row), matrix.stride, tile, pitch_, n_inputs,
+                                      n_samples_);
+    }
+    load_tile(matrix, row, n_samples_, n_inputs, {tile, pitch_});
+    pack(tile, n_inputs);
+  }
+
   // out = W in, for the weights W of layer i.
   void apply(int i, const LayerInputs& in, float* out, Ending ending = {}) const {
     Product p = last_product(i, in, nullptr, out);
@@ -108,7 +119,6 @@ class LineProducts {
   // `gradient` from `n_lines` on must be 0.
   void pull_back(int i, const float* gradient, float* out, Ending ending = {},
                  int n_lines = kAllLines) const {
-    if (job_.streams_weights && i > 1) prefetch_weights(i - 1, true);
     Product p = transposed_product(i, job_.layers[i].main, gradient, out, n_lines);
     run(p, ending);
   }
@@ -140,11 +150,6 @@ class LineProducts {
       p.b = to.rows, p.b_stride = to.rows_stride;
       multiply(p);
     };
-    if (job_.streams_weights && i > 0) {
-      const Layer& next = job_.layers[i - 1];
-      plan_prefetch(prefetches_, to.sums.weights + next.main.sums,
-                    sizeof(float) * next.n_outputs * next.sums_stride);
-    }
     add(layer.main, in.main);
     if (layer.skip.n_inputs) add(layer.skip, in.skip);
   }
@@ -187,7 +192,6 @@ class LineProducts {
       return product_of(weights, lines.data, lines.pitch, out, pitch_,
                         {layer.n_outputs, columns.n_inputs, n_samples_}, prefetches_);
     };
-    if (job_.streams_weights && i + 1 < job_.n_layers) prefetch_weights(i + 1, false);
     if (layer.skip.n_inputs) {
       Product first = product(layer.skip, in.skip);
       first.row_biases = biases;
@@ -211,13 +215,6 @@ class LineProducts {
     }
     return product_of(weights, gradient, pitch_, out, pitch_,
                       {columns.n_inputs, min(layer.n_outputs, n_lines), n_samples_}, prefetches_);
-  }
-
-  void prefetch_weights(int i, bool transposed) const {
-    const Columns& columns = job_.layers[i].main;
-    plan_prefetch(prefetches_,
-                  job_.packed + (transposed ? columns.packed_transpose : columns.packed),
-                  Index(2) * columns.n_inputs * job_.layers[i].n_outputs);
   }
 
   const NetworkJob& job_;

@@ -17,8 +17,8 @@ class BackwardTile : public TileOfCall {
   using TileOfCall::TileOfCall;
 
   void run() const {
-    load_input(call_.x, s_.x);
-    if (second_order()) load_input(call_.v, s_.v);
+    products_.load_inputs(call_.x, row_, s_.x);
+    if (second_order()) products_.load_inputs(call_.v, row_, s_.v);
     for (int i = 0; i <= last_; ++i) go_forward(i);
     store_tile(lines(of_layer(s_.tangents, last_)), n_rows_, n_outputs(last_), call_.ddy, row_);
     if (call_.dparams || call_.dx.data || call_.dv.data) go_back();
@@ -46,11 +46,6 @@ class BackwardTile : public TileOfCall {
     if (!is_sloped_by_products(i)) return {};
     if (is_hidden_relu(job_, i)) return {Finish::gate, of_layer(s_.values, i)};
     return {Finish::scale, of_layer(s_.slopes, i)};
-  }
-
-  void load_input(const Matrix& matrix, float* tile) const {
-    load_tile(matrix, row_, n_rows_, n_inputs_of(job_), lines(tile));
-    products_.pack(tile, n_inputs_of(job_));
   }
 
   // Leaves u f''(z) in the curvatures.

@@ -12,11 +12,11 @@ inline Matrix kept_of(const NetworkJob& job, int i, Index row) {
   return {static_cast<char*>(job.kept.data) + offset, job.kept.stride, job.kept.dtype};
 }
 
+// `x` is as a product reads it.
 inline void forward_tile(const NetworkJob& job, Lines x, const Matrix& y, Index row, int n_rows,
                          const ForwardScratch& scratch, PrefetchList& prefetches) {
   plan_prefetch(prefetches, y, {row, row + n_rows}, n_outputs_of(job));
   const LineProducts products(job, job.pitch, n_rows, prefetches);
-  x = products.pack(x, n_inputs_of(job), scratch.x);
   LayerInputs in{x, x};
   for (int i = 0; i < job.n_layers; ++i) {
     float* out = scratch.outputs[i % 2];
@@ -43,9 +43,8 @@ TDNN_INLINE void for_each_input_tile(const NetworkJob& job, const Matrix& x, Row
 inline void network_forward(const NetworkJob& job, const Forward& call, Rows rows,
                             const ForwardScratch& scratch) {
   for_each_input_tile(job, call.x, rows, [&](Index row, int n_rows, PrefetchList& prefetches) {
-    const Lines x{scratch.x, job.pitch};
-    load_tile(call.x, row, n_rows, n_inputs_of(job), x);
-    forward_tile(job, x, call.y, row, n_rows, scratch, prefetches);
+    LineProducts(job, job.pitch, n_rows, prefetches).load_inputs(call.x, row, scratch.x);
+    forward_tile(job, {scratch.x, job.pitch}, call.y, row, n_rows, scratch, prefetches);
   });
 }
 
@@ -68,6 +67,7 @@ TDNN_INLINE void for_each_feature_tile(const NetworkJob& job, Lines x, Rows rows
 inline void network_forward_features(const NetworkJob& job, Lines x, const Matrix& y, Rows rows,
                                      const ForwardScratch& scratch) {
   for_each_feature_tile(job, x, rows, [&](Lines tile, Index row, int n_rows, PrefetchList& list) {
+    tile = LineProducts(job, job.pitch, n_rows, list).pack(tile, n_inputs_of(job), scratch.x);
     forward_tile(job, tile, y, row, n_rows, scratch, list);
   });
 }
