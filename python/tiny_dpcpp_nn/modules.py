@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._backends import host_workspace
 from ._model.config import model
 from ._model.config.reader import as_count, plain_copy
 from ._model.layout import layers
@@ -225,7 +226,8 @@ class NetworkWithInputEncoding(_NetworkModule):
 
 
 def free_temporary_memory() -> None:
-    """Returns unused device memory to the driver. Scratch memory lives in torch's allocator."""
+    """Frees the CPU's scratch memory, and empties torch's allocator, which holds a GPU's."""
+    host_workspace.free()
     for accelerator in (torch.cuda, torch.xpu):
         if accelerator.is_initialized():
             accelerator.empty_cache()

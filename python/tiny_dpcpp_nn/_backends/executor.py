@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._model.spec import ModelSpec
 from .._reference.stages import reference_stage
-from . import ahead
+from . import ahead, host_workspace
 from .choice import Backend
 from .extension import native
 from .tensors import DTYPE_CODES, matrix_view, readable, vector_view
@@ -158,6 +158,8 @@ class NativeExecutor(Executor):
             ahead.start(self.backend, self.likely_launches(step))
 
     def new_workspace(self, n_bytes: int) -> Tensor:
+        if self.backend.name == "cpu":
+            return host_workspace.take(n_bytes)
         return torch.empty(n_bytes, dtype=torch.uint8, device=self.device)
 
     def _bounded_workspace(self, n_bytes: int) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from .._model.spec import NetworkSpec
 from .._reference.derivatives import Tensors, vjp
 from .._reference.jets import Jet, network_jet
+from . import host_workspace
 from .choice import Backend
 from .extension import native
 from .tensors import DTYPE_CODES, matrix_view, readable, vector_view
@@ -42,6 +43,11 @@ class JetKernels:
     def new_buffer(self, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.backend.device)
 
+    def _new_workspace(self, n_bytes: int) -> Tensor:
+        if self.backend.name == "cpu":
+            return host_workspace.take(n_bytes)
+        return self.new_buffer((n_bytes,), torch.uint8)
+
     def _readable(self, name: str, parts: Tensors) -> list[Tensor | None]:
         device = self.backend.device
         return [None if part is None else readable(name, part, device).flatten(1) for part in parts]
@@ -59,7 +65,7 @@ class JetKernels:
             x.n_directions,
             self.backend.stream(),
             torch.get_num_threads(),
-            lambda n_bytes: self.new_buffer((n_bytes,), torch.uint8),
+            self._new_workspace,
         )
 
     def forward(self, x: Jet, params: Tensor, order: int) -> Jet:
