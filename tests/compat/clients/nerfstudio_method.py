@@ -152,6 +152,8 @@ def test_the_viewer_shows_the_training(set_up, scene):  # noqa: F811
                 if "rgb_bytes" in message:
                     picture = Image.open(io.BytesIO(message["rgb_bytes"])).resize((SIZE, SIZE))
                     errors.append(np.abs(np.array(picture) / 255 - expected).mean())
+        (renderer,) = viewer.render_statemachines.values()
+    renderer.join()
     trainer.shutdown()
     assert errors[0] > 0.1  # The first picture came before the model was learned.
 
