@@ -36,8 +36,8 @@ class UnderflowWatch:
             return
         self.n_left -= 1
         step = math.ceil(dy.numel() / _MAX_VALUES)
-        sample = readable("dy", dy.detach(), dy.device)[::step].cpu().float()
-        squares, counts = sample.square().sum(0), sample.count_nonzero(0)
+        sample = readable("dy", dy.detach(), dy.device)[::step].float()
+        squares, counts = torch.stack([sample.square(), sample.ne(0).float()]).sum(1).cpu()
         is_small = squares < counts * _SMALLEST_SOUND_SIZE**2
         self._has_seen_values |= bool(counts.any())
         if (
