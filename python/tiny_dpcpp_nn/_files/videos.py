@@ -71,7 +71,7 @@ def video_writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None
         raise ValueError(f"a video must have from 0.01 to 1000 frames a second, not {fps:g}")
     kind, rate = _WRITTEN[path.suffix.lower()], Fraction(fps).limit_denominator(1001)
     with _pyav(path) as av, write_atomically(path) as file, av.open(file, "w", kind) as video:
-        stream = video.add_stream("h264", rate, {"crf": "18"})
+        stream = video.add_stream("h264", rate, {"crf": "16"})
         codec = stream.codec_context
         codec.pix_fmt = "yuv420p"
         codec.colorspace = codec.color_primaries = 1  # BT.709. Players would guess by the size.
@@ -82,7 +82,8 @@ def video_writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None
             if not codec.is_open:
                 codec.height, codec.width, _ = pixels.shape
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-            video.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
+            frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", interpolation="AREA")
+            video.mux(stream.encode(frame))
 
         yield add
         video.mux(stream.encode())
