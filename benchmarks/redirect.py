@@ -18,6 +18,7 @@ CALLS = (
     "x + x",
     "x.device",
     "x.is_cuda",
+    "x[index]",
     "torch.zeros(8, device=device)",
     "torch.zeros_like(x)",
     "x.to(torch.float16)",
@@ -36,6 +37,7 @@ def time_calls(device: str) -> dict[str, float]:
     layer = tnn.Network(8, 1, {"n_neurons": 16, "n_hidden_layers": 1}, device=device)
     x = torch.ones(1, 8, device=device)
     names = {"torch": torch, "device": device, "kind": device, "x": x, "layer": layer}
+    names["index"] = torch.zeros(1, dtype=torch.long, device=device)
     timers = {call: timeit.Timer(call, timer=time.process_time, globals=names) for call in CALLS}
     return {call: min(timer.repeat(9, 1000)) * 1e3 for call, timer in timers.items()}
 
