@@ -51,7 +51,7 @@ def requested() -> str:
 
 def default_device(choice: str) -> torch.device:
     """The current accelerator, else the CPU, as far as the chosen back end can use it."""
-    device = torch.get_default_device()
+    device = torch.empty(0).device  # torch 2.8's get_default_device fails once that was unset.
     if device.type != "cpu":
         return device
     accelerator = torch.accelerator.current_accelerator(check_available=True)

@@ -30,9 +30,8 @@ def _is_wide(value: object) -> bool:
 
 
 def _destination(args: tuple[Any, ...], device: Any) -> torch.device:
-    if device is None:
-        is_like = args and isinstance(args[0], Tensor)
-        device = args[0].device if is_like else torch.get_default_device()
+    if device is None and args and isinstance(args[0], Tensor):
+        return args[0].device
     return torch.empty(0, device=device).device
 
 
