@@ -126,4 +126,16 @@ void bind_dry_runs(py::module_& module) {
         return gpu::make_backend(std::make_shared<AbsentArc>(variant));
       },
       "variant"_a);
+  module.def(
+      "misreporting",
+      [](const Backend& backend, int n_cores, Index cache_bytes) {
+        const auto device = gpu::device_of(backend);
+        if (!device) throw std::invalid_argument("the CPU back end has no launches to plan");
+        gpu::DeviceInfo info = device->info();
+        info.description += ", " + std::to_string(n_cores) + "/" + std::to_string(cache_bytes);
+        info.n_cores = n_cores;
+        info.cache_bytes = cache_bytes;
+        return gpu::make_backend(gpu::with_info(device, info));
+      },
+      "backend"_a, "n_cores"_a, "cache_bytes"_a, "The same GPU, planned for with these figures.");
 }

@@ -71,6 +71,8 @@ void bind_plans(py::module_& module) {
       .def_readwrite("casts_table", &Choices::casts_table)
       .def_readwrite("fuses", &Choices::fuses)
       .def_readwrite("wide_backward", &Choices::wide_backward)
+      .def_readwrite("local_backward", &Choices::local_backward)
+      .def_readwrite("constant_sizes", &Choices::constant_sizes)
       .def_readwrite("groups_percent", &Choices::groups_percent)
       .def_readwrite("backward_percent", &Choices::backward_percent);
 
@@ -90,7 +92,9 @@ void bind_plans(py::module_& module) {
   module.def(
       "with_choices",
       [](Given backend, const Choices& choices) {
-        return gpu::make_backend(gpu::with_choices(device_of(backend), choices));
+        gpu::DeviceInfo info = device_of(backend)->info();
+        info.choices = choices;
+        return gpu::make_backend(gpu::with_info(device_of(backend), info));
       },
       "backend"_a, "choices"_a);
   module.def(

@@ -1,5 +1,6 @@
 """Asks the real planner how it would launch the SYCL kernels on an Intel GPU."""
 
+import array
 import bisect
 import itertools
 from collections.abc import Iterator
@@ -37,6 +38,7 @@ class Model:
     encoding: dict | None = None
     keys: dict | None = None  # of the network's config, which otherwise has ReLUs
     has_derivatives: bool = False  # whether it calls `Module.derivatives`, and not forward
+    is_local: bool = False  # whether it chooses backward in local memory
     label: str = ""  # what sets it apart, if not its activation
 
     def __str__(self) -> str:
@@ -75,6 +77,13 @@ VARIANTS = [
         for width in (64, 128)
     ),
     Model(32, 64, 2, 3, keys={"bias": True}, label="bias"),
+    Model(63, 64, 2, 3),
+    Model(159, 128, 4, 17),
+    *(
+        Model(32, width, 2, 3, dtype, is_local=True, label="local")
+        for width in (16, 32, 64)
+        for dtype in (torch.float16, torch.bfloat16)
+    ),
     Model(32, 64, 3, 3, keys={"activation": "GELU", "output_activation": "ELU"}),
     Model(2, 128, 3, 3, keys={"activation": "Sine", "sine_omega": 30, "bias": True}),
     Model(39, 64, 3, 1, keys={"activation": "Softplus", "softplus_beta": 100}),
@@ -114,6 +123,9 @@ def launches(variant: str, model: Model, n_rows: int = N_ROWS) -> dict[str, Laun
         found.setdefault(x.type, Launch(x.type, tuple(x.constants), *shape, x.args))
 
     backend, spec = open_arc(variant, observe), model.spec()
+    choices = _native.Choices(backend)
+    choices.local_backward = model.is_local
+    backend = _native.with_choices(backend, choices)
     if model.has_derivatives and spec.network:
         derivative_passes(backend, spec.network, model.dtype, n_rows)
     else:
@@ -125,3 +137,10 @@ def rows_of_a_group(variant: str, model: Model, kernel: str) -> int:
     """The most rows that the planner gives to a single work-group."""
     counts = range(1, MAX_GROUP_ROWS)
     return bisect.bisect(counts, 1, key=lambda n: launches(variant, model, n)[kernel].n_groups)
+
+
+def with_more_rows(args: bytes, n_rows: int, n_wanted: int) -> bytes:
+    """Changes only the range of rows. The planner would also change how it finds dy's scale."""
+    words = array.array("q", args)
+    words[words.index(n_rows)] = n_wanted
+    return words.tobytes()

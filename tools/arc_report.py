@@ -65,7 +65,7 @@ def list_jobs(variant: str) -> Iterator[Job]:
                 yield from (Job(modules[kernel], device, launch, model) for device in devices)
     for model in arc_plans.VARIANTS:
         for kernel, launch in arc_plans.launches(variant, model).items():
-            is_varied = model.encoding or NETWORK.search(kernel)
+            is_varied = not model.is_local and (model.encoding or NETWORK.search(kernel))
             if unused.pop(kernel, None) or (is_varied and kernel in modules):
                 yield from (Job(modules[kernel], device, launch, model) for device in devices)
     for kernel, module in unused.items():
@@ -88,13 +88,14 @@ def count(job: Job, binary: Binary, assembly: Assembly) -> tuple[float | None, f
 
     def steady_counts(which: Model) -> Counts | None:
         """Of a second round, since the first also sets up. None if that takes another kernel."""
-        rounds = []
-        for n in (n_rows, 2 * n_rows):
-            launch = arc_plans.launches(variant, which, n).get(kernel)
-            if not launch or launch.constants != job.launch.constants:
-                return None
-            rounds.append(Thread(binary, assembly, job.device.register_bytes, launch.args).run())
-        return rounds[1] - rounds[0]
+        launch = arc_plans.launches(variant, which, n_rows).get(kernel)
+        if not launch or launch.constants != job.launch.constants:
+            return None
+        one, two = (
+            Thread(binary, assembly, job.device.register_bytes, args).run()
+            for args in (launch.args, arc_plans.with_more_rows(launch.args, n_rows, 2 * n_rows))
+        )
+        return two - one
 
     steady = steady_counts(model)
     if not steady:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 NETWORK = re.compile(
-    r"mlp::Intel(?:Wide|Record)?(?P<pass>Forward|Backward|Gradients)<.*?(?P<last>\d*)>$"
+    r"mlp::Intel(?:Wide|Record)?(?P<pass>Forward|Backward|Gradients)<.*?(?P<last>\d*)(,true)?>$"
 )
 COUNTED_MODEL = "64-64x4-64"
 
@@ -22,8 +22,8 @@ class Device:
 
 
 DEVICES = [
-    Device("dg2-g10", "xmx8", 32, True, 10.5, 1700),  # Arc A
-    Device("bmg-g21", "xmx16", 64, False, 8.3, 460),  # Arc B
+    Device("dg2-g10", "xmx8", 32, True, 10.5, 850),  # Arc A
+    Device("bmg-g21", "xmx16", 64, False, 8.3, 340),  # Arc B
     Device("lnl-m", "xmx16", 64),  # Lunar Lake
     Device("ptl-h", "xmx16", 64),  # Panther Lake
     Device("mtl-h", "plain", 32, True),  # Meteor Lake
@@ -41,7 +41,6 @@ class Figures:
 # In bytes, by 'KERNEL MODEL'. These miss the targets, as performance.md says, and must not grow.
 KNOWN_SPILLS = {
     r"IntelBackward<Xmx8.*,64,.*-bias": 256,
-    r"IntelBackward<Xmx16.*,128,.* (159-|2-)": 2047,  # rows that are not aligned
     r"IntelForward<Plain.*,64,": 1023,
     r"IntelForward<Plain.*,64,.*-bias": 1024,
     r"IntelBackward<Plain.*,32,2>": 4095,

@@ -50,6 +50,11 @@ struct Choices {
   bool casts_table = false;    // whether several passes read a 16-bit copy of the table
   bool fuses = true;           // whether a network's forward kernel computes the encoding
   bool wide_backward = false;  // whether backward takes the wide kernels where it has the choice
+  // Under Intel's policy: whether backward has weights and activations in local memory if they fit.
+  bool local_backward = false;
+  // And whether a narrow kernel is specialised for the model's sizes. The CPU device, which takes
+  // far longer to compile one, starts with it off.
+  bool constant_sizes = true;
   int groups_percent = 100;    // of the work-groups that fill the cores
   int backward_percent = 100;  // of those again, in a network's backward
 };

@@ -7,10 +7,8 @@ namespace {
 
 class Variant : public Device {
  public:
-  Variant(std::shared_ptr<Device> device, const Choices& choices)
-      : device_(std::move(device)), info_(device_->info()) {
-    info_.choices = choices;
-  }
+  Variant(std::shared_ptr<Device> device, const DeviceInfo& info)
+      : device_(std::move(device)), info_(info) {}
 
   const DeviceInfo& info() const final { return info_; }
   const Kernel& kernel(const KernelName& name, const KernelShape& shape) override {
@@ -48,7 +46,7 @@ struct ListedKernel final : Kernel {
 class Listing final : public Variant {
  public:
   Listing(const std::shared_ptr<Device>& device, std::function<void(Launch)> observer)
-      : Variant(device, device->info().choices), observer_(std::move(observer)) {}
+      : Variant(device, device->info()), observer_(std::move(observer)) {}
 
   const Kernel& kernel(const KernelName& name, const KernelShape& shape) override {
     check_fit(name, shape, info_);
@@ -65,8 +63,8 @@ class Listing final : public Variant {
 
 }  // namespace
 
-std::shared_ptr<Device> with_choices(std::shared_ptr<Device> device, const Choices& choices) {
-  return std::make_shared<Variant>(std::move(device), choices);
+std::shared_ptr<Device> with_info(std::shared_ptr<Device> device, const DeviceInfo& info) {
+  return std::make_shared<Variant>(std::move(device), info);
 }
 
 std::shared_ptr<Device> listing(std::shared_ptr<Device> device,

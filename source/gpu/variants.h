@@ -5,8 +5,8 @@
 
 namespace tdnn::gpu {
 
-// Plans with other choices.
-std::shared_ptr<Device> with_choices(std::shared_ptr<Device> device, const Choices& choices);
+// Plans by this, as a rule for the sake of other choices.
+std::shared_ptr<Device> with_info(std::shared_ptr<Device> device, const DeviceInfo& info);
 
 struct Launch {
   std::shared_ptr<Device> device;

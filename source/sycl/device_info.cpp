@@ -51,6 +51,7 @@ gpu::DeviceInfo device_info(const launcher::DeviceFacts& facts, const std::strin
                      (is_emulated ? " emulated" : "");
   info.is_gpu = facts.is_gpu;
   info.choices.columns = true;
+  info.choices.constant_sizes = facts.is_gpu;
   info.matrix_unit = variant.unit;
   info.n_cores = facts.n_cores;
   info.sub_groups_per_core = facts.threads_per_core;

@@ -33,9 +33,9 @@ def timed(backend, monkeypatch, tmp_path):
     monkeypatch.setenv("TINY_DPCPP_NN_TUNE", "1")
     monkeypatch.setattr(tuning, "_known", {})
     monkeypatch.setattr(tuning, "native", Disk(verdicts))
-    monkeypatch.setattr(tuning.Tuner, "_fused", named(None))
+    monkeypatch.setattr(tuning.Tuner, "fused", named(None))
     monkeypatch.setattr(tuning.Tuner, "_on_matmul", named(tuning.MATMUL))
-    monkeypatch.setattr(tuning.Tuner, "_time", time)
+    monkeypatch.setattr(tuning.Tuner, "time", time)
     return seen
 
 

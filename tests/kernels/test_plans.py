@@ -33,7 +33,7 @@ def choose(backend, monkeypatch, **choices):
 @pytest.mark.parametrize("plan", PLANS)
 @pytest.mark.sampled("columns-bare", "cast-network", "columns-composite")
 def test_each_plan_is_right(backend, monkeypatch, plan, kind):
-    choose(backend, monkeypatch, **PLANS[plan])
+    choose(backend, monkeypatch, **PLANS[plan], constant_sizes=plan == "cast")
     config = grid(n_levels=11, log2_hashmap_size=8, per_level_scale=1.2)
     network = mlp(64 if plan == "wide" else 16, 1, "Tanh")  # With fewer levels, a ReLU might flip.
     if kind == "bare":
@@ -51,6 +51,28 @@ def test_each_plan_is_right(backend, monkeypatch, plan, kind):
     torch.testing.assert_close(inferred, module(x))
     module.n_active_levels = 5
     assert_matches_reference(module, x)
+
+
+@pytest.mark.parametrize("backend", ["cuda", "sycl_xmx16"], indirect=True)
+@pytest.mark.parametrize(
+    ("sizes", "keys"),
+    [
+        ((32, 64, 2, 3), {"output_activation": "Sigmoid"}),
+        ((70, 32, 3, 40), {"activation": "SiLU", "bias": True}),
+        ((5, 16, 6, 17), {}),
+    ],
+    ids=["64", "32", "16"],
+)
+@pytest.mark.every_layout
+@pytest.mark.sampled("64")
+def test_backward_in_local_memory_is_right(backend, monkeypatch, sizes, keys):
+    monkeypatch.setenv("TINY_DPCPP_NN_POLICY", "intel")
+    choose(backend, monkeypatch, local_backward=True, constant_sizes=True)
+    n_inputs, width, depth, n_outputs = sizes
+    module = randomize(tnn.Network(n_inputs, n_outputs, mlp(width, depth, **keys), **HALF))
+    (launches,) = [list(each.likely_launches()) for each in module._plan.executors]
+    assert any(launch.type.endswith(",1,true>") for launch in launches)
+    assert_matches_reference(module, draw_inputs(module, 1301 if backend.is_emulated else 70001))
 
 
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)

@@ -29,8 +29,9 @@ from .matmul import MatmulExecutor
 
 # To the defaults of gpu::Choices in source/gpu/device.h. What may gain most comes first.
 ALTERNATIVES: dict[str, Sequence[int]] = {
+    "groups_percent": [25, 50, 150, 200, 300, 400, 600, 800],
+    "local_backward": [True],
     "wide_backward": [True],
-    "groups_percent": [50, 150, 200, 300, 400, 600],
     "gather_percent": [10, 20, 80, 160, 320, 1280],
     "scatter_percent": [12, 25, 100, 200, 400, 1600],
     "local_gather": [False],
@@ -79,6 +80,7 @@ class Tuner:
         self.dtype, self.output_dtype = dtype, output_dtype
         subject = ("plans", str(torch.__version__), self.spec, dtype, output_dtype)
         self.key = cache_key(backend, subject)
+        self._spent = 0.0  # seconds
 
     def known(self) -> Timings | None:
         if self.key not in _known and (text := native.read_cache(self.key)):
@@ -94,16 +96,13 @@ class Tuner:
 
     def run(self) -> Timings:
         """This waits for the device."""
-        params = self._uniform(self.spec.n_params).sub_(0.5).mul_(0.25)
-        self._spent = 0.0
         for n_rows in self._sizes():
-            x = self._inputs(n_rows)
-            dy = self._uniform(n_rows, self.spec.n_outputs).to(self.output_dtype)
-            seconds = {RULES: self._time(self._fused({}), x, params, dy)}
+            batch = self.batch(n_rows)
+            seconds = {RULES: self.time(self.fused({}), batch)}
             if seconds[RULES] > _STEP_SECONDS:
                 break
         if self.spec.network:
-            seconds[MATMUL] = self._time(self._on_matmul(), x, params, dy)
+            seconds[MATMUL] = self.time(self._on_matmul(), batch)
 
         best: Choices = {}
         fastest, seen = RULES, [self._outline({}, n_rows)]
@@ -114,7 +113,7 @@ class Tuner:
                     continue
                 seen.append(outline)
                 label = " ".join(f"{key}={value}" for key, value in choices.items())
-                seconds[label] = self._time(self._fused(choices), x, params, dy)
+                seconds[label] = self.time(self.fused(choices), batch)
                 if seconds[label] < _LEAST_GAIN * seconds[fastest]:
                     best, fastest = choices, label
         if seconds.get(MATMUL, seconds[fastest]) < _LEAST_GAIN * seconds[fastest]:
@@ -149,15 +148,16 @@ class Tuner:
         generator = torch.Generator(device).manual_seed(len(shape))
         return torch.rand(shape, generator=generator, dtype=torch.float32, device=device)
 
-    def _inputs(self, n_rows: int) -> Tensor:
-        """Half of the rows lie along rays, and half are scattered."""
+    def batch(self, n_rows: int) -> Sequence[Tensor]:
+        """x, the parameters and dy. Half of the rows lie along rays, and half are scattered."""
         x = self._uniform(n_rows // 64, 64, self.spec.n_inputs)
         rays = x[: len(x) // 2]
         steps = torch.arange(64, dtype=x.dtype, device=x.device)[:, None] / 64
         rays.copy_(torch.lerp(rays[:, :1], rays[:, -1:], steps))
-        return x.flatten(0, 1)
+        dy = self._uniform(n_rows, self.spec.n_outputs).to(self.output_dtype)
+        return x.flatten(0, 1), self._uniform(self.spec.n_params).sub_(0.5).mul_(0.25), dy
 
-    def _fused(self, choices: Choices) -> Callable[..., object]:
+    def fused(self, choices: Choices) -> Callable[..., object]:
         backend = with_choices(self.backend, choices)
         executor = NativeExecutor(self.spec, self.dtype, self.output_dtype, backend)
 
@@ -185,12 +185,12 @@ class Tuner:
 
         return step
 
-    def _time(self, step: Callable[..., object], *arguments: Tensor) -> float:
+    def time(self, step: Callable[..., object], batch: Sequence[Tensor]) -> float:
         """The shortest of a few steps. One before them loads the kernels."""
         device, found = self.backend.device, list[float]()
         while len(found) < 2 or (len(found) < 5 and sum(found[1:]) < 4 * _STEP_SECONDS):
             start = time.perf_counter()
-            step(*arguments)
+            step(*batch)
             getattr(torch, device.type).synchronize(device)
             found.append(time.perf_counter() - start)
         self._spent += sum(found[1:]) + min(found)

@@ -253,7 +253,7 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context,
                  stream);
   } else if (!plan.tiling.resident) {
     plan.packed = layout_.place_packed(workspace + plan.packed, true) - workspace;
-    layout_.pack(call.params, workspace + plan.packed, true, stream);
+    layout_.pack(call.params, workspace + plan.packed, true, stream, true);
   }
   // A source adds some terms to its input's gradient, which a second attempt would add again.
   if (!guesses_scale(plan, call) || encoded.dx.data || joints.unscale) {

@@ -19,6 +19,21 @@ bool is_narrow(const NetworkLayout& layout, int order) {
   return !layout.is_wide && tilings(layout).is_narrow(order);
 }
 
+mlp::Tiling narrow_backward(const NetworkLayout& layout, int order) {
+  const mlp::Tiling local = tilings(layout).backward(order, true);
+  const bool is_local = layout.info().choices.local_backward &&
+                        tilings(layout).has_local_backward(order) &&
+                        backward_local_bytes(layout, local) <= layout.info().max_local_bytes;
+  return is_local ? local : tilings(layout).backward(order, false);
+}
+
+// The widths, which spare a test for each column. On Arc B backward gains
+// from the depth too, where Arc A's would spill.
+int n_constant_sizes(const NetworkLayout& layout, const mlp::Tiling& tiling, bool is_backward) {
+  if (tiling.ring || !layout.info().choices.constant_sizes) return 0;
+  return is_backward && layout.n_lanes >= 16 ? mlp::kSizes : mlp::kSizes - 1;
+}
+
 // Of a kernel that has large registers wherever the device offers them.
 int groups_that_fit(const NetworkLayout& layout, int sub_groups, Index local_bytes) {
   const DeviceInfo& info = layout.info();
@@ -50,7 +65,7 @@ class IntelPlanner final : public NetworkPlanner {
   mlp::Tiling backward_tiling(const NetworkLayout& layout,
                               const mlp::BackwardShape& shape) const override {
     mlp::Tiling tiling = is_narrow(layout, shape.order()) && !layout.chooses_wide_backward()
-                             ? tilings(layout).backward(shape.order())
+                             ? narrow_backward(layout, shape.order())
                              : tilings(layout).wide();
     tiling.min_groups =
         groups_that_fit(layout, tiling.sub_groups, backward_local_bytes(layout, tiling));
@@ -70,7 +85,8 @@ class IntelPlanner final : public NetworkPlanner {
                                          : "mlp::IntelForward<" + layout.unit_and_width() + "," +
                                                std::to_string(tiling.resident);
     return layout.device->kernel(
-        with_source({tiling.ring ? kWideHeader : kNarrowHeader, type + ">", constants_of(shape),
+        with_source({tiling.ring ? kWideHeader : kNarrowHeader, type + ">",
+                     constants_of(shape, n_constant_sizes(layout, tiling, false)),
                      describe_forward(layout, tiling)},
                     source),
         {tiling.sub_groups * layout.n_lanes, forward_local_bytes(layout, tiling),
@@ -83,7 +99,8 @@ class IntelPlanner final : public NetworkPlanner {
                                          : "mlp::IntelBackward<" + layout.unit_and_width();
     return layout.device->kernel(
         {tiling.ring ? kWideHeader : kNarrowHeader,
-         type + "," + std::to_string(shape.order()) + ">", constants_of(shape),
+         type + "," + std::to_string(shape.order()) + (tiling.resident ? ",true>" : ">"),
+         constants_of(shape, n_constant_sizes(layout, tiling, true)),
          describe_backward(layout, tiling)},
         {tiling.sub_groups * layout.n_lanes, int(backward_local_bytes(layout, tiling)),
          tilings(layout).has_large_registers(true)});

@@ -145,7 +145,7 @@ std::string NetworkLayout::unit(bool warp_groups) const {
   return unit_name(info().matrix_unit, dtype, warp_groups);
 }
 
-// All of Intel's units pack alike.
+// Intel's units pack alike.
 std::string NetworkLayout::packing_unit() const {
   return unit_name(has_tensor_cores() ? MatrixUnit::tensor_cores : MatrixUnit::plain, dtype);
 }
@@ -164,10 +164,13 @@ std::size_t NetworkLayout::packed_bytes(bool with_transposed) const {
          (with_transposed ? std::size_t(layers.n_blocks()) * mlp::kBlockBytes : 0);
 }
 
-void NetworkLayout::pack(const float* params, char* packed, bool with_transposed,
-                         void* stream) const {
+void NetworkLayout::pack(const float* params, char* packed, bool with_transposed, void* stream,
+                         bool for_narrow_backward) const {
+  std::string type = packing_unit();
+  if (for_narrow_backward && info().matrix_unit == MatrixUnit::xmx16)
+    type = dtype == DType::float16 ? "XmxBackward<Half,16>" : "XmxBackward<Bfloat,16>";
   const Kernel& kernel =
-      device->kernel({"mlp/params.h", "mlp::Pack<" + packing_unit() + ">"}, {mlp::kHelperThreads});
+      device->kernel({"mlp/params.h", "mlp::Pack<" + type + ">"}, {mlp::kHelperThreads});
   kernel.launch(divide_up(Index(layers.n_blocks()) * 128, mlp::kHelperThreads),
                 mlp::PackArgs{layers, own(params), packed, with_transposed}, stream);
 }

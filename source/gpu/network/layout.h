@@ -1,6 +1,7 @@
 // A network as its kernels see it, and what the plans of both passes share.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <optional>
@@ -29,11 +30,12 @@ std::string fields(const Ints& ints) {
   return text;
 }
 
-// The constants of a Specialized shape.
+// The constants of a Specialized shape, which take in its first `n_sizes` sizes.
 template <class Shape>
-std::vector<int> constants_of(const Shape& shape) {
-  const auto values = as_array(shape);
-  return {values.begin() + mlp::kFirstConstant, values.end()};
+std::vector<int> constants_of(const Shape& shape, int n_sizes = 0) {
+  auto values = as_array(shape);
+  std::fill(values.begin() + n_sizes, values.begin() + mlp::kSizes, 0);
+  return {values.begin(), values.end()};
 }
 
 struct NetworkLayout {
@@ -91,7 +93,8 @@ struct NetworkLayout {
   }
   char* place_packed(char* room, bool with_transposed) const;
   // Packs the parameters into `packed`, for a kernel that streams them.
-  void pack(const float* params, char* packed, bool with_transposed, void* stream) const;
+  void pack(const float* params, char* packed, bool with_transposed, void* stream,
+            bool for_narrow_backward = false) const;
   void pack(const float* params, char* packed, const mlp::StripLayout& strips, void* stream) const;
   mlp::Scaling find_maxima(const mlp::MaximaArgs& args, void* stream) const;
   // Adds up the slabs, times *unscale, as the parameters' gradient.

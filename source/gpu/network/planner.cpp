@@ -42,7 +42,8 @@ Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tilin
   // one run.
   const int overrun =
       tiling.warp_groups && tiling.kept_input ? layers.hidden_tiles * mlp::kBlockBytes : 0;
-  return (tiling.resident ? layers.packed_bytes() : 0) + tiles * rows * 32 + overrun;
+  return tiling.resident * layout.packed_bytes(!layout.has_tensor_cores()) + tiles * rows * 32 +
+         overrun;
 }
 
 int collected_bytes(const mlp::Tiling& tiling, int access, int n_columns) {

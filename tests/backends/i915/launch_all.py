@@ -14,7 +14,7 @@ from dry_run import derivative_passes, passes
 
 import tiny_dpcpp_nn as tnn
 from tiny_dpcpp_nn import _native
-from tiny_dpcpp_nn._backends import Backend
+from tiny_dpcpp_nn._backends import Backend, ahead, tuning
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
 from tiny_dpcpp_nn._backends.operation import OPERATIONS
 from tiny_dpcpp_nn._backends.sycl import cpu_launcher
@@ -30,6 +30,7 @@ MODULES = [
 ]
 LARGE_GRID = {**GRID, "log2_hashmap_size": 19, "base_resolution": 128}
 LARGE = tnn.Encoding(3, LARGE_GRID, device="meta")._spec
+NARROW = tnn.Network(3, 4, NETWORK, device="meta")._spec
 WIDE = tnn.Network(3, 4, {**NETWORK, "n_neurons": 256}, device="meta")._spec
 
 mock = ctypes.CDLL(None)
@@ -37,6 +38,7 @@ launcher = str(cpu_launcher().path)
 torchs = _native.SyclQueue(launcher, cpu=False)
 native = _native.SyclQueue(launcher, torchs.address).backend()
 backend = Backend("sycl", torch.device("cpu"), None, native, lambda: torchs.address)
+other_plans = tuning.with_choices(backend, {"casts_table": True, "local_backward": True})
 pool_address, pool_owner = torchs.allocate(POOL_BYTES)
 # The driver sees no pointer inside a kernel's arguments, so it must keep all memory in reach.
 unnamed_address, unnamed_owner = torchs.allocate(1 << 24)
@@ -77,6 +79,8 @@ def launch_all():
     if not is_short:
         with InDeviceMemory():
             launch_with_slopes(LARGE, 301)
+            next(passes(other_plans.native, LARGE, torch.float16, 1 << 19, torchs.address))
+            list(passes(other_plans.native, NARROW, torch.float16, 301, torchs.address))
             list(passes(native, WIDE, torch.float16, 301, torchs.address))
             derivative_passes(native, MODULES[0]._spec.network, torch.float16, 301, torchs.address)
     for operation in list(OPERATIONS.values())[: 1 if is_short else None]:
@@ -85,6 +89,8 @@ def launch_all():
             operation.launch(backend, arguments)
 
 
+if "--one" not in sys.argv:  # The driver compiles these on other threads, beside the launches.
+    ahead.start(backend, [])
 launch_all()
 torchs.wait()
 seen = {

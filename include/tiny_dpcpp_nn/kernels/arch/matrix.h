@@ -5,6 +5,7 @@
 //
 //   Sums, Tile                    a tile in float32, and in 16-bit pairs
 //   load_weights<kLocal>(block)   from local or global memory, laid out by Packing<kLocal>
+//   load_blocks(blocks, grid, first)   several adjacent ones, if the packing has kLoadsRuns
 //   load_copied(block)            from local memory, laid out as in global memory
 //   multiply(sums, tile, weights)
 //   save(to, tile), restore(from)   in global memory, as 32 * kRows bytes in an order of its own
@@ -24,7 +25,7 @@
 // That block is row-major, except on tensor cores: see by_lane_to_row_major(). Those add
 // atomically.
 //
-// The tensor cores also have load_transposed(block) and load_local(block), both from local memory.
+// Units of 16 rows also have load_local(block), and the tensor cores load_transposed(block).
 // A unit whose kWarps is above 1 has the products of warp_groups.h.
 #pragma once
 

@@ -29,6 +29,7 @@ struct TensorCores {
   template <bool kLocal>
   struct Packing {
     static constexpr int kStep = kLocal ? 256 : 512;
+    static constexpr bool kLoadsRuns = false;
     // Where the weights [row][2 * pair] and [row][2 * pair + 1] lie, in bytes from block.data.
     static TDNN_DEVICE int offset(Block block, int row, int pair) {
       const int lane = (row / 4 * 2 + (row & 1)) * 4 + pair / 2;

@@ -20,6 +20,7 @@ struct LanePerSample {
   template <bool kLocal>
   struct Packing {
     static constexpr int kStep = 512;
+    static constexpr bool kLoadsRuns = false;
     static TDNN_DEVICE int offset(Block, int row, int pair) { return 32 * row + 4 * pair; }
   };
 
@@ -77,11 +78,12 @@ struct LanePerSample {
   }
 };
 
+template <class T, int kLanes>
+struct XmxBackward;
+
 template <class T, int kLanes, class Base = LanePerSample<T, kLanes>>
 struct Xmx : Base {
-  // Tiles as vectors of the compiler's own stay in adjacent registers. That keeps the narrow
-  // backward kernel from spilling, but costs forward more copies.
-  using ForBackward = Xmx<T, kLanes, LanePerSample<T, kLanes, xmx::UnsignedWords>>;
+  using ForBackward = XmxBackward<T, kLanes>;
   static constexpr bool kIsPlain = false;
   static constexpr int kGradientRuns = 16 / kLanes;
   using typename Base::Sums;
@@ -99,11 +101,25 @@ struct Xmx : Base {
     xmx::Words runs[kGradientRuns];
   };
   using Inputs = Weights;
+  struct Ones {
+    xmx::LeftElement<kLanes> value;
+  };
+
+  // An address in local memory that all lanes share, as late_offset() is for an offset.
+  static TDNN_DEVICE char* late_address(char* address) {
+    using Local = __attribute__((opencl_local)) char*;
+    return (char*)(Local)arch::shuffle((unsigned long)(Local)address, 0);
+  }
 
   static TDNN_DEVICE int gradient_row(int run) { return run * kLanes + arch::lane(); }
 
   template <bool kLocal>
   static TDNN_DEVICE Weights load_weights(Block block) {
+    if constexpr (kLocal && kLanes == 16 && !xmx::kIsEmulated) {  // with one address for both
+      const auto both = __spirv_SubgroupBlockReadINTEL<xmx::SixteenShorts>(
+          (__attribute__((opencl_local)) const unsigned short*)block.data);
+      return {{Left(both.lo), Left(both.hi)}};
+    }
     return {{xmx::load_left<kLanes, kLocal>(block.data),
              xmx::load_left<kLanes, kLocal>(block.data + 256)}};
   }
@@ -152,6 +168,18 @@ struct Xmx : Base {
     });
   }
 
+  // In sub-groups of 16.
+  static TDNN_DEVICE Tile load_local(Block block) {
+    const Weights rows = load_weights<true>(block);
+    Tile tile;
+    TDNN_UNROLL
+    for (int i = 0; i < 8; i++) {
+      const Left& half = rows.halves[i / 4];
+      tile[i] = bit_cast<unsigned>(xmx::Pair{half[2 * i % 8], half[2 * i % 8 + 1]});
+    }
+    return tile;
+  }
+
   static TDNN_DEVICE Deltas load_deltas(Block block) {
     Deltas deltas;
     TDNN_UNROLL
@@ -161,9 +189,8 @@ struct Xmx : Base {
     return deltas;
   }
   static TDNN_DEVICE Inputs load_inputs(Block block) { return load_weights<true>(block); }
-  static TDNN_DEVICE Inputs ones(float odd = 1) {
-    const Left left = static_cast<xmx::LeftElement<kLanes>>(arch::pack(T{}, 1, odd));
-    return {{left, left}};
+  static TDNN_DEVICE Ones ones(float odd = 1) {
+    return {static_cast<xmx::LeftElement<kLanes>>(arch::pack(T{}, 1, odd))};
   }
 
   static TDNN_DEVICE void multiply_outer(Gradient& gradient, const Deltas& deltas,
@@ -172,6 +199,15 @@ struct Xmx : Base {
     for (int i = 0; i < 2 * kGradientRuns; i++) {
       gradient.halves[i] = xmx::multiply_add<T, kLanes>(inputs.halves[i % 2], deltas.runs[i / 2],
                                                         gradient.halves[i]);
+    }
+  }
+
+  // Only the first half of the columns gets these sums.
+  static TDNN_DEVICE void multiply_outer(Gradient& gradient, const Deltas& deltas, Ones ones) {
+    TDNN_UNROLL
+    for (int run = 0; run < kGradientRuns; run++) {
+      gradient.halves[2 * run] = xmx::multiply_add<T, kLanes>(Left(ones.value), deltas.runs[run],
+                                                              gradient.halves[2 * run]);
     }
   }
 
@@ -203,6 +239,42 @@ struct Xmx : Base {
       for (int i = 0; i < 8; i++) left[i] = value(first + i);
       xmx::store_left<kLanes>(block.data + 32 * first, left);
     }
+  }
+};
+
+// For the narrow backward kernel. Tiles as vectors of the compiler's own stay in adjacent
+// registers, which keeps that from spilling, but would cost forward more copies.
+template <class T, int kLanes>
+struct XmxBackward : Xmx<T, kLanes, LanePerSample<T, kLanes, xmx::UnsignedWords>> {};
+
+// Arc B reads up to four blocks from global memory at once, if a block's halves alternate by rows.
+template <class T>
+struct XmxBackward<T, 16> : Xmx<T, 16, LanePerSample<T, 16, xmx::UnsignedWords>> {
+  using Base = Xmx<T, 16, LanePerSample<T, 16, xmx::UnsignedWords>>;
+  using typename Base::Weights;
+
+  template <bool kLocal>
+  struct Packing : Base::template Packing<kLocal> {
+    static constexpr bool kLoadsRuns = !kLocal;
+    static TDNN_DEVICE int offset(Block, int row, int pair) {
+      return (kLocal ? 32 * row : row % 8 * 64 + row / 8 * 32) + 4 * pair;
+    }
+  };
+
+  template <int kCount>
+  static TDNN_DEVICE void load_blocks(Weights (&blocks)[kCount], const char* grid, int first) {
+    unsigned short rows[16 * kCount];
+    xmx::load_2d<8 * kCount>(rows, grid, 8 * first);
+    TDNN_UNROLL
+    for (int i = 0; i < 16 * kCount; i++)
+      blocks[i / 8 % kCount].halves[i / 8 / kCount][i % 8] = rows[i];
+  }
+  template <bool kLocal>
+  static TDNN_DEVICE Weights load_weights(Block block) {
+    if constexpr (kLocal) return Base::template load_weights<true>(block);
+    Weights one[1];
+    load_blocks(one, block.data, 0);
+    return one[0];
   }
 };
 

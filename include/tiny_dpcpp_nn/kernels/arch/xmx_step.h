@@ -5,9 +5,9 @@
 //   b[j]   B[2j][l] and B[2j + 1][l]
 //   c[m]   C[m][l]
 //
-// Defining TDNN_EMULATE_MATRIX replaces the instruction with plain arithmetic. It also replaces the
-// block reads and writes of A in local memory, which the CPU device of runtime 2025.1 lacks, and
-// nothing else.
+// Defining TDNN_EMULATE_MATRIX replaces the instruction with plain arithmetic. It also replaces
+// what else the CPU device lacks: 2-D block reads, and the block reads and writes of A in local
+// memory.
 #pragma once
 
 namespace tdnn::kernels::xmx {
@@ -17,6 +17,8 @@ using Shorts = short __attribute__((ext_vector_type(8)));
 using Floats = float __attribute__((ext_vector_type(8)));
 using UnsignedWords = unsigned __attribute__((ext_vector_type(8)));
 using UnsignedShorts = unsigned short __attribute__((ext_vector_type(8)));
+using SixteenShorts = unsigned short __attribute__((ext_vector_type(16)));
+using Coordinates = int __attribute__((ext_vector_type(2)));
 using Pair = short __attribute__((ext_vector_type(2)));
 typedef Words LooseWords __attribute__((aligned(16)));
 typedef Floats LooseFloats __attribute__((aligned(16)));
@@ -55,6 +57,15 @@ template <class Result, class Pointer>
 TDNN_BUILT_IN Result __spirv_SubgroupBlockReadINTEL(Pointer);
 template <class Pointer, class Value>
 TDNN_BUILT_IN void __spirv_SubgroupBlockWriteINTEL(Pointer, Value);
+// Of cl_intel_subgroup_2d_block_io. The surface's width and pitch are in bytes.
+#define TDNN_BLOCK_READ(n_rows)                                                       \
+  TDNN_BUILT_IN void intel_sub_group_2d_block_read_16b_##n_rows##r16x2c(              \
+      __attribute__((opencl_global)) void* surface, int width, int height, int pitch, \
+      tdnn::kernels::xmx::Coordinates, __attribute__((opencl_private)) unsigned short* to);
+TDNN_BLOCK_READ(8)
+TDNN_BLOCK_READ(16)
+TDNN_BLOCK_READ(32)
+#undef TDNN_BLOCK_READ
 #undef TDNN_BUILT_IN
 
 namespace tdnn::kernels::xmx {
@@ -83,6 +94,29 @@ TDNN_DEVICE Left<kLanes> load_left(const char* matrix) {
   } else {
     return Left<kLanes>(
         __spirv_SubgroupBlockReadINTEL<Unsigned>((__attribute__((opencl_global)) Stored*)matrix));
+  }
+}
+
+// One message, in sub-groups of 16. `surface` is aligned to 64 bytes, and has rows of two halves
+// of 16 values. Lane l gets value l of each row's first half, and then of each row's second.
+template <int kRows>
+TDNN_DEVICE void load_2d(unsigned short (&values)[2 * kRows], const char* surface, int first_row) {
+  const auto from = (__attribute__((opencl_global)) unsigned short*)surface;
+  const auto to = (__attribute__((opencl_private)) unsigned short*)values;
+  const Coordinates at{0, first_row};
+  constexpr int kAnyHeight = 1 << 22;
+  if constexpr (kIsEmulated) {
+    TDNN_UNROLL
+    for (int i = 0; i < 2 * kRows; i++) {
+      values[i] = from[(first_row + i % kRows) * 32 + i / kRows * 16 + arch::lane()];
+    }
+  } else if constexpr (kRows == 8) {
+    intel_sub_group_2d_block_read_16b_8r16x2c(from, 64, kAnyHeight, 64, at, to);
+  } else if constexpr (kRows == 16) {
+    intel_sub_group_2d_block_read_16b_16r16x2c(from, 64, kAnyHeight, 64, at, to);
+  } else {
+    static_assert(kRows == 32);
+    intel_sub_group_2d_block_read_16b_32r16x2c(from, 64, kAnyHeight, 64, at, to);
   }
 }
 

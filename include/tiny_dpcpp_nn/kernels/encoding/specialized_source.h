@@ -74,6 +74,12 @@ struct SpecializedSource : mlp::RowSource {
     });
     return values;
   }
+
+  template <int kCount, class C>
+  static TDNN_DEVICE void prefetch(const mlp::Pass& pass, const mlp::Rows<C>& x, Index first_row,
+                                   const mlp::PrefetchBuffer& = {}) {
+    if (!has_encoding()) RowSource::prefetch<kCount>(pass, x, first_row);
+  }
 };
 
 }  // namespace tdnn::kernels

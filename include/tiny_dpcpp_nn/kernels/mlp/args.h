@@ -99,8 +99,9 @@ struct Layers : LayerTable {
   TDNN_ANYWHERE int slab_floats() const { return (n_blocks() + n_bias_tiles()) * kBlockFloats; }
 };
 
-// A SYCL kernel is specialised for the fields of a shape from LayerTable::skips on.
-constexpr int kFirstConstant = sizeof(LayerTable) / sizeof(int) - 2;
+// A SYCL kernel is specialised for the fields of a shape. The first ones, up to LayerTable::skips,
+// are sizes, and a size whose constant is 0 comes with the arguments.
+constexpr int kSizes = sizeof(LayerTable) / sizeof(int) - 2;
 
 struct ForwardShape {
   Layers layers;

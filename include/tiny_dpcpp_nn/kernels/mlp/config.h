@@ -48,6 +48,13 @@ struct Config {
   using Hidden = Array<Tiles, kHiddenTiles>;
 };
 
+// An offset that all lanes share. Intel's compiler adds to this one where it is used. It would
+// otherwise work out each address ahead of the loops, and spill them.
+template <class C>
+TDNN_DEVICE unsigned late_offset(int offset) {
+  return C::kIsFixed || C::Unit::kLanes == 32 ? offset : arch::shuffle(offset, 0);
+}
+
 // The plan of a kernel that is compiled for one model.
 template <int... kFields>
 struct Planned {

@@ -26,10 +26,17 @@ struct IntelTilings {
     tiling.tiles = !is_plain && width < 128 ? 2 : 1;
     tiling.sub_groups = n_lanes == 32 ? 16 : 32;
     tiling.resident = resident;
+    tiling.prefetch = !is_plain;
     return tiling;
   }
 
-  TDNN_ANYWHERE Tiling backward(int order) const {
+  // Arc A's work-groups have too little local memory for that.
+  TDNN_ANYWHERE bool has_local_backward(int order) const {
+    return n_lanes >= 16 && width <= 64 && order == 1;
+  }
+
+  // If `is_local`, the weights and all activations are in local memory.
+  TDNN_ANYWHERE Tiling backward(int order, bool is_local) const {
     Tiling tiling;
     tiling.tiles = order == 2 || width < (is_plain ? 32 : n_lanes == 8 ? 128 : 64) ? 2 : 1;
     tiling.sub_groups = 16;
@@ -39,9 +46,11 @@ struct IntelTilings {
     tiling.prefetch = !is_plain;
     // As far as the registers allow.
     const bool has_room = width <= 64 && order == 1;
-    tiling.unrolled_steps = is_plain ? 1 : !has_room || n_lanes == 32 ? 4 : n_lanes == 8 ? 16 : 8;
-    tiling.masks_from_registers = has_room && !is_plain && n_lanes != 16;
-    if (n_lanes >= 16 && width <= 64 && order == 1) tiling.held_panels = 5;
+    tiling.unrolled_steps = is_plain ? 1 : has_room && n_lanes >= 16 ? 16 : 4;
+    tiling.masks_from_registers = has_room && !is_plain && n_lanes != 16 && !is_local;
+    if (n_lanes >= 16 && has_room) tiling.held_panels = 5;
+    tiling.resident = tiling.kept = is_local;
+    if (is_local && width == 32) tiling.tiles = 1;
     return tiling;
   }
 

@@ -93,8 +93,21 @@ TDNN_DEVICE float read_bias(const float* params, const Place& place) {
 template <class Packing>
 TDNN_DEVICE Block weight_block(const Layers& layers, const char* packed, int layer, int out,
                                int in) {
+  // The first layer is used column by column.
+  if (Packing::kLoadsRuns && layer == 0)
+    return Block::at<Packing::kStep>(packed, layers.hidden_tiles, in, out);
   return Block::at<Packing::kStep>(packed + layers.first_block(layer) * kBlockBytes,
                                    layers.in_tiles(layer), out, in);
+}
+
+// Of the transposed matrices, which follow the others and the biases.
+template <class Packing>
+TDNN_DEVICE Block transposed_block(const Layers& layers, const char* packed, int layer, int out,
+                                   int in) {
+  const int offset = layers.packed_bytes() + layers.first_block(layer) * kBlockBytes;
+  if (Packing::kLoadsRuns && layer == layers.n_hidden)  // as the first is on the way forward
+    return Block::at<Packing::kStep>(packed + offset, layers.hidden_tiles, out, in);
+  return Block::at<Packing::kStep>(packed + offset, layers.out_tiles(layer), in, out);
 }
 
 // Stores the weights [row][2 * pair] and [row][2 * pair + 1] of the block that has `place`.
@@ -161,6 +174,23 @@ TDNN_DEVICE void pack_params(const Layers& layers, Parameters<const float> param
   }
 }
 
+// Writes the transposed blocks, after those of pack_params().
+template <class Format, class Packing>
+TDNN_DEVICE void pack_transposed(const Layers& layers, const float* weights, char* packed,
+                                 int thread, int n_threads) {
+  for (int word = thread; word < layers.n_blocks() * 128; word += n_threads) {
+    const int block = word / 128, pair = word / 16 % 8, column = word % 16;
+    const auto read = [&](int row) TDNN_INLINE {
+      return read_weight(layers, weights, weight_place(layers, block, row, column), 0);
+    };
+    const Place place = weight_place(layers, block, 0, 0);
+    const Block to =
+        transposed_block<Packing>(layers, packed, place.layer, place.row / 16, place.column / 16);
+    *reinterpret_cast<unsigned*>(to.data + Packing::offset(to, column, pair)) =
+        arch::pack(Format{}, read(2 * pair), read(2 * pair + 1));
+  }
+}
+
 // Packs into global memory, for the kernels that stream their weights.
 template <class Unit>
 struct Pack {
@@ -174,18 +204,8 @@ struct Pack {
     const int thread = arch::group() * kThreads + arch::thread();
     const int n_threads = arch::n_groups() * kThreads;
     pack_params<Format, Packing, 1>(layers, args.params, args.packed, thread, n_threads);
-    if (!args.with_transposed) return;
-
-    for (int word = thread; word < layers.n_blocks() * 128; word += n_threads) {
-      const int block = word / 128, pair = word / 16 % 8, column = word % 16;
-      const auto read = [&](int row) {
-        return read_weight(layers, args.params.weights, weight_place(layers, block, row, column),
-                           0);
-      };
-      store_pair<Packing>(layers, args.packed + layers.packed_bytes(),
-                          weight_place(layers, block, 0, 0), column, pair,
-                          arch::pack(Format{}, read(2 * pair), read(2 * pair + 1)));
-    }
+    if (args.with_transposed)
+      pack_transposed<Format, Packing>(layers, args.params.weights, args.packed, thread, n_threads);
   }
 };
 

@@ -21,7 +21,11 @@ struct Slot {
   TDNN_DEVICE Block block(int tile, int step) const {
     return Block::at<Unit::template Packing<true>::kStep>(data, n_tiles, step, tile);
   }
-  TDNN_DEVICE Slot from(int tile) const { return {block(tile, 0).data, n_tiles}; }
+  TDNN_DEVICE Slot from(int tile, int step = 0) const {
+    char* first = block(tile, step).data;
+    if constexpr (Unit::kLanes < 32 && !Unit::kIsPlain && C::kHiddenTiles <= 4) first = Unit::late_address(first);
+    return {first, n_tiles};
+  }
 
   // Otherwise the sub-groups' m-th tiles come before any of their (m + 1)-th.
   TDNN_DEVICE void store(int m, int tile, const typename C::Tile& values) const {

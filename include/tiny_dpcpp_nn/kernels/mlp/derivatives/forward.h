@@ -138,9 +138,13 @@ class Sweep {
   }
 
   TDNN_DEVICE auto weights(bool transposed, const Layer& layer, int out, int in) const {
-    const int offset = (transposed ? shape_.layers.packed_bytes() : 0) +
-                       block_index(layer, out, in) * mlp::kBlockBytes;
-    return Unit::template load_weights<false>({const_cast<char*>(args_.packed) + offset, 0});
+    using Packing = typename Unit::template Packing<false>;
+    return Unit::template load_weights<false>(
+        transposed
+            ? mlp::transposed_block<Packing>(shape_.layers, args_.packed, layer.index, out, in)
+            : kernels::Block{
+                  const_cast<char*>(args_.packed) + block_index(layer, out, in) * mlp::kBlockBytes,
+                  0});
   }
 
   TDNN_DEVICE void pass_on(int tile, const Column& column) {

@@ -25,13 +25,11 @@ class Backward {
   using Column = typename Rule::Column;
   static constexpr int kTiles = C::kTiles, kHidden = C::kHiddenTiles, kRows = Unit::kRows;
   static constexpr int kSampleTiles = kTiles / kOrder;
-  static constexpr int kPassTiles = kHidden / C::kTiling.output_passes;
+  static constexpr bool kIsCrowded = Unit::kLanes == 8 && kHidden == 4;  // Arc A's registers
   static constexpr int kSamples = kSampleTiles * kRows;
   using Buffers = BackwardBuffers<C, kSamples>;
+  using Weights = mlp::Weights<C, kSampleTiles, true>;
   using Gradients = WeightGradients<C, kSampleTiles>;
-  // Streamed weights and the stash push each other out of a core's cache, so both are fetched
-  // ahead.
-  static constexpr bool kPrefetchesLayers = C::kPrefetch && !C::kIsFixed;
   static constexpr bool kKeptInput = C::kTiling.kept_input;
   // What stays in registers needs a constant index, so the loops over panels then unroll whole.
   static constexpr int kPanelUnroll =
@@ -67,7 +65,7 @@ class Backward {
   // The first rows arrive while the weights are packed.
   static TDNN_DEVICE Buffers opened_buffers(const Args& args, const BackwardShape& shape,
                                             char* local) {
-    Buffers buffers(shape, local + (C::kResident ? shape.layers.packed_bytes() : 0));
+    Buffers buffers(shape, local + Weights::local_bytes(shape.layers));
     const Index first = args.pass.first_row + Index(arch::group()) * C::kSubGroups * kSamples;
     buffers.request_input(Source::own_input(args.pass), first, args.pass.end_row);
     buffers.request_dy(args.dy, first, args.pass.end_row);
@@ -77,6 +75,18 @@ class Backward {
   static TDNN_DEVICE int own_collected_bytes(const BackwardShape& shape) {
     constexpr Tiling kTiling = C::kTiling;
     return C::kIsFixed ? kTiling.own_collected_bytes(shape) : 0;
+  }
+
+  // Arc A would spill with ragged rows, or if no loop were left.
+  TDNN_DEVICE bool peels() const {
+    if (kLanes == 32 || kHidden > 4 || Unit::kIsPlain || shape_.layers.bias) return false;
+    return kLanes == 16 || ((shape_.x & kWholeTiles) && shape_.layers.in_tiles(0) > 2);
+  }
+  // Streamed weights and the stash push each other out of a core's cache, so both are fetched
+  // ahead. Beside biases, Arc A has no registers for their addresses.
+  TDNN_DEVICE bool prefetches_layers() const {
+    return C::kPrefetch && !C::kIsFixed && !C::kResident &&
+           !(kIsCrowded && shape_.layers.bias);
   }
 
   TDNN_DEVICE void run() {
@@ -108,18 +118,17 @@ class Backward {
 
   TDNN_DEVICE void recompute() {
     Hidden a;
-    if constexpr (kPrefetchesLayers) weights_.prefetch(1, false);
+    if (prefetches_layers()) weights_.prefetch(1, false);
     weights_.first_layer(
         [&](int m, int tile) TDNN_INLINE {
           const Tile values = input(m, tile, buffers_.input(m));
           if constexpr (kKeptInput) input_slot().store(m, tile, values);
           return values;
         },
-        [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, 1, t); });
+        [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, 1, t); }, peels());
     TDNN_UNROLL_BY(SavedActivations<C>::kCarried ? kPanelUnroll : C::kLayerUnroll)
     for (int layer = 1; layer < shape_.layers.n_hidden; layer++) {
-      if constexpr (kPrefetchesLayers)
-        weights_.prefetch(layer + 1, layer + 1 == shape_.layers.n_hidden);
+      if (prefetches_layers()) weights_.prefetch(layer + 1, layer + 1 == shape_.layers.n_hidden);
       weights_.later_layer(layer, 0, a,
                            [&](int t, Column& z) TDNN_INLINE { activate(a[t], z, layer + 1, t); });
     }
@@ -151,12 +160,24 @@ class Backward {
     const int layer = shape_.layers.n_hidden, n_tiles = tiles_of(shape_.layers.n_outputs);
     if (!SavedActivations<C>::kKept && shape_.dparams) saved_.slot(layer).store(fetch(layer));
     if constexpr (SavedActivations<C>::kCarried) arch::sync_sub_group();
-    TDNN_UNROLL
-    for (int first = 0; first < kHidden; first += kPassTiles) output_pass(hidden_deltas, first);
+    constexpr int kPasses = C::kTiling.output_passes;
+    constexpr bool kMayHalve = kIsCrowded && kPasses == 1;  // to free registers for the outputs
+    if (kMayHalve && (shape_.needs_outputs() || shape_.layers.bias)) {
+      if constexpr (kMayHalve) output_passes<kHidden / 2>(hidden_deltas);
+    } else {
+      output_passes<kHidden / kPasses>(hidden_deltas);
+    }
     add_output_panel(shape_.layers.chunks(n_tiles) - 1);
   }
 
+  template <int kPassTiles>
+  TDNN_DEVICE void output_passes(Hidden& hidden_deltas) {
+    TDNN_UNROLL
+    for (int first = 0; first < kHidden; first += kPassTiles) output_pass<kPassTiles>(hidden_deltas, first);
+  }
+
   // Gives the deltas from the tile `first` on. The first pass also puts the output's in their slot.
+  template <int kPassTiles>
   TDNN_DEVICE void output_pass(Hidden& hidden_deltas, int first) {
     const int layer = shape_.layers.n_hidden, n_tiles = tiles_of(shape_.layers.n_outputs);
     Column g[kPassTiles]{};
@@ -246,7 +267,7 @@ class Backward {
 
   // Replaces a layer's deltas with those of the layer before.
   TDNN_DEVICE void hidden_layer(Hidden& deltas, int layer) {
-    if constexpr (kPrefetchesLayers) {
+    if (prefetches_layers()) {
       weights_.prefetch(layer, true);
       if (layer > 1) saved_.prefetch(layer - 1);
     }
@@ -260,7 +281,9 @@ class Backward {
       if (!adds_late(layer)) gradients_.add(layer, 0, deltas_, saved_.slot(layer));
     }
     weights_.transposed_layer(layer, deltas, [&](int t, Column& g) TDNN_INLINE {
-      if (C::kTiling.masks_from_registers && shape_.dparams && !shape_.stashes_derivatives()) {
+      // The biases' sums leave no room for that.
+      if (C::kTiling.masks_from_registers && shape_.dparams && !shape_.stashes_derivatives() &&
+          !shape_.layers.bias) {
         TDNN_UNROLL
         for (int m = 0; m < kTiles; m++) deltas[t][m] = Unit::pack_where(a[t][m], g[m]);
       } else {
@@ -278,7 +301,7 @@ class Backward {
   }
 
   TDNN_DEVICE void input_layer(const Hidden& deltas) {
-    if constexpr (kPrefetchesLayers) weights_.prefetch(0, false);
+    if (prefetches_layers()) weights_.prefetch(0, false);
     if (shape_.dparams) {
       sync();
       deltas_.store(deltas);
@@ -394,7 +417,7 @@ class Backward {
   const Scales scales_;
   const float unscale_;
   Buffers buffers_;
-  const Weights<C, kSampleTiles> weights_;
+  const Weights weights_;
   const Slot<C> deltas_;
   const SavedActivations<C> saved_;
   Gradients gradients_;

@@ -11,7 +11,7 @@
 
 namespace tdnn::kernels::mlp {
 
-// Replaces a shape's fields from kFirstConstant on with constants. A module that is not specialised
+// Replaces a shape's fields with constants. A module that is not specialised
 // has those of Plan::usual_shape().
 template <int kWidth, class Plan>
 struct Specialized {
@@ -19,7 +19,7 @@ struct Specialized {
   static TDNN_DEVICE Shape resolve(const Shape& given) {
     using Fields = Array<int, sizeof(Shape) / sizeof(int)>;
     Fields fields = bit_cast<Fields>(given);
-    set<kFirstConstant>(fields, bit_cast<Fields>(Plan::usual_shape()));
+    set<0>(fields, bit_cast<Fields>(Plan::usual_shape()));
     Shape shape = bit_cast<Shape>(fields);
     shape.layers.hidden_tiles = kWidth / 16;
     return shape;
@@ -28,7 +28,8 @@ struct Specialized {
  private:
   template <int kField, int kCount>
   static TDNN_DEVICE void set(Array<int, kCount>& fields, const Array<int, kCount>& usual) {
-    fields[kField] = arch::constant<kField - kFirstConstant>(usual[kField]);
+    const int constant = arch::constant<kField>(usual[kField]);
+    if (kField >= kSizes || constant) fields[kField] = constant;
     if constexpr (kField + 1 < kCount) set<kField + 1>(fields, usual);
   }
 };
@@ -52,10 +53,10 @@ struct IntelForwardPlan {
   }
 };
 
-template <class Unit, int kWidth, int kOrder>
+template <class Unit, int kWidth, int kOrder, bool kIsLocal = false>
 struct IntelBackwardPlan {
   static constexpr Tiling kTiling =
-      IntelTilings{Unit::kLanes, Unit::kIsPlain, kWidth}.backward(kOrder);
+      IntelTilings{Unit::kLanes, Unit::kIsPlain, kWidth}.backward(kOrder, kIsLocal);
   static constexpr bool kIsFixed = false;
   static constexpr int kUnroll = 1;
 
@@ -77,9 +78,9 @@ template <class Unit, int kWidth, bool kResident>
 using IntelForward = Forward<IntelConfig<Unit, kWidth, IntelForwardPlan<Unit, kWidth, kResident>>,
                              SpecializedSource>;
 
-template <class Unit, int kWidth, int kOrder>
-using IntelBackward = Backward<
-    IntelConfig<typename Unit::ForBackward, kWidth, IntelBackwardPlan<Unit, kWidth, kOrder>>,
-    kOrder>;
+template <class Unit, int kWidth, int kOrder, bool kIsLocal = false>
+using IntelBackward = Backward<IntelConfig<typename Unit::ForBackward, kWidth,
+                                           IntelBackwardPlan<Unit, kWidth, kOrder, kIsLocal>>,
+                               kOrder>;
 
 }  // namespace tdnn::kernels::mlp

@@ -73,19 +73,24 @@ struct Patches {
   TDNN_DEVICE void multiply(Patch& patch, const Panel& panel, Slot<C> deltas,
                             Slot<C> inputs) const {
     if (!reaches(panel)) return;
+    Slot<C> lefts[kOuts], rights[kIns];
+    TDNN_UNROLL
+    for (int i = 0; i < kOuts; i++)
+      lefts[i] = deltas.from(min(out_tile(i), panel.n_outs - 1), split);
+    TDNN_UNROLL
+    for (int j = 0; j < kIns; j++) rights[j] = inputs.from(min(in_tile(j), panel.n_ins - 1), split);
     TDNN_UNROLL_BY(kUnroll)
-    for (int k = 0; k < kSteps / kSplits; k++) {
-      const int step = split + k * kSplits;
+    for (int step = 0; step < kSteps; step += kSplits) {
       typename Unit::Inputs right[kIns];
       TDNN_UNROLL
       for (int j = 0; j < kIns; j++) {
         if (j > 0 && j * kInStride >= panel.n_ins) continue;
-        right[j] = Unit::load_inputs(inputs.block(min(in_tile(j), panel.n_ins - 1), step));
+        right[j] = Unit::load_inputs(rights[j].block(0, step));
       }
       TDNN_UNROLL
       for (int i = 0; i < kOuts; i++) {
         if (i > 0 && i * kOutStride >= panel.n_outs) continue;
-        const auto left = Unit::load_deltas(deltas.block(min(out_tile(i), panel.n_outs - 1), step));
+        const auto left = Unit::load_deltas(lefts[i].block(0, step));
         TDNN_UNROLL
         for (int j = 0; j < kIns; j++) {
           if (j > 0 && j * kInStride >= panel.n_ins) continue;

@@ -79,9 +79,11 @@ class WeightGradients {
     TDNN_NO_UNROLL
     for (int out = P::number(); out < panel.n_outs; out += P::kCount) {
       typename Unit::Gradient sums{};
-      TDNN_UNROLL_BY(C::kUnroll)
-      for (int step = own_.split; step < kSteps; step += P::kSplits) {
-        Unit::multiply_outer(sums, Unit::load_deltas(deltas.block(out, step)), ones());
+      const Slot<C> own = deltas.from(out, own_.split);
+      TDNN_UNROLL_BY(C::kIsFixed ? C::kUnroll : C::kTiling.unrolled_steps)
+      for (int step = 0; step < kSteps; step += P::kSplits) {
+        if (kSteps % P::kSplits && own_.split + step >= kSteps) break;
+        Unit::multiply_outer(sums, Unit::load_deltas(own.block(0, step)), ones());
       }
       Unit::write_gradient(own_.slab + (first + out) * kBlockFloats, sums, slab_is_set_);
     }

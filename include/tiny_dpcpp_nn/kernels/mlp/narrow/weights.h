@@ -7,7 +7,7 @@
 namespace tdnn::kernels::mlp {
 
 // The first kBiased of a sub-group's tiles get the biases. The others hold tangents.
-template <class C, int kBiased = C::kTiles>
+template <class C, int kBiased = C::kTiles, bool kGoesBack = false>
 class Weights {
   using Unit = typename C::Unit;
   using Sums = typename C::Sums;
@@ -18,14 +18,25 @@ class Weights {
   using Packing = typename Unit::template Packing<C::kResident>;
   static_assert(C::kResident || !C::kWarpGroups);
   static constexpr int kTiles = C::kTiles, kHidden = C::kHiddenTiles;
+  // Only tensor cores transpose a block as they load it, and only from local memory.
+  static constexpr bool kHasTransposed = kGoesBack && !(C::kResident && Unit::kLanes == 32);
 
  public:
-  // The whole work-group must call this. Resident weights take Layers::packed_bytes() of `local`.
+  static TDNN_DEVICE int local_bytes(const Layers& layers) {
+    return C::kResident ? layers.packed_bytes() + kHasTransposed * layers.n_blocks() * kBlockBytes
+                        : 0;
+  }
+
+  // The whole work-group must call this.
   TDNN_DEVICE Weights(const Layers& layers, const Pass& pass, char* local, Pairing pairing = {})
       : layers_(layers), packed_(C::kResident ? local : pass.packed) {
     if constexpr (C::kResident) {
       pack_params<typename C::Format, Packing, (C::kUnroll + 1) / 2>(
           layers, pass.params, local, arch::thread(), C::kThreads, pairing);
+      if constexpr (kHasTransposed) {
+        pack_transposed<typename C::Format, Packing>(layers, pass.params.weights, local,
+                                                     arch::thread(), C::kThreads);
+      }
       if constexpr (C::kWarpGroups) Unit::publish();
       arch::sync_group();
     }
@@ -45,19 +56,22 @@ class Weights {
 
   // Each product hands its result to use(tile, column), one tile of features at a time, so that few
   // float32 sums are alive at once. input(m, tile) gives a tile of the sub-group's m-th samples.
+  // If it `peels` the first tile off its loop, the sums need no zeroing.
   template <class Input, class Use>
-  TDNN_DEVICE void first_layer(Input input, Use use) const {
+  TDNN_DEVICE void first_layer(Input input, Use use, bool peels = false) const {
     HiddenSums sums;
     start(sums, 0, 0);
     const int n_tiles = layers_.in_tiles(0);
-    TDNN_UNROLL_BY(C::kUnroll)
-    for (int in = 0; in < n_tiles; in++) {
+    const auto add_tile = [&](int in) TDNN_INLINE {
       Tiles x;
       TDNN_UNROLL
       for (int m = 0; m < kTiles; m++) x[m] = input(m, in);
       add_row<false>(sums, x, 0, 0, in, in > 0 || layers_.bias, true);
       if (n_tiles > kHidden && in % kHidden == kHidden - 1) finish(sums);
-    }
+    };
+    if (peels) add_tile(0);
+    TDNN_UNROLL_BY(C::kUnroll)
+    for (int in = peels; in < n_tiles; in++) add_tile(in);
     hand_over(sums, 0, use);
   }
 
@@ -164,10 +178,15 @@ class Weights {
       }
       hand_over(sums, 0, use);
     } else {
+      const char* const grid = transposed_grid_of(layer);
       TDNN_UNROLL
       for (int in = 0; in < kHidden; in++) {
         Column sums{};
-        add_transposed_tile(sums, layer, in, deltas);
+        if constexpr (kHasTransposed) {
+          add_across(sums, deltas, grid, in);
+        } else {
+          add_transposed_tile(sums, layer, in, deltas);
+        }
         use(in, sums);
       }
     }
@@ -176,26 +195,53 @@ class Weights {
   // Adds one tile of the gradient of the input of a layer before the last.
   TDNN_DEVICE void add_transposed_tile(Column& sums, int layer, int in,
                                        const Hidden& deltas) const {
-    TDNN_UNROLL
-    for (int out = 0; out < kHidden; out++) add(sums, deltas[out], load<true>(layer, out, in));
+    if constexpr (kHasTransposed) {
+      add_across(sums, deltas, transposed_grid_of(layer), in);
+    } else {
+      TDNN_UNROLL
+      for (int out = 0; out < kHidden; out++) add(sums, deltas[out], load<true>(layer, out, in));
+    }
   }
 
  private:
-  // Where a layer's blocks start. Intel's compiler would otherwise add up each block's address
-  // anew.
   TDNN_DEVICE const char* grid_of(int layer) const {
-    const int offset = layers_.first_block(layer) * kBlockBytes;
-    return packed_ + unsigned(C::kIsFixed ? offset : arch::shuffle(offset, 0));
+    return packed_ + late_offset<C>(layers_.first_block(layer) * kBlockBytes);
+  }
+  TDNN_DEVICE const char* transposed_grid_of(int layer) const {
+    return packed_ +
+           late_offset<C>(layers_.packed_bytes() + layers_.first_block(layer) * kBlockBytes);
+  }
+
+  // Adds the products with one row of blocks.
+  TDNN_DEVICE void add_across(Column& sums, const Hidden& tiles, const char* grid, int row) const {
+    for_each_block<kHidden>(grid, row * kHidden, [&](int i, const auto& block) TDNN_INLINE {
+      add(sums, tiles[i], block);
+    });
+  }
+
+  // Calls use(i, weights) for the grid's blocks from `first` on, which lie in one row.
+  template <int kCount, class Use>
+  TDNN_DEVICE void for_each_block(const char* grid, int first, Use use) const {
+    if constexpr (Packing::kLoadsRuns) {
+      constexpr int kRun = kCount < 4 ? kCount : 4;
+      TDNN_UNROLL
+      for (int start = 0; start < kCount; start += kRun) {
+        typename Unit::Weights blocks[kRun];
+        Unit::load_blocks(blocks, grid, first + start);
+        TDNN_UNROLL
+        for (int i = 0; i < kRun; i++) use(start + i, blocks[i]);
+      }
+    } else {
+      TDNN_UNROLL
+      for (int i = 0; i < kCount; i++)
+        use(i, fetch(Block::at<Packing::kStep>(grid + first * kBlockBytes, kHidden, 0, i)));
+    }
   }
 
   TDNN_DEVICE void later_tile(Column& sums, const char* grid, int layer, int out,
                               const Hidden& a) const {
     start(sums, layer, out);
-    TDNN_UNROLL
-    for (int in = 0; in < kHidden; in++) {
-      const Block block = Block::at<Packing::kStep>(grid, kHidden, out, in);
-      add(sums, a[in], fetch(block));
-    }
+    add_across(sums, a, grid, out);
   }
 
   // Multiplies `tiles` with the blocks from (out, in) down or, if transposed, across. `adds` is
@@ -212,6 +258,11 @@ class Weights {
             [&](int i) -> Sums& { return sums[i][m]; }, tiles[m],
             weight_block<Packing>(layers_, packed_, layer, out, in), adds);
       }
+    } else if constexpr (Packing::kLoadsRuns) {
+      for_each_block<kCount>(kTransposed ? transposed_grid_of(layer) : packed_,
+                             kTransposed ? out * kHidden + in : in * kHidden,
+                             [&](int i, const auto& block)
+                                 TDNN_INLINE { add(sums[i], tiles, block); });
     } else {
       TDNN_UNROLL
       for (int i = 0; i < kCount; i++) {
@@ -249,11 +300,13 @@ class Weights {
 
   template <bool kTransposed>
   TDNN_DEVICE auto load(int layer, int out, int in) const {
-    if constexpr (kTransposed && C::kResident) {
-      return Unit::load_transposed(weight_block<Packing>(layers_, packed_, layer, out, in));
+    const Block block = weight_block<Packing>(layers_, packed_, layer, out, in);
+    if constexpr (kTransposed && kHasTransposed) {
+      return fetch(transposed_block<Packing>(layers_, packed_, layer, out, in));
+    } else if constexpr (kTransposed) {
+      return Unit::load_transposed(block);
     } else {
-      const char* grids = packed_ + (kTransposed ? layers_.packed_bytes() : 0);
-      return fetch(weight_block<Packing>(layers_, grids, layer, out, in));
+      return fetch(block);
     }
   }
 
