@@ -5,7 +5,16 @@ import torch
 from dry_run import open_arc
 
 import tiny_dpcpp_nn as tnn
-from support import assert_matches_reference, draw_inputs, grid, mlp, randomize
+from support import (
+    TOLERANCE,
+    assert_close,
+    assert_matches_reference,
+    draw_inputs,
+    grid,
+    mlp,
+    randomize,
+    reference_of,
+)
 from tiny_dpcpp_nn import _backends
 from tiny_dpcpp_nn._backends import executor, tuning
 
@@ -99,6 +108,27 @@ def test_a_deep_network_runs_in_segments(backend, width, depth, activation, bias
     config = mlp(width, depth, activation, bias=bias)
     module = randomize(tnn.NetworkWithInputEncoding(3, 5, {"otype": "Frequency"}, config))
     assert_matches_reference(module, draw_inputs(module, 1001))
+
+
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+@pytest.mark.parametrize(
+    ("n_inputs", "n_outputs", "depth", "keys"),
+    [
+        (150, 145, 7, {"bias": True}),
+        (9, 3, 21, {}),
+        (500, 3, 8, {}),
+        (9, 3, 6, {"skip_layers": [2]}),
+    ],
+    ids=["pages", "many-pages", "too-many-inputs", "skip"],
+)
+def test_streamed_weights_come_round_again(backend, n_inputs, n_outputs, depth, keys):
+    """Each work-group takes several sets of rows, and each row must be as it is in the first."""
+    module = randomize(tnn.Network(n_inputs, n_outputs, mlp(128, depth, "Tanh", **keys)))
+    x = draw_inputs(module, 301)
+    with torch.no_grad():
+        y = module(x)
+        assert_close(y, reference_of(module)(x.cpu()), TOLERANCE[module.dtype])
+        assert torch.equal(module(x.repeat(400, 1)), y.repeat(400, 1))
 
 
 @pytest.mark.parametrize("order", [1, 2])

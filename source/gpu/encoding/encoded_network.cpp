@@ -31,11 +31,10 @@ class GpuEncodedNetwork final : public EncodedNetwork {
   }
 
   std::size_t workspace_bytes(const EncodedForward& call, int) const override {
-    if (looks_up_grid(call))
-      return grid_source_->workspace_bytes(call) + plain_.workspace_bytes(call.n_rows);
+    if (looks_up_grid(call)) return grid_source_->workspace_bytes(call) + plain_.workspace_bytes();
     const Forward grids{call.n_rows, call.params, call.x, features(call, nullptr)};
     return features_bytes(call) +
-           std::max(plain_.workspace_bytes(call.n_rows), encoding_.workspace_bytes(grids, 1));
+           std::max(plain_.workspace_bytes(), encoding_.workspace_bytes(grids, 1));
   }
 
   void forward(const EncodedForward& call, const Context& whole) const override {
@@ -118,7 +117,7 @@ class GpuEncodedNetwork final : public EncodedNetwork {
     kernels::FusedShape shape{};
     shape.keeps_all = call.features.data && !(call.only_grids && computes_formulas());
     return forward_.get(shape.keeps_all,
-                        [&] { return ForwardPass(layout_, parts_.source(shape)); });
+                        [&] { return ForwardPass(layout_, parts_.forward_source(shape)); });
   }
 
   const BackwardPass& backward_pass(const ModelBackward& call) const {

@@ -9,6 +9,18 @@ namespace {
 
 // Each tile has code of its own, which a driver takes time to compile.
 constexpr int kMaxSpecializedTiles = 16;
+constexpr int kMaxStagedTiles = 8;
+
+// Nothing where the sub-groups have no registers for 32 rows, or the work-group no room.
+std::optional<mlp::Tiling> staged_tiling(const NetworkLayout& network) {
+  mlp::Tiling tiling = network.planner->forward_tiling(network);
+  if (!tiling.warp_groups || network.width != 64 || network.layers.in_tiles(0) > kMaxStagedTiles)
+    return {};
+  tiling.tiles = 2;
+  tiling.staged = tiling.prefetch = true;
+  if (!network.planner->has_room(network, tiling, forward_local_bytes(network, tiling))) return {};
+  return tiling;
+}
 
 int bits_of(float value) { return as_array(value)[0]; }
 
@@ -25,6 +37,8 @@ FusedParts::FusedParts(const NetworkLayout& network, const EncodingSpec& encodin
   padding.count = network.spec.padded_inputs() - network.spec.n_inputs;
   padding.offset = network.spec.input_padding;
   add(padding);
+  const bool shares_work = has(EncodingKind::spherical_harmonics) || has(EncodingKind::one_blob);
+  if (shares_work && !has(EncodingKind::grid)) staged_ = staged_tiling(network);
   if (!is_specialized_) return;
   const bool has_source = !network.planner->forward_tiling(network).ring;  // wide kernels have none
   can_run_ &= has_source && n_tiles_ <= kMaxSpecializedTiles && specialized();
@@ -78,6 +92,19 @@ NetworkSource FusedParts::source(kernels::FusedShape shape, const std::string& g
   std::string parts = "FixedParts<Fixed<" + fields(shape) + ">";
   for (const kernels::FusedPart& part : parts_) parts += ",PartOf<" + fields(part) + ">";
   return {{"encoding/grid_source.h", "EncodedSource<" + parts + ">," + grids + ">"}, n_inputs_};
+}
+
+NetworkSource FusedParts::forward_source(kernels::FusedShape shape) const {
+  const NetworkSource plain = source(shape);
+  if (!staged_ || shape.keeps_all) return plain;
+  return {{"encoding/staged_source.h", "StagedSource<" + plain.name.type + ">"},
+          n_inputs_,
+          [tiling = *staged_](const NetworkLayout&, mlp::Tiling) { return tiling; }};
+}
+
+bool FusedParts::has(EncodingKind kind) const {
+  return std::any_of(parts_.begin(), parts_.end(),
+                     [&](const kernels::FusedPart& part) { return part.kind == int(kind); });
 }
 
 }  // namespace tdnn::gpu

@@ -25,9 +25,12 @@ class FusedParts {
 
   // `grids` is EncodedSource's second template argument.
   NetworkSource source(kernels::FusedShape shape, const std::string& grids = "FromMemory") const;
+  // The same, for a forward pass in which no grid is looked up.
+  NetworkSource forward_source(kernels::FusedShape shape) const;
 
  private:
   void add(const EncodingPart& part);
+  bool has(EncodingKind kind) const;
 
   // Nothing if the parts do not fit its slots.
   std::optional<kernels::SpecializedEncoding> specialized() const;
@@ -36,6 +39,7 @@ class FusedParts {
   int n_tiles_;
   bool is_specialized_;                    // by constants, and not by template arguments
   std::vector<kernels::FusedPart> parts_;  // with the network's padding
+  std::optional<mlp::Tiling> staged_;      // of forward, if a StagedSource is faster
   bool can_run_ = true;
   bool has_formulas_ = false;
 };

@@ -125,7 +125,7 @@ const ForwardPass& GridSource::network(const Route& route, const kernels::GridSh
       tiling.sub_groups = 8;
       tiling.min_groups = is_lean ? 3 : 2;
       tiling.resident = planned.resident;
-      return planned.ring ? planned : spread(layout, tiling);
+      return planned.ring || planned.is_paged() ? planned : spread(layout, tiling);
     };
     return ForwardPass(layout_, source);
   });

@@ -9,6 +9,8 @@ namespace {
 constexpr Index kMaxRecordBytes = Index(512) << 20;
 // A dy of up to this size is read by each sub-group sooner than a kernel is launched for it.
 constexpr Index kMaxOwnBytes = 8 << 10;
+// The gradient of an encoding with up to this many inputs touches few sectors anyway.
+constexpr int kMaxUncollectedInputs = 4;
 constexpr Index kUnscaleBytes = 256;  // for that factor, and for Attempt::overflowed
 constexpr Index kSampledRows = 509;   // from which a scale is guessed
 
@@ -52,7 +54,7 @@ struct BackwardPass::Segments {
 BackwardPass::BackwardPass(const NetworkLayout& layout, NetworkSource source)
     : layout_(layout), source_(std::move(source)) {
   if (layout.chooses_wide_backward()) return;
-  if (const auto both = layout.split(layout.planner->segment_bytes(layout, true))) {
+  if (const auto both = layout.split(layout.planner->segment_bytes(layout))) {
     segments_.reset(new Segments{ForwardPass(both->first, source_),
                                  BackwardPass(both->first, source_), BackwardPass(both->second)});
   }
@@ -111,9 +113,15 @@ void BackwardPass::plan_buffers(Plan& plan, const NetworkBackward& call,
                                     : unless_whole(shape.x, call.x, layout_.spec.n_inputs);
   shape.rereads_x = shape.buffered_x && encoded.dx.data;
   if (!fits()) shape.buffered_x = shape.rereads_x = 0;
-  if (layout_.spec.n_outputs > 16) return;  // the kernel would spill
-  shape.buffered_dy = unless_whole(shape.dy, call.dy, layout_.spec.n_outputs);
-  if (!fits()) shape.buffered_dy = 0;
+  if (layout_.spec.n_outputs <= 16) {  // with more, the kernel would spill
+    shape.buffered_dy = unless_whole(shape.dy, call.dy, layout_.spec.n_outputs);
+    if (!fits()) shape.buffered_dy = 0;
+  }
+  // With no grid, nothing writes the network's own dx, and the encoding's can have its room.
+  if (encoded.dx.data && !call.x.data && source_.n_encoded > kMaxUncollectedInputs) {
+    shape.dx |= mlp::kCollected;
+    if (!fits()) shape.dx &= ~mlp::kCollected;
+  }
 }
 
 // Each work-group sums its own rows' weight gradients.
@@ -181,8 +189,7 @@ std::size_t BackwardPass::workspace_bytes(const NetworkBackward& call) const {
   const auto [later, earlier] =
       Segments::calls(call, layout_.between(nullptr), layout_.between(nullptr));
   return kUnscaleBytes + 2 * layout_.between_bytes(call.n_rows) +
-         std::max({segments_->forward.workspace_bytes(call.n_rows),
-                   segments_->rest.workspace_bytes(later),
+         std::max({segments_->forward.workspace_bytes(), segments_->rest.workspace_bytes(later),
                    segments_->first.workspace_bytes(earlier)});
 }
 
@@ -253,7 +260,8 @@ void BackwardPass::launch(const NetworkBackward& call, const Context& context,
                  stream);
   } else if (!plan.tiling.resident) {
     plan.packed = layout_.place_packed(workspace + plan.packed, true) - workspace;
-    layout_.pack(call.params, workspace + plan.packed, true, stream, true);
+    layout_.pack(call.params, workspace + plan.packed, true, stream,
+                 layout_.narrow_backward_reader());
   }
   // A source adds some terms to its input's gradient, which a second attempt would add again.
   if (!guesses_scale(plan, call) || encoded.dx.data || joints.unscale) {

@@ -6,31 +6,23 @@ namespace tdnn::gpu {
 
 ForwardPass::ForwardPass(const NetworkLayout& layout, NetworkSource source)
     : layout_(layout), source_(std::move(source)) {
-  if (const auto segments = layout.split(layout.planner->segment_bytes(layout, false))) {
-    layout_ = segments->first;
-    rest_ = std::make_unique<ForwardPass>(segments->second);
-  }
   tiling_ = layout.planner->forward_tiling(layout_);
   // An encoding's inputs are too narrow to keep the memory busy, so each row would be waited for.
   tiling_.prefetch |= source_.n_encoded > 0;
   if (source_.retile) tiling_ = source_.retile(layout_, tiling_);
 }
 
-std::size_t ForwardPass::workspace_bytes(Index n_rows) const {
-  std::size_t own = tiling_.resident ? 0 : layout_.packed_room(false);
-  if (tiling_.ring) {
-    own = mlp::StripLayout::forward(layout_.layers).n_bytes() +
-          most_wide_groups() * group_record_bytes();
-  }
-  return rest_ ? layout_.between_bytes(n_rows) + std::max(own, rest_->workspace_bytes(n_rows))
-               : own;
+std::size_t ForwardPass::workspace_bytes() const {
+  if (!tiling_.ring) return tiling_.resident ? 0 : layout_.packed_room(false);
+  return mlp::StripLayout::forward(layout_.layers).n_bytes() +
+         most_wide_groups() * group_record_bytes();
 }
 
 void ForwardPass::pack(const float* params, char* packed, void* stream) const {
   if (tiling_.ring) {
     layout_.pack(params, packed, mlp::StripLayout::forward(layout_.layers), stream);
   } else if (!tiling_.resident) {
-    layout_.pack(params, packed, false, stream);
+    layout_.pack(params, packed, false, stream, tiling_.warp_groups ? layout_.unit(true) : "");
   }
 }
 

@@ -19,23 +19,12 @@ class ForwardPass {
  public:
   explicit ForwardPass(const NetworkLayout& layout, NetworkSource source = {});
 
-  std::size_t workspace_bytes(Index n_rows) const;
+  std::size_t workspace_bytes() const;
 
   template <class SourceArgs = mlp::NoSourceArgs>
   void launch(const Forward& call, const Context& context, const mlp::Encoded& encoded = {},
               const SourceArgs& source = {}) const {
     if (call.n_rows == 0) return;
-    if (!rest_) return launch_first(call, context, encoded, source);
-    const Matrix between = layout_.between(context.workspace);
-    const Context others = after(layout_.between_bytes(call.n_rows), context);
-    launch_first({call.n_rows, call.params, call.x, between}, others, encoded, source);
-    rest_->launch({call.n_rows, call.params, between, call.y}, others);
-  }
-
- private:
-  template <class SourceArgs>
-  void launch_first(const Forward& call, const Context& context, const mlp::Encoded& encoded,
-                    const SourceArgs& source) const {
     char* packed = static_cast<char*>(context.workspace);
     if (!tiling_.ring && !tiling_.resident) packed = layout_.place_packed(packed, false);
     mlp::ForwardArgs<SourceArgs> args{
@@ -57,6 +46,7 @@ class ForwardPass {
     }
   }
 
+ private:
   void pack(const float* params, char* packed, void* stream) const;
   Index group_record_bytes() const;
   Index most_wide_groups() const;
@@ -64,8 +54,7 @@ class ForwardPass {
   int access(const Matrix& matrix, int n_columns) const;
   const Kernel& kernel_for(const mlp::ForwardShape& shape) const;
 
-  NetworkLayout layout_;               // of the network, or of its first segment
-  std::unique_ptr<ForwardPass> rest_;  // after that segment
+  NetworkLayout layout_;
   NetworkSource source_;
   mlp::Tiling tiling_;
   KernelsByShape<mlp::ForwardShape> kernels_;

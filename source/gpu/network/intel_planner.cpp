@@ -114,7 +114,7 @@ class IntelPlanner final : public NetworkPlanner {
   }
 
   bool has_room(const NetworkLayout&, const mlp::Tiling&, Index) const override { return false; }
-  Index segment_bytes(const NetworkLayout& layout, bool) const override {
+  Index segment_bytes(const NetworkLayout& layout) const override {
     return layout.layers.packed_bytes();
   }
   bool pairs_tiles() const override { return false; }

@@ -164,11 +164,14 @@ std::size_t NetworkLayout::packed_bytes(bool with_transposed) const {
          (with_transposed ? std::size_t(layers.n_blocks()) * mlp::kBlockBytes : 0);
 }
 
+std::string NetworkLayout::narrow_backward_reader() const {
+  if (info().matrix_unit != MatrixUnit::xmx16) return "";
+  return dtype == DType::float16 ? "XmxBackward<Half,16>" : "XmxBackward<Bfloat,16>";
+}
+
 void NetworkLayout::pack(const float* params, char* packed, bool with_transposed, void* stream,
-                         bool for_narrow_backward) const {
-  std::string type = packing_unit();
-  if (for_narrow_backward && info().matrix_unit == MatrixUnit::xmx16)
-    type = dtype == DType::float16 ? "XmxBackward<Half,16>" : "XmxBackward<Bfloat,16>";
+                         const std::string& reader) const {
+  const std::string type = reader.empty() ? packing_unit() : reader;
   const Kernel& kernel =
       device->kernel({"mlp/params.h", "mlp::Pack<" + type + ">"}, {mlp::kHelperThreads});
   kernel.launch(divide_up(Index(layers.n_blocks()) * 128, mlp::kHelperThreads),

@@ -92,9 +92,11 @@ struct NetworkLayout {
     return packed_bytes(with_transposed) << reads_near();
   }
   char* place_packed(char* room, bool with_transposed) const;
-  // Packs the parameters into `packed`, for a kernel that streams them.
+  // Packs the parameters into `packed`, for a kernel that streams them. `reader` names its
+  // matrix unit, if that has a layout of its own.
   void pack(const float* params, char* packed, bool with_transposed, void* stream,
-            bool for_narrow_backward = false) const;
+            const std::string& reader = "") const;
+  std::string narrow_backward_reader() const;
   void pack(const float* params, char* packed, const mlp::StripLayout& strips, void* stream) const;
   mlp::Scaling find_maxima(const mlp::MaximaArgs& args, void* stream) const;
   // Adds up the slabs, times *unscale, as the parameters' gradient.

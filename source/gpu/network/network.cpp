@@ -9,8 +9,8 @@ class GpuNetwork final : public Network {
  public:
   explicit GpuNetwork(const NetworkLayout& layout) : forward_(layout), backward_(layout) {}
 
-  std::size_t workspace_bytes(const Forward& call, int) const override {
-    return forward_.workspace_bytes(call.n_rows);
+  std::size_t workspace_bytes(const Forward&, int) const override {
+    return forward_.workspace_bytes();
   }
   std::size_t workspace_bytes(const NetworkBackward& call, int) const override {
     return backward_.workspace_bytes(call);

@@ -65,7 +65,7 @@ std::string fixed_config(const NetworkLayout& layout, const mlp::Tiling& tiling,
          fields(tiling) + ">,Fixed<" + fields(shape) + ">>";
 }
 
-// Whether the kernels of mlp/wide run the network.
+// Whether the kernels of mlp/wide run the network, unless it has pages or segments.
 bool runs_wide(const NetworkLayout& layout) {
   return layout.is_wide || (layout.width == 128 && layout.info().warp_groups &&
                             layout.layers.packed_bytes() > layout.info().max_local_bytes);
@@ -78,8 +78,10 @@ mlp::Tiling wide_tiling(const NetworkLayout& layout, bool is_backward) {
   mlp::Tiling tiling;
   tiling.warp_groups = info.warp_groups;
   tiling.prefetch = true;
-  tiling.sub_groups = 8;
-  tiling.min_groups = layout.width <= 128 ? 2 : 1;
+  // With 128 registers, ptxas would wait for each wgmma of this width before it starts the next.
+  const bool needs_registers = layout.width == 128 && info.warp_groups;
+  tiling.sub_groups = needs_registers ? 12 : 8;
+  tiling.min_groups = layout.width <= 128 && !needs_registers ? 2 : 1;
   tiling.ring = mlp::kMaxRing / tiling.min_groups;
   while (tiling.ring * mlp::kStripBytes > info.max_local_bytes) tiling.ring /= 2;
   const Index strip_bytes =
@@ -88,10 +90,20 @@ mlp::Tiling wide_tiling(const NetworkLayout& layout, bool is_backward) {
   return spread(layout, tiling);
 }
 
+// For a network that is only too deep to be resident, if its first and last layers fit.
+std::optional<mlp::Tiling> paged_tiling(const NetworkLayout& layout) {
+  mlp::Tiling tiling;
+  tiling.sub_groups = 12;
+  tiling.warp_groups = tiling.prefetch = true;
+  if (layout.is_wide || forward_local_bytes(layout, tiling) > layout.info().max_local_bytes)
+    return {};
+  return tiling;
+}
+
 class NvidiaPlanner final : public NetworkPlanner {
  public:
   mlp::Tiling forward_tiling(const NetworkLayout& layout) const override {
-    if (runs_wide(layout)) return wide_tiling(layout, false);
+    if (runs_wide(layout)) return paged_tiling(layout).value_or(wide_tiling(layout, false));
     const DeviceInfo& info = layout.info();
     const int bytes = layout.layers.packed_bytes();
     mlp::Tiling tiling;
@@ -177,10 +189,10 @@ class NvidiaPlanner final : public NetworkPlanner {
            tiling.min_groups * (local_bytes + layout.info().reserved_local_bytes) <=
                layout.info().core_local_bytes;
   }
-  // At width 128, wgmma needs resident weights, and in backward two slots beside them.
-  Index segment_bytes(const NetworkLayout& layout, bool is_backward) const override {
+  // At width 128, wgmma needs resident weights, and two slots beside them.
+  Index segment_bytes(const NetworkLayout& layout) const override {
     if (layout.width != 128 || !layout.info().warp_groups) return layout.layers.packed_bytes();
-    return layout.info().max_local_bytes - (is_backward ? 64 << 10 : 0);
+    return layout.info().max_local_bytes - (64 << 10);
   }
   bool pairs_tiles() const override { return true; }
   bool shares_slabs() const override { return true; }

@@ -8,6 +8,10 @@
 namespace tdnn::gpu {
 namespace {
 
+int ring_bytes(const mlp::Tiling& tiling) {
+  return tiling.ring * mlp::kStripBytes + tiling.warp_groups * mlp::kPageBarrierBytes;
+}
+
 std::string describe(const NetworkLayout& layout, const mlp::Tiling& tiling, Index local_bytes) {
   std::ostringstream text;
   text << "width " << layout.width << ", " << tiling.sub_groups << " sub-groups of "
@@ -27,13 +31,13 @@ const NetworkPlanner& NetworkPlanner::of(Policy policy) {
 int forward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling) {
   if (tiling.ring) {
     const int n_strips = mlp::StripLayout::forward(layout.layers).n_strips();
-    return (tiling.resident ? n_strips : tiling.ring) * mlp::kStripBytes;
+    return tiling.resident ? n_strips * mlp::kStripBytes : ring_bytes(tiling);
   }
-  return tiling.resident ? layout.layers.packed_bytes() : layout.width * layout.width * 2;
+  return tiling.forward_weight_bytes(layout.layers) + tiling.sub_groups * tiling.stage_bytes();
 }
 
 Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling) {
-  if (tiling.ring) return tiling.ring * mlp::kStripBytes;
+  if (tiling.ring) return ring_bytes(tiling);
   const mlp::Layers& layers = layout.layers;
   const Index tiles =
       tiling.n_slots(layers) * layers.hidden_tiles + (tiling.kept_input ? layers.in_tiles(0) : 0);
@@ -59,7 +63,8 @@ int added_bytes(const mlp::Tiling& tiling, const mlp::BackwardShape& shape) {
 }
 
 std::string describe_forward(const NetworkLayout& layout, const mlp::Tiling& tiling) {
-  return describe(layout, tiling, forward_local_bytes(layout, tiling));
+  return describe(layout, tiling, forward_local_bytes(layout, tiling)) +
+         (tiling.staged ? ", features staged" : "");
 }
 
 std::string describe_backward(const NetworkLayout& layout, const mlp::Tiling& tiling) {

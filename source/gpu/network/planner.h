@@ -38,8 +38,8 @@ class NetworkPlanner {
   // Whether buffers and collected matrices may take the work-group's local memory to this size.
   virtual bool has_room(const NetworkLayout& layout, const mlp::Tiling& tiling,
                         Index local_bytes) const = 0;
-  // The most bytes of weights in one segment of a network. See NetworkLayout::split().
-  virtual Index segment_bytes(const NetworkLayout& layout, bool is_backward) const = 0;
+  // The most bytes of weights in one segment of backward. See NetworkLayout::split().
+  virtual Index segment_bytes(const NetworkLayout& layout) const = 0;
   // Whether forward may use mlp::kPaired.
   virtual bool pairs_tiles() const = 0;
   // Whether several work-groups may add to one slab.

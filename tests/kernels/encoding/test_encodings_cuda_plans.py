@@ -81,6 +81,17 @@ def test_formulas_have_no_kernels_of_their_own_before_a_network(kernels_of):
     ]
 
 
+@pytest.mark.parametrize(
+    ("n_inputs", "otype", "network", "expected"),
+    [(14, "NRC", mlp(64, 2), "StagedSource<"), (3, "Frequency", mlp(128, 8), "Pack<WarpGroups")],
+    ids=["staged", "paged"],
+)
+def test_inference_through_formulas(kernels_of, n_inputs, otype, network, expected):
+    module = tdnn.NetworkWithInputEncoding(n_inputs, 3, {"otype": otype}, network, device="cpu")
+    with torch.no_grad():
+        assert expected in kernels_of(module, 1000)
+
+
 @pytest.mark.parametrize("n_rows", [2**10, 2**20])
 def test_a_change_of_active_levels_loads_no_kernel(kernels_of, n_rows):
     module = tdnn.NetworkWithInputEncoding(3, 1, NGP, mlp(16, 1), device="cpu")

@@ -105,6 +105,14 @@ def test_many_rows(backend, name, network, dtype):
     assert_matches_reference(module, draw_inputs(module, n_rows))
 
 
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+@pytest.mark.parametrize("name", ["padded-harmonics", "odd-columns", "shared-inputs"])
+def test_where_a_lane_computes_a_whole_row(backend, name):
+    module = make(backend, name, mlp(64, 1, "Softplus"))
+    for n_rows in (5, 1043):
+        assert_matches_reference(module, draw_inputs(module, n_rows, -0.1, 1.1))
+
+
 @pytest.mark.sampled("x-odd-columns", "params-odd-columns")
 @pytest.mark.parametrize("name", ["odd-columns", "grid-first"])
 @pytest.mark.parametrize("wanted", ["x", "params"])

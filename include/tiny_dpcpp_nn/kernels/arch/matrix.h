@@ -25,8 +25,8 @@
 // That block is row-major, except on tensor cores: see by_lane_to_row_major(). Those add
 // atomically.
 //
-// Units of 16 rows also have load_local(block), and the tensor cores load_transposed(block).
-// A unit whose kWarps is above 1 has the products of warp_groups.h.
+// Units of 16 rows also have load_local(block), and the tensor cores load_transposed(block) and
+// store_local_row(block, row, features). A unit whose kWarps is above 1 has warp_groups.h too.
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/arch.h"

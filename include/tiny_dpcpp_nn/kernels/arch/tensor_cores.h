@@ -100,6 +100,19 @@ struct TensorCores {
     }
 #endif
   }
+  // One sample's features, all from this lane.
+  static TDNN_DEVICE void store_local_row(Block block, int row, const Vec<float, 16>& features) {
+    TDNN_UNROLL
+    for (int matrix = 0; matrix < 2; matrix++) {
+      Tile pairs;
+      TDNN_UNROLL
+      for (int t = 0; t < 4; t++) {
+        pairs[t] = arch::pack(T{}, features[4 * t + 2 * matrix], features[4 * t + 2 * matrix + 1]);
+      }
+      *reinterpret_cast<Tile*>(block.data + row / 8 * block.pitch + matrix * 128 + row % 8 * 16) =
+          pairs;
+    }
+  }
   static TDNN_DEVICE Tile load_local(Block block) {
     return swap_middle(load_matrices<false, true>(block));
   }

@@ -7,16 +7,20 @@
 // barrier that hands it to a warp group.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/arch/bulk_copies.h"
+
 namespace tdnn::kernels {
 
 #define TDNN_TILE(d, i)                                                                \
   "+f"((d)(i)[0]), "+f"((d)(i)[1]), "+f"((d)(i)[4]), "+f"((d)(i)[5]), "+f"((d)(i)[2]), \
       "+f"((d)(i)[3]), "+f"((d)(i)[6]), "+f"((d)(i)[7])
+#define TDNN_SUMS_16(d) TDNN_TILE(d, 0)
 #define TDNN_SUMS_32(d) TDNN_TILE(d, 0), TDNN_TILE(d, 1)
 #define TDNN_SUMS_64(d) TDNN_SUMS_32(d), TDNN_TILE(d, 2), TDNN_TILE(d, 3)
 #define TDNN_SUMS_128(d) \
   TDNN_SUMS_64(d), TDNN_TILE(d, 4), TDNN_TILE(d, 5), TDNN_TILE(d, 6), TDNN_TILE(d, 7)
-#define TDNN_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define TDNN_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define TDNN_NAMES_32 TDNN_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define TDNN_NAMES_64 \
   TDNN_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define TDNN_NAMES_128                                                                      \
@@ -39,6 +43,7 @@ template <class T>
 struct WarpGroups : TensorCores<T> {
   using typename TensorCores<T>::Sums;
   using typename TensorCores<T>::Tile;
+  using Barrier = arch::PhaseBarrier;
   static constexpr int kWarps = 4;
 
   // Call after writing a tile or sums that a product is to read.
@@ -58,7 +63,13 @@ struct WarpGroups : TensorCores<T> {
   static TDNN_DEVICE void start_row(SumsAt sums, const Tile& a, Block first, bool adds) {
     const auto b =
         kTransposed ? describe(first, first.pitch, 128) : describe(first, 128, first.pitch);
-    if constexpr (kWidth == 64) {
+    if constexpr (kWidth == 16) {
+      TDNN_WGMMA(16, "%13", "{%8, %9, %10, %11}, %12, p, 1, 1, %14", "r"(a[0]), "r"(a[2]),
+                 "r"(a[1]), "r"(a[3]), "l"(b), "r"(int(adds)), "n"(int(kTransposed)))
+    } else if constexpr (kWidth == 32) {
+      TDNN_WGMMA(32, "%21", "{%16, %17, %18, %19}, %20, p, 1, 1, %22", "r"(a[0]), "r"(a[2]),
+                 "r"(a[1]), "r"(a[3]), "l"(b), "r"(int(adds)), "n"(int(kTransposed)))
+    } else if constexpr (kWidth == 64) {
       TDNN_WGMMA(64, "%37", "{%32, %33, %34, %35}, %36, p, 1, 1, %38", "r"(a[0]), "r"(a[2]),
                  "r"(a[1]), "r"(a[3]), "l"(b), "r"(int(adds)), "n"(int(kTransposed)))
     } else {
@@ -94,9 +105,11 @@ struct WarpGroups : TensorCores<T> {
 #undef TDNN_NAMES_128
 #undef TDNN_NAMES_64
 #undef TDNN_NAMES_32
+#undef TDNN_NAMES_16
 #undef TDNN_SUMS_128
 #undef TDNN_SUMS_64
 #undef TDNN_SUMS_32
+#undef TDNN_SUMS_16
 #undef TDNN_TILE
 
 }  // namespace tdnn::kernels

@@ -59,10 +59,15 @@ template <class Unit>
 struct InputGradient {
   Matrix dx;
   bool adds;
+  int n_collected = 0;  // if not 0, dx is in local memory: the tile's rows, of this many inputs
   float carried[Unit::kRuns][4] = {};  // a formula's, then those of harmonics
 
   TDNN_DEVICE void write(const TileAt<Unit>& at, int run, int input, float value) const {
-    if (at.has_row(run)) store_input_gradient(dx, at.row(run), input, value, adds);
+    if (n_collected) {
+      static_cast<float*>(dx.data)[Unit::row(run) * n_collected + input] = value;
+    } else if (at.has_row(run)) {
+      store_input_gradient(dx, at.row(run), input, value, adds);
+    }
   }
 
   // Writes a carried sum, over all lanes of its row.

@@ -97,7 +97,11 @@ struct EncodedSource {
       const TileAt<typename C::Unit> at{first_row, pass.end_row, tile, buffer};
       if (grids_in(at).some) dx.store(first_row, tile, sums);
       if (!shape.has_dx) return;
-      gradient_.dx = pass.encoded.dx;
+      // The network's dx is kCollected only if there is no grid, so its room is free.
+      const bool collects = at.kSharesRows && (dx.access & mlp::kCollected) && !shape.adds_to_dx &&
+                            shape.n_inputs <= dx.n_columns;
+      gradient_.dx = collects ? Matrix{dx.collected} : pass.encoded.dx;
+      gradient_.n_collected = collects ? shape.n_inputs : 0;
       gradient_.adds = shape.adds_to_dx;
       Parts::for_each([&](auto kind, const FusedPart& part) TDNN_INLINE {
         if constexpr (decltype(kind)::kKind != EncodingKind::grid) {
@@ -107,9 +111,35 @@ struct EncodedSource {
           if (at.kSharesRows && shape.adds_to_dx) arch::sync_sub_group();
         }
       });
+      if (collects && tile == shape.n_tiles - 1) write_collected(pass.encoded.dx, at);
     }
 
    private:
+    // Single elements from each lane would write every sector several times over.
+    TDNN_DEVICE void write_collected(const Matrix& to, const TileAt<typename C::Unit>& at) const {
+      using Run = Vec<float, 4>;
+      const int n_columns = gradient_.n_collected, n_values = C::Unit::kRows * n_columns;
+      const float* const values = static_cast<const float*>(gradient_.dx.data);
+      float* const first = element_at<float>(to, at.first_row, 0);
+      arch::sync_sub_group();
+      if (at.first_row + C::Unit::kRows <= at.end_row && to.stride == n_columns &&
+          is_aligned_for<4>(first)) {
+        TDNN_UNROLL_BY(C::kUnroll)
+        for (int start = 0; start < n_values / 4; start += C::Unit::kLanes) {
+          const int i = start + arch::lane();
+          if (i < n_values / 4)
+            reinterpret_cast<Run*>(first)[i] = reinterpret_cast<const Run*>(values)[i];
+        }
+      } else {
+        TDNN_NO_UNROLL
+        for (int i = arch::lane(); i < n_values; i += C::Unit::kLanes) {
+          const int row = i / n_columns;
+          if (at.first_row + row < at.end_row) first[row * to.stride + i % n_columns] = values[i];
+        }
+      }
+      arch::sync_sub_group();
+    }
+
     InputGradient<typename C::Unit> gradient_;
   };
 

@@ -199,7 +199,8 @@ struct Pack {
 
   static TDNN_DEVICE void run(const Args& args, char*) {
     using Format = typename Unit::Format;
-    using Packing = typename Unit::template Packing<false>;
+    // Warp groups copy whole layers to local memory.
+    using Packing = typename Unit::template Packing<(Unit::kWarps > 1)>;
     const Layers& layers = args.layers;
     const int thread = arch::group() * kThreads + arch::thread();
     const int n_threads = arch::n_groups() * kThreads;

@@ -5,6 +5,9 @@
 
 namespace tdnn::kernels::mlp {
 
+constexpr int kLayerPages = 4;          // of PagedWeights
+constexpr int kPageBarrierBytes = 256;  // that follow the pages of a PageRing
+
 struct Tiling {
   int tiles = 1;       // of samples, for one sub-group
   int sub_groups = 1;  // in a work-group
@@ -33,6 +36,21 @@ struct Tiling {
   int masks_from_registers = 0;  // a layer's stashed ReLUs are read once, and not again as a mask
 
   int ring = 0;  // strips of weights in local memory. If not 0, the kernel is one of mlp/wide.
+
+  int staged = 0;  // forward's source passes its tiles through local memory
+
+  // Whether forward's weights are PagedWeights.
+  TDNN_ANYWHERE bool is_paged() const { return warp_groups && !resident && !ring; }
+  // The local memory of the narrow forward kernel's weights.
+  TDNN_ANYWHERE int forward_weight_bytes(const Layers& layers) const {
+    if (resident) return layers.packed_bytes();
+    const int page_bytes = layers.hidden_tiles * layers.hidden_tiles * kBlockBytes;
+    if (!warp_groups) return page_bytes;
+    return layers.n_blocks() * kBlockBytes + (kLayerPages + 1 - layers.n_hidden) * page_bytes +
+           kPageBarrierBytes;
+  }
+  // Of one sub-group.
+  TDNN_ANYWHERE int stage_bytes() const { return staged * tiles * kBlockBytes; }
 
   // Sub-groups beyond one for each patch split the samples among them, and have slabs of their own.
   TDNN_ANYWHERE int splits(int hidden_tiles) const {

@@ -3,7 +3,7 @@
 // need barriers.
 #pragma once
 
-#include "tiny_dpcpp_nn/kernels/mlp/narrow/weights.h"
+#include "tiny_dpcpp_nn/kernels/mlp/narrow/paged_weights.h"
 #include "tiny_dpcpp_nn/kernels/mlp/source.h"
 
 namespace tdnn::kernels::mlp {
@@ -28,8 +28,12 @@ struct Forward {
     constexpr int kTogether = C::kResident ? C::Unit::kWarps : C::kSubGroups;  // that loop together
     const int rows_ahead = arch::sub_group() % kTogether * kTiles * kRows;
 
-    // Local memory holds the resident weights, the buffers and the collected y.
-    const PrefetchBuffer buffers{C::kIsFixed ? shape.buffered_x : 0, local + layers.packed_bytes()};
+    // Local memory holds the weights, the stages, the buffers and the collected y.
+    constexpr Tiling kTiling = C::kTiling;
+    constexpr int kStageBytes = kTiling.stage_bytes();
+    char* const stages = local + kTiling.forward_weight_bytes(layers);
+    const PrefetchBuffer buffers{C::kIsFixed ? shape.buffered_x : 0,
+                                 stages + C::kSubGroups * kStageBytes};
     const PrefetchBuffer buffer = buffers.whole_from(arch::sub_group() * kTiles * kRows);
     char* const collected = buffers.from(C::kSubGroups * kTiles * kRows).data;
     const auto request = [&](Index first) TDNN_INLINE {
@@ -37,7 +41,7 @@ struct Forward {
       buffer.request<kTiles * kRows>(Source::own_input(pass), first, pass.end_row);
     };
     request(row);
-    const Weights<C> weights(layers, pass, local, {x.is_paired(), y.is_paired()});
+    auto weights = open_weights(layers, pass, local, {x.is_paired(), y.is_paired()});
 
     for (; row - rows_ahead < pass.end_row; row += step) {
       typename C::Hidden a;
@@ -50,8 +54,13 @@ struct Forward {
       if (buffer.row_bytes) PrefetchBuffer::receive();
       weights.first_layer(
           [&](int m, int tile) TDNN_INLINE {
-            return Source::load(args.source, pass, x, row + m * kRows, tile,
-                                buffer.from(m * kRows));
+            if constexpr (kStageBytes > 0) {
+              return Source::load_staged(pass, x, row, m, tile, buffer,
+                                         stages + arch::sub_group() * kStageBytes);
+            } else {
+              return Source::load(args.source, pass, x, row + m * kRows, tile,
+                                  buffer.from(m * kRows));
+            }
           },
           activate);
       request(row + step);
@@ -70,18 +79,22 @@ struct Forward {
 
       typename C::Tiles even;
       const auto write = [&](int tile, typename C::Column& out) TDNN_INLINE {
+        typename C::Tiles packed;
         with_activation(shape.output_activation, [&](auto f) TDNN_INLINE {
           TDNN_UNROLL
-          for (int m = 0; m < kTiles; m++) out[m] = activated(f, out[m]);
+          for (int m = 0; m < kTiles; m++) {
+            if (y.is_paired()) packed[m] = pack_activated<C>(f, out[m]);
+            out[m] = activated(f, out[m]);
+          }
         });
         TDNN_UNROLL
         for (int m = 0; m < kTiles; m++) {
           if (!y.is_paired()) {
             y.collecting(collected, m).store(row + m * kRows, tile, out[m]);
           } else if (tile % 2 == 0) {
-            even[m] = pack_tile<C>(out[m]);
+            even[m] = packed[m];
           } else {
-            y.store_pair(row + m * kRows, tile - 1, even[m], pack_tile<C>(out[m]));
+            y.store_pair(row + m * kRows, tile - 1, even[m], packed[m]);
           }
         }
       };
@@ -93,9 +106,22 @@ struct Forward {
       TDNN_UNROLL_BY(C::kUnroll)
       for (int tile = n_by_warp_group; tile < n_tiles; tile++) {
         typename C::Column out;
-        weights.later_tile(out, layers.n_hidden, tile, a);
+        weights.output_tile(out, tile, a);
         write(tile, out);
       }
+    }
+    if constexpr (kIsPaged) weights.finish();
+  }
+
+ private:
+  static constexpr bool kIsPaged = C::kTiling.is_paged();
+
+  static TDNN_DEVICE auto open_weights(const Layers& layers, const Pass& pass, char* local,
+                                       Pairing pairing) {
+    if constexpr (kIsPaged) {
+      return PagedWeights<C>(layers, pass.packed, local);
+    } else {
+      return Weights<C>(layers, pass, local, pairing);
     }
   }
 };

@@ -15,8 +15,7 @@ class Weights {
   using Tiles = typename C::Tiles;
   using Hidden = typename C::Hidden;
   using HiddenSums = typename C::HiddenSums;
-  using Packing = typename Unit::template Packing<C::kResident>;
-  static_assert(C::kResident || !C::kWarpGroups);
+  using Packing = typename Unit::template Packing<C::kResident || C::kWarpGroups>;
   static constexpr int kTiles = C::kTiles, kHidden = C::kHiddenTiles;
   // Only tensor cores transpose a block as they load it, and only from local memory.
   static constexpr bool kHasTransposed = kGoesBack && !(C::kResident && Unit::kLanes == 32);
@@ -29,7 +28,7 @@ class Weights {
 
   // The whole work-group must call this.
   TDNN_DEVICE Weights(const Layers& layers, const Pass& pass, char* local, Pairing pairing = {})
-      : layers_(layers), packed_(C::kResident ? local : pass.packed) {
+      : layers_(layers), packed_(C::kResident ? local : pass.packed), with_biases_(packed_) {
     if constexpr (C::kResident) {
       pack_params<typename C::Format, Packing, (C::kUnroll + 1) / 2>(
           layers, pass.params, local, arch::thread(), C::kThreads, pairing);
@@ -41,6 +40,10 @@ class Weights {
       arch::sync_group();
     }
   }
+
+  // Weights that are packed already, with their blocks in one copy and their biases in another.
+  TDNN_DEVICE Weights(const Layers& layers, const char* with_blocks, const char* with_biases)
+      : layers_(layers), packed_(with_blocks), with_biases_(with_biases) {}
 
   // The work-group fetches the first panel of a layer's streamed weights into its core's cache.
   TDNN_DEVICE void prefetch(int layer, bool is_transposed) const {
@@ -137,7 +140,17 @@ class Weights {
     later_tile(sums, grid_of(layer), layer, out, a);
   }
 
-  // The same in few registers: input(m, tile) is called for one tile at a time.
+  // The same for the last layer, while no other product is under way.
+  TDNN_DEVICE void output_tile(Column& sums, int out, const Hidden& a) const {
+    if constexpr (C::kWarpGroups) {
+      start(sums, layers_.n_hidden, out);
+      tile_by_warp_group<false>(sums, layers_.n_hidden, out, a);
+    } else {
+      later_tile(sums, layers_.n_hidden, out, a);
+    }
+  }
+
+  // As later_tile(), in few registers: input(m, tile) is called for one tile at a time.
   template <class Input>
   TDNN_DEVICE void streamed_tile(Column& sums, int layer, int out, Input input) const {
     start(sums, layer, out);
@@ -197,6 +210,8 @@ class Weights {
                                        const Hidden& deltas) const {
     if constexpr (kHasTransposed) {
       add_across(sums, deltas, transposed_grid_of(layer), in);
+    } else if constexpr (C::kWarpGroups && kHidden == 4) {  // a wider layer gains nothing
+      tile_by_warp_group<true>(sums, layer, in, deltas);
     } else {
       TDNN_UNROLL
       for (int out = 0; out < kHidden; out++) add(sums, deltas[out], load<true>(layer, out, in));
@@ -210,6 +225,22 @@ class Weights {
   TDNN_DEVICE const char* transposed_grid_of(int layer) const {
     return packed_ +
            late_offset<C>(layers_.packed_bytes() + layers_.first_block(layer) * kBlockBytes);
+  }
+
+  // One tile of a product, whose sums start as 0 or as the biases.
+  template <bool kTransposed>
+  TDNN_DEVICE void tile_by_warp_group(Column& sums, int layer, int tile, const Hidden& a) const {
+    Column one[1];
+    TDNN_UNROLL
+    for (int m = 0; m < kTiles; m++) one[0][m] = sums[m];
+    TDNN_UNROLL
+    for (int i = 0; i < kHidden; i++) {
+      add_row<kTransposed>(one, a[i], layer, kTransposed ? i : tile, kTransposed ? tile : i,
+                           i > 0 || (!kTransposed && layers_.bias), i == 0);
+    }
+    finish(one);
+    TDNN_UNROLL
+    for (int m = 0; m < kTiles; m++) sums[m] = one[0][m];
   }
 
   // Adds the products with one row of blocks.
@@ -279,9 +310,10 @@ class Weights {
     for (int t = 0; t < kHidden; t++) use(first + t, sums[t]);
   }
 
-  static TDNN_DEVICE void settle(HiddenSums& sums) {
+  template <int kCount>
+  static TDNN_DEVICE void settle(Column (&sums)[kCount]) {
     TDNN_UNROLL
-    for (int i = 0; i < kHidden * kTiles; i++) Unit::settle(sums[i / kTiles][i % kTiles]);
+    for (int i = 0; i < kCount * kTiles; i++) Unit::settle(sums[i / kTiles][i % kTiles]);
   }
 
   template <class Loaded>
@@ -320,7 +352,7 @@ class Weights {
     Sums sums{};
     if (layers_.bias) {
       const auto run = *reinterpret_cast<const Vec<float, Unit::kRun>*>(
-          packed_ + layers_.n_blocks() * kBlockBytes + (layer * kHidden + out) * 64 +
+          with_biases_ + layers_.n_blocks() * kBlockBytes + (layer * kHidden + out) * 64 +
           4 * Unit::column());
       TDNN_UNROLL
       for (int i = 0; i < C::kValues; i++) sums[i] = run[i % Unit::kRun];
@@ -331,6 +363,7 @@ class Weights {
 
   const Layers layers_;
   const char* const packed_;
+  const char* const with_biases_;
 };
 
 }  // namespace tdnn::kernels::mlp

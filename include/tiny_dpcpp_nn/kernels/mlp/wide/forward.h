@@ -63,7 +63,7 @@ struct WideForward {
       TDNN_UNROLL_BY(C::kUnroll)
       for (int first = 0; first < n_tiles; first += kStripTiles) {
         StripSums z;
-        operand.apply(z, layers.n_hidden, first, all);
+        operand.apply(z, layers.n_hidden, first, all, n_tiles == 1);
         with_activation(shape.output_activation, [&](auto f) TDNN_INLINE {
           TDNN_UNROLL
           for (int i = 0; i < kStripTiles; i++) {

@@ -37,7 +37,7 @@ class Operand {
     record_ = records + index * layout.n_tiles() * kTileBytes;
     ring_.start();
   }
-  static TDNN_DEVICE void finish() { WeightRing<C>::finish(); }
+  TDNN_DEVICE void finish() const { ring_.finish(); }
 
   TDNN_DEVICE void save(int place, const Tile& tile) const {
     Unit::save(record_ + Index(place) * kTileBytes, tile);
@@ -73,8 +73,8 @@ class Operand {
     place_ = place;
   }
 
-  // The operand times the next strips.
-  TDNN_DEVICE void multiply(StripSums& sums) {
+  // The operand times the next strips. If `is_one_tile`, only the first of the sums is wanted.
+  TDNN_DEVICE void multiply(StripSums& sums, bool is_one_tile = false) {
     // Also for a warp group, which overwrites them: ptxas may drop products into sums that were
     // never set.
     TDNN_UNROLL
@@ -82,7 +82,7 @@ class Operand {
     TDNN_UNROLL
     for (int first = 0; first < kInRegisters; first += kMaxRun) {
       const int count = min(min(n_tiles_, kInRegisters) - first, kMaxRun);
-      if (count > 0) add_run(sums, registers_.values + first, count, first > 0);
+      if (count > 0) add_run(sums, registers_.values + first, count, first > 0, is_one_tile);
     }
     add_recorded(sums, place_ + kInRegisters, n_tiles_ - kInRegisters);
   }
@@ -110,8 +110,9 @@ class Operand {
   // The tiles of a layer's result from `first` on, before the activation. Values for which
   // is_biased(i) is false get no bias.
   template <class IsBiased>
-  TDNN_DEVICE void apply(StripSums& sums, int layer, int first, IsBiased is_biased) {
-    multiply(sums);
+  TDNN_DEVICE void apply(StripSums& sums, int layer, int first, IsBiased is_biased,
+                         bool is_one_tile = false) {
+    multiply(sums, is_one_tile);
     if (layers_.is_skip(layer)) add_recorded(sums, 0, layers_.in_tiles(0));
     if (!layers_.bias) return;
     const float* biases = biases_ + 16 * (layer * layers_.hidden_tiles + first) + Unit::column();
@@ -130,16 +131,21 @@ class Operand {
 
   // Without `adds`, a warp group overwrites the sums.
   template <int kMost = kMaxRun>
-  TDNN_DEVICE void add_run(StripSums& sums, const Tile* tiles, int count, bool adds) {
+  TDNN_DEVICE void add_run(StripSums& sums, const Tile* tiles, int count, bool adds,
+                           bool is_one_tile = false) {
     ring_.advance(count);
     if constexpr (C::kWarpGroups) {
       Unit::begin();
       TDNN_UNROLL
       for (int i = 0; i < kMost; i++) {
         if (i >= count) continue;
-        Unit::template start_row<16 * kStripTiles, false>(
-            [&](int tile) -> Sums& { return sums[tile]; }, tiles[i], ring_.block(i, 0),
-            adds || i > 0);
+        const auto at = [&](int tile) -> Sums& { return sums[tile]; };
+        if (is_one_tile) {
+          Unit::template start_row<16, false>(at, tiles[i], ring_.block(i, 0), adds || i > 0);
+        } else {
+          Unit::template start_row<16 * kStripTiles, false>(at, tiles[i], ring_.block(i, 0),
+                                                            adds || i > 0);
+        }
       }
       Unit::commit();
       ring_.refill();

@@ -5,13 +5,13 @@
 
 #include "tiny_dpcpp_nn/kernels/arch/copies.h"
 #include "tiny_dpcpp_nn/kernels/arch/indices.h"
-#include "tiny_dpcpp_nn/kernels/mlp/config.h"
+#include "tiny_dpcpp_nn/kernels/mlp/page_ring.h"
 #include "tiny_dpcpp_nn/kernels/mlp/wide/args.h"
 
 namespace tdnn::kernels::mlp {
 
 // The whole work-group makes each call together.
-template <class C>
+template <class C, bool kIsPaged = C::kWarpGroups && !C::kResident>
 class WeightRing {
   using Unit = typename C::Unit;
   static constexpr int kRing = C::kTiling.ring, kRunsInRing = 4;
@@ -94,6 +94,49 @@ class WeightRing {
   unsigned next_ = 0;                     // in global memory
   unsigned first_ = 0, n_requested_ = 0;  // in strips since the launch began
   unsigned n_read_ = 0, n_free_ = 0;
+};
+
+// The same for warp groups, each of which goes at its own pace.
+template <class C>
+class WeightRing<C, true> {
+  static constexpr unsigned kRing = C::kTiling.ring, kPages = 8, kPage = kRing / kPages;
+
+ public:
+  static constexpr int kMaxRun = kRing / 4;
+
+  TDNN_DEVICE WeightRing(const char* strips, const StripLayout& layout, char* local)
+      : pages_(strips, layout.n_strips(), local), has_layer_loop_(layout.layers.n_hidden > 2) {
+    arch::sync_group();
+  }
+
+  TDNN_DEVICE void start() {}
+
+  TDNN_DEVICE void advance(int n_strips) {
+    first_ = has_layer_loop_ ? first_ + n_read_ : arch::unknown(first_ + n_read_);
+    n_read_ = n_strips;
+    TDNN_NO_UNROLL
+    for (; n_received_ * kPage < first_ + n_strips; n_received_++) pages_.wait(n_received_);
+  }
+  // Each of the first lanes releases one of the pages that lie wholly before this run.
+  TDNN_DEVICE void refill() {
+    const unsigned turn = n_released_ + arch::lane();
+    n_released_ = first_ / kPage;
+    if (turn < n_released_) pages_.release(turn);
+    arch::sync_sub_group();
+  }
+
+  TDNN_DEVICE Block block(int strip, int tile) const {
+    const char* const first = pages_.page(0) + (first_ + strip) % kRing * kStripBytes;
+    return Block::at<C::Unit::template Packing<true>::kStep>(first, 1, tile, 0);
+  }
+
+  TDNN_DEVICE void finish() const { pages_.finish(n_released_); }
+
+ private:
+  const PageRing<C, kPages, kPage, kStripBytes> pages_;
+  const bool has_layer_loop_;
+  unsigned first_ = 0, n_read_ = 0;           // in strips
+  unsigned n_received_ = 0, n_released_ = 0;  // in pages
 };
 
 }  // namespace tdnn::kernels::mlp
