@@ -116,7 +116,7 @@ def test_a_plain_wall_is_left_out_of_a_mesh_only_if_it_runs_into_the_sky(is_sky)
 
     def trace(rays):
         rays = torch.cat([placement.to_scene(rays[:, :3]).float(), rays[:, 3:]], 1)
-        rgba, distances = traced.trace(rays, traced.PEBBLES, ground=True, sky=1.0)
+        rgba, distances = traced.trace(rays, traced.PEBBLES, ground=True, sky=0.7)
         is_open = rays[:, 5] > 0.12 if is_sky else torch.tensor(False)
         distances = distances.where(distances.isfinite() | is_open, 3)
         return rgba[:, :3], rgba[:, 3], distances / placement.radius

@@ -33,7 +33,7 @@ def evaluate(model: Model, views: Views, *, align: bool = False) -> Iterator[Sco
     gains = placement.gains_at(placed.poses[:, :, 3], views.exposures)
     if align:
         for i, reach in enumerate(REACHES):
-            pixels = alignment.draw_pixels(views, 512 if device.type == "cpu" else 8192, i, device)
+            pixels = alignment.draw_pixels(views, 2048 if device.type == "cpu" else 8192, i, device)
             corrections = alignment.measure(model, placed, gains, pixels, reach)
             rate = 1 / max(1, i + 4 - len(REACHES))  # The last three average their noise away.
             placed = alignment.move(placed, rate * corrections.motions)

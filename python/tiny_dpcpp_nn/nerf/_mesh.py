@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool3d, grid_sample, max_pool2d, max_pool3d, pad
+from torch.nn.functional import avg_pool3d, grid_sample, max_pool3d, pad
 from tqdm import tqdm
 
 from .._files.extras import import_extra
@@ -20,6 +20,7 @@ from .._files.images import to_bytes
 from ..rays import Cameras
 from ._layout import vertical
 from ._placement import Placement
+from ._sky import Picture, find_skies
 
 if TYPE_CHECKING:
     from trimesh import Trimesh
@@ -30,15 +31,12 @@ Tracer = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 RAYS_PER_SQUARE = 48  # for each square of voxels in a side of the volume
 BAND = 3  # voxels on each side of a surface
 REACH = 2  # in an unbounded scene; what lies farther out is background
-# The contrast among adjacent rays that ends a sky: at least, and times the rays along a side.
-MIN_EDGE, EDGE_SLOPE = 0.03, 8
-MIN_FAR = 0.1  # of a plain region that is sky
 STRAY_FRACTION = 0.002  # of the points, which may lie outside each face of the volume
 MIN_WEIGHT = 0.1  # of a typical voxel's
 MIN_PIECE = 0.005  # of the largest; smaller ones are specks of haze
 SUMS_AT_ONCE = 2**18
 MAX_DEVICE_BYTES = 2**31  # A larger volume is fused on the host.
-BYTES_PER_VOXEL, BYTES_PER_RAY = 64, 72  # at the peak
+BYTES_PER_VOXEL, BYTES_PER_RAY = 64, 128  # at the peak
 
 
 class Hits(NamedTuple):
@@ -64,7 +62,7 @@ def make_mesh(
     cameras = placement.cameras.to(device)
     reach = REACH if corners is None else math.inf
     up = vertical(placement.cameras) if placement.has_sky and not placement.bounded else None
-    _require_memory(_trace(trace, cameras, reach, up, 2**12).points, resolution)
+    _require_memory(_trace(trace, cameras, reach, None, 2**12).points, resolution)
     hits = _trace(trace, cameras, reach, up, RAYS_PER_SQUARE * resolution**2)
     if not len(hits.points):
         raise ValueError("the scene has no surface to mesh. Train it for longer")
@@ -123,37 +121,22 @@ def _require_memory(some_points: Tensor, resolution: int) -> None:
 
 def _trace(trace: Tracer, cameras: Cameras, reach: float, up: Tensor | None, n_rays: int) -> Hits:
     """Through a lattice over each picture. With `up`, the scene has a sky, which is left out."""
-    parts, device = [], cameras.poses.device
+    pictures, device = [], cameras.poses.device
     for i, size in enumerate(tqdm(cameras.sizes.cpu(), desc="Mesh", leave=False, disable=None)):
         stride = math.sqrt(int(size.prod()) * len(cameras) / n_rays)
         width, height = (size / stride).ceil().long().minimum(size).tolist()
         centres = torch.cartesian_prod(*[(torch.arange(n) + 0.5) / n for n in (height, width)])
         rays = cameras.rays(i, (centres.flip(1) * size).to(device))
-        colours, _, distances = (values.cpu() for values in trace(rays))
-        origins, directions = rays.cpu().split(3, 1)
-        points = origins + distances[:, None] * directions
-        is_kept = points.abs().amax(1) < reach
-        if up is not None:
-            is_far = ~(points.abs().amax(1) < REACH)
-            pictures = colours, is_far, directions @ up > 0
-            is_kept &= ~_sky(*(x.unflatten(0, (height, width)) for x in pictures)).flatten()
-        parts.append(torch.cat([points, directions, colours], 1)[is_kept])
-    return Hits(*torch.cat(parts).split(3, 1))
-
-
-def _sky(colours: Tensor, is_far: Tensor, is_above: Tensor) -> Tensor:
-    """The plain parts of a picture, above the horizon, that run into the far background.
-
-    The pictures say nothing of a plain colour's distance, so a field paints some sky onto walls.
-    """
-    label = import_extra("skimage.measure", "mesh", "a mesh").label
-    planes = colours.clamp(0, 1).permute(2, 0, 1)
-    contrast = (max_pool2d(planes, 3, 1, 1) + max_pool2d(-planes, 3, 1, 1)).amax(0)
-    is_plain = is_above & (contrast < max(MIN_EDGE, EDGE_SLOPE / max(is_far.shape)))
-    regions = torch.from_numpy(label(is_plain.numpy(), connectivity=1)).long()
-    sizes, n_far = (regions.flatten().bincount(x) for x in (None, is_far.flatten().float()))
-    is_sky = is_plain & (n_far > MIN_FAR * sizes)[regions]
-    return max_pool2d(is_sky[None].float(), 5, 1, 2)[0] > 0  # with its edges
+        colours, _, distances = trace(rays)
+        points = rays[:, :3] + distances[:, None] * rays[:, 3:]
+        ends = torch.cat([points, rays[:, 3:], colours], 1).cpu().view(height, width, 9)
+        pictures.append(Picture(*ends.split(3, 2)))
+    are_kept = [picture.points.abs().amax(2) < reach for picture in pictures]
+    if up is not None:
+        skies = find_skies(pictures, cameras.to("cpu"), up, REACH)
+        are_kept = [is_kept & ~sky for is_kept, sky in zip(are_kept, skies, strict=True)]
+    hits = [torch.cat(x, 2)[is_kept] for x, is_kept in zip(pictures, are_kept, strict=True)]
+    return Hits(*torch.cat(hits).split(3, 1))
 
 
 def _fuse(hits: Hits, shape: list[int], device: torch.device) -> Tensor:

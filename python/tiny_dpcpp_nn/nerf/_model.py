@@ -18,13 +18,14 @@ from ..rays import Cameras, CubeSampler, OccGridEstimator, Samples
 from . import _layout as layout
 from ._field import RadianceField, along, densities_at
 from ._mesh import make_mesh
-from ._occupancy import MAX_DENSITY
 from ._placement import Placement
 
 if TYPE_CHECKING:
     from trimesh import Trimesh
 
 COMMAND = "nerf"  # by which checkpoints are told apart
+MAX_DENSITY = 1e6
+RECENT = 4  # the updates for which training looks at a cell after rays have reached it
 TILE = (4, 8)  # pixels that are rendered side by side, and so read the same part of the hash grid
 
 Box = Sequence[float] | Tensor  # the lowest corner, then the highest
@@ -45,6 +46,7 @@ class Model(torch.nn.Module):
     # The recent means by which training sizes its batches. They stay on the host.
     samples_per_ray: Tensor
     candidates_per_ray: Tensor  # the samples in occupied cells, hidden or not
+    recency: Tensor  # of each cell, from RECENT down to 0, at which training takes it to be hidden
 
     def __init__(
         self,
@@ -75,12 +77,18 @@ class Model(torch.nn.Module):
         self.field = field.to(device)
         self.occupancy = OccGridEstimator([0, 0, 0, 1, 1, 1], resolution).to(device)
         self.occupancy.binaries.fill_(True)
+        cells = self.occupancy.binaries[0]
+        self.register_buffer("recency", torch.full_like(cells, RECENT, dtype=torch.uint8))
         for name in ("samples_per_ray", "candidates_per_ray"):
             self.register_buffer(name, torch.tensor(float(n_steps)))
 
     @property
     def device(self) -> torch.device:
         return self.occupancy.binaries.device
+
+    @property
+    def training_cells(self) -> Tensor:
+        return self.occupancy.binaries[0].logical_and(self.recency)
 
     @property
     def centre(self) -> Tensor:

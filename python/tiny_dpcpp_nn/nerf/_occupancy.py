@@ -4,15 +4,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool3d, max_pool3d
 
-from ..rays import OccGridEstimator
+from ..rays import OccGridEstimator, Samples
 from ._field import densities_at
+from ._model import MAX_DENSITY, RECENT, Model
 from ._placement import Placement
 
 MIN_DENSITY = 3  # of an occupied cell
-MAX_DENSITY = 1e6
 DECAY = 0.7  # of a cell's density, at each update
 CELLS_AT_ONCE = 2**21
 EXCLUDED = -1  # in place of the density of a cell that stays empty
+SAMPLES_A_ROUND = 16  # of a ray, on average, in the search for those cells
 MARGIN = 0.02  # of a picture's side, by which refining may turn its camera
 
 
@@ -30,6 +31,33 @@ def update(grid: OccGridEstimator, field: torch.nn.Module, seed: int) -> None:
         torch.where(values == EXCLUDED, values, densities, out=values)
     threshold = grid.occs.clamp(min=0).mean().clamp(max=MIN_DENSITY)
     torch.gt(grid.occs, threshold, out=grid.binaries.view(-1))
+
+
+@torch.no_grad()
+def note_reached(model: Model, rays: Tensor) -> None:
+    """Renews the recency of the cells that these rays reach, and of those next to them.
+
+    Behind surfaces a field keeps its first fog, which would be most of a step's work to look at.
+    """
+    recency, n = model.recency, len(model.recency)
+    is_reached = torch.zeros(n**3, device=rays.device)
+    strides = torch.tensor([n * n, n, 1], device=rays.device)
+
+    def note(samples: Samples) -> tuple[Tensor, Tensor]:
+        cells = (samples.positions * n).long().clamp_(0, n - 1)
+        is_reached.index_fill_(0, cells.mul_(strides).sum(1), 1)
+        return densities_at(model.field, samples.positions), samples.positions  # as any colours
+
+    model.sampler.render(
+        model.placement.advance(rays)[0],
+        model.occupancy.binaries[0],
+        note,
+        early_stop_eps=model.min_light,
+        alpha_thre=model.min_opacity,
+        samples_at_once=SAMPLES_A_ROUND * len(rays),
+    )
+    is_near = max_pool3d(is_reached.view(1, n, n, n), 3, 1, 1)[0] > 0
+    recency.clamp_(min=1).sub_(1).masked_fill_(is_near, RECENT)
 
 
 def exclude_unseen(grid: OccGridEstimator, placement: Placement) -> None:

@@ -14,6 +14,7 @@ from ._scene import Views
 
 TEST_STEPS = (128, 256, 512, 1024)
 PERIOD, LAST_STEP = 32, 1536
+GAINS_SETTLED, SETTLED_PERIOD = 256, 128  # Gains alone soon need correcting less often.
 MIN_MOTIONS_SHARE, MIN_GAINS_SHARE = 0.03, 0.02
 MIN_SHIFT = 0.3  # pixels
 MIN_SPREAD = 0.03  # of the gains at the first test. It falls as the model's own errors do.
@@ -25,7 +26,8 @@ def refine(
 ) -> Placement | None:
     """The corrected placement, if this step changes it."""
     placement, is_test = model.placement, step in TEST_STEPS
-    if step % PERIOD or not TEST_STEPS[0] <= step <= LAST_STEP:
+    is_settled = step > GAINS_SETTLED and "poses" not in placement.refined
+    if step % (SETTLED_PERIOD if is_settled else PERIOD) or not TEST_STEPS[0] <= step <= LAST_STEP:
         return None
     with_poses = options.refine_poses and (is_test or "poses" in placement.refined)
     with_gains = options.refine_exposure and (is_test or "exposures" in placement.refined)

@@ -15,11 +15,11 @@ from ..trainer import Trainer
 from ._defaults import CaptureOptions
 from ._field import N_GEOMETRY_FEATURES, RadianceField, along, densities_at, is_built_in
 from ._model import Model
+from ._sky import likelihood
 
 Loss = Callable[[Rendered, PixelBatch], Tensor]
 
-# A pixel above the horizon may be sky if it has this much blue, and at most this much more red.
-SKY_BLUE, SKY_WARMTH = 0.6, 0.02
+NEAR_STEPS = 2 / 3  # of a ray's, which cross the model's finest part
 
 _NAMES = {loss: name for name, loss in LOSSES.items()}
 
@@ -67,7 +67,7 @@ class SceneOptimizer(Trainer):
             pixels = pixels._replace(rays=rays, depths=depths)
         return pixels, model.sampler.sample(
             rays,
-            model.occupancy.binaries[0],
+            model.training_cells,
             pixels.offsets,
             capacity=batch.capacities[0],
             density_fn=lambda positions: densities_at(model.field, positions),
@@ -146,15 +146,6 @@ class SceneOptimizer(Trainer):
         gains: Tensor | None,
         nearness: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        penalties = None
-        if nearness is not None and (self.options.near_weight or self._up is not None):
-            penalties = (1 - nearness).clamp_(min=0).mul_(self.options.near_weight)
-        if penalties is not None and self._up is not None:
-            red, _, blue = pixels.colours.unbind(1)
-            is_pale = blue >= (red - SKY_WARMTH).clamp_(min=SKY_BLUE)
-            may_be_sky = ((pixels.rays[:, 3:] * self._up).sum(1) > 0) & is_pale
-            is_before = may_be_sky.index_select(0, samples.ray_indices) & (samples.lengths < 1e6)
-            penalties.add_(is_before, alpha=self.options.sky_weight)
         shares, d_densities, d_colours, *_ = ray_loss(
             samples,
             densities,
@@ -164,9 +155,23 @@ class SceneOptimizer(Trainer):
             self.distortion_weight,
             depth_weight=0.0 if pixels.depths is None else self.options.depth_weight,
             gains=gains,
-            penalties=penalties,
+            penalties=None if nearness is None else self._penalties(samples, pixels, nearness),
         )
         return shares.sum(), d_densities, d_colours
+
+    def _penalties(self, samples: Samples, pixels: PixelBatch, nearness: Tensor) -> Tensor | None:
+        """What light costs for stopping at each sample. It decides where the pictures cannot."""
+        near, far, sky = self.options.near_weight, self.options.far_weight, self.options.sky_weight
+        if not (near or far or sky):
+            return None
+        assert samples.fractions is not None
+        farness = (samples.fractions - NEAR_STEPS).clamp_(min=0)
+        penalties = (1 - nearness).clamp_(min=0).mul_(near)
+        penalties.add_(farness, alpha=far / (1 - NEAR_STEPS))
+        if self._up is not None:  # A sky's light costs more anywhere but at its ray's end.
+            skies = likelihood(pixels.rays[:, 3:], pixels.colours, self._up).index_select(0, samples.ray_indices)
+            penalties.addcmul_(skies, farness.sub_(1 - NEAR_STEPS), value=-(sky + far) / (1 - NEAR_STEPS))
+        return penalties
 
 
 def _needs_no_autograd(field: RadianceField) -> bool:

@@ -12,7 +12,7 @@ from .. import _backends
 from .._files.access import FileError, blaming
 from .._files.checkpoint import Checkpoint
 from . import _layout as layout
-from ._model import COMMAND, Model
+from ._model import COMMAND, RECENT, Model
 from ._placement import Placement, plain_background
 from ._readers import SYNTHETIC, load_scene
 from ._readers.stored import as_trained
@@ -26,9 +26,9 @@ _OLD_CAPTURE = {
     "refine_exposure": False,
     "depth_weight": 0,
     "near_weight": 0,
+    "far_weight": 0,
     "sky_weight": 0,
     "view_delay": 0,
-    "level_delay": 0,
 }
 
 
@@ -100,8 +100,10 @@ def _open(source: Source) -> Checkpoint:
     if "capture" not in saved.settings["config"]:
         saved.settings["config"]["capture"] = dict(_OLD_CAPTURE)
         for part, prefix in (("model", ""), ("average", "module.")):
-            if part in saved.trainer:
-                _upgrade_state(saved.trainer[part], prefix)
+            if state := saved.trainer.get(part):
+                _upgrade_state(state, prefix)
+                cells = state[f"{prefix}occupancy.binaries"][0]
+                state[f"{prefix}recency"] = torch.full_like(cells, RECENT, dtype=torch.uint8)
     return saved
 
 

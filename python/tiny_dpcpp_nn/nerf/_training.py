@@ -33,7 +33,7 @@ from ._batches import Batches
 from ._defaults import default_config
 from ._depths import Depths, given_depths
 from ._evaluation import shortfall, some_pixels
-from ._field import RadianceField, is_built_in
+from ._field import is_built_in
 from ._model import COMMAND, Model
 from ._placement import Placement, place
 from ._refinement import refine
@@ -42,7 +42,8 @@ from ._step import Batch, Loss, SceneOptimizer
 
 DISTORTION_RAMP = 500  # steps; before there are surfaces, that loss would push all to the sky
 MIN_SAMPLES_PER_RAY = 4
-FIRST_LEVELS = 3 / 8  # of the grid's, with which training starts
+MAX_CANDIDATES = 16
+FIRST_HIDING = 320  # the step from which there are surfaces that hide cells
 SPARE_ROOM = 1.03  # in a batch's arrays, over the samples expected
 # The change in a ray's samples at which batches are resized, and so recorded anew. While fog
 # clears, the samples fall too fast to be followed closely.
@@ -106,8 +107,6 @@ class Trainer:
         if replay is None:  # A user's code may do what a graph cannot record.
             replay = field is None and loss is None and process_group is None
         self._optimizer.replay = replay
-        own = self.model.field
-        self._n_levels = own.geometry.n_active_levels if is_built_in(own) else 0
         self._inference_model: Model | None = None
         # A look at the results so far must not shorten the run.
         self._planned_steps = max(self.steps, saved.settings["steps"] if saved else 0)
@@ -155,21 +154,16 @@ class Trainer:
         # The occupancy grid is updated less often as the scene settles.
         if step and step % (16 if step < 512 else 32 if step < 1536 else 64) == 0:
             occupancy.update(model.occupancy, model.field, seed)
+            if step >= FIRST_HIDING:
+                probes = self._batches.draw(2**12 if self._on_cpu else 2**16, seed + 2)
+                occupancy.note_reached(model, probes.rays)
             self._count_samples(self._batches.draw(512 if self._on_cpu else 4096, seed + 1))
         ramp = min(1, step / DISTORTION_RAMP) ** 2
         self._optimizer.distortion_weight.fill_(model.distortion_weight * ramp)
-        if is_built_in(model.field):
-            self._release(model.field, step)
+        # At first, view-dependent colours would excuse wrong surfaces.
+        if is_built_in(model.field) and (delay := options.view_delay) and step <= 2 * delay:
+            model.field.view_scale.fill_(max(0, step / delay - 1))
         return self._optimizer.take_step(self._draw(seed))
-
-    def _release(self, field: RadianceField, step: int) -> None:
-        """At first, fine detail and view-dependent colours would excuse wrong surfaces."""
-        options = self._optimizer.options
-        if (delay := options.view_delay) and step <= 2 * delay:
-            field.view_scale.fill_(max(0, step / delay - 1))
-        if (delay := options.level_delay) and step <= delay and self._n_levels:
-            share = FIRST_LEVELS + (1 - FIRST_LEVELS) * step / delay
-            field.geometry.n_active_levels = max(1, int(share * self._n_levels))
 
     def _adopt(self, placement: Placement) -> None:
         self.model.placement = placement
@@ -179,7 +173,7 @@ class Trainer:
         """This waits for the device."""
         model = self.model
         probes, visible = self._optimizer.visible_samples(Batch(probes))
-        candidates = model.sampler.sample(probes.rays, model.occupancy.binaries[0], probes.offsets)
+        candidates = model.sampler.sample(probes.rays, model.training_cells, probes.offsets)
         means = model.samples_per_ray, model.candidates_per_ray
         counts = [len(samples.lengths) / len(probes.rays) for samples in (visible, candidates)]
         pairs = list(zip(means, counts, strict=True))
@@ -193,7 +187,7 @@ class Trainer:
     @property
     def n_rays(self) -> int:
         """In a step: for about `batch_size` samples, as far as the hidden ones stay affordable."""
-        hidden = self.model.candidates_per_ray.item() / (8 if self._on_cpu else 16)
+        hidden = self.model.candidates_per_ray.item() / (8 if self._on_cpu else MAX_CANDIDATES)
         visible = self.model.samples_per_ray.item()
         return int(self.batch_size / max(visible, hidden, MIN_SAMPLES_PER_RAY))
 
