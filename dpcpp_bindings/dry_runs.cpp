@@ -18,6 +18,7 @@ struct KernelReport {
   int n_registers;
   int spill_bytes;  // stores and loads
   int stack_bytes;  // spills, and arrays that are indexed at run time
+  int local_bytes;
   int groups_per_core;
   std::string cubin;
 };
@@ -65,7 +66,7 @@ class AbsentCard final : public runtime::LoadingDevice {
                  kRegistersPerCore / ((n_registers + 7) / 8 * 8 * shape.n_threads));
     report_({name.type, n_registers,
              figure(log, "bytes spill stores") + figure(log, "bytes spill loads"),
-             figure(log, "bytes stack frame"), n_groups, cubin});
+             figure(log, "bytes stack frame"), shape.local_bytes, n_groups, cubin});
     return std::make_unique<IdleKernel>(n_groups);
   }
 
@@ -110,6 +111,7 @@ void bind_dry_runs(py::module_& module) {
       .def_readonly("n_registers", &KernelReport::n_registers)
       .def_readonly("spill_bytes", &KernelReport::spill_bytes)
       .def_readonly("stack_bytes", &KernelReport::stack_bytes)
+      .def_readonly("local_bytes", &KernelReport::local_bytes)
       .def_readonly("groups_per_core", &KernelReport::groups_per_core)
       .def_property_readonly("cubin",
                              [](const KernelReport& self) { return py::bytes(self.cubin); });

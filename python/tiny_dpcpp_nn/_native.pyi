@@ -21,6 +21,7 @@ __all__: list[str] = [
     "is_tuned_for",
     "listing",
     "make_cpu_backend",
+    "misreporting",
     "operation_launches",
     "operation_names",
     "read_cache",
@@ -141,7 +142,9 @@ class SyclQueue:
 class Choices:
     casts_table: bool
     columns: bool
+    constant_sizes: bool
     fuses: bool
+    local_backward: bool
     local_gather: bool
     local_scatter: bool
     wide_backward: bool
@@ -186,6 +189,8 @@ class CudaKernelReport:
     @property
     def groups_per_core(self) -> int: ...
     @property
+    def local_bytes(self) -> int: ...
+    @property
     def n_registers(self) -> int: ...
     @property
     def spill_bytes(self) -> int: ...
@@ -207,6 +212,11 @@ def listing(backend: Backend, observer: collections.abc.Callable[[Launch], None]
     """
 
 def make_cpu_backend() -> Backend: ...
+def misreporting(backend: Backend, n_cores: int, cache_bytes: int) -> Backend:
+    """
+    The same GPU, planned for with these figures.
+    """
+
 def operation_launches(backend: Backend) -> list[Launch]: ...
 def operation_names() -> list[str]: ...
 def read_cache(key: str) -> str | None: ...

@@ -13,7 +13,7 @@ from .choice import Backend, requested, select
 from .comparison import find_difference, usual_defaults
 from .extension import native
 from .first_use import FirstUse
-from .tensors import array_view, new_array
+from .tensors import array_view, check_storage, new_array
 
 OPERATIONS: dict[str, "Operation"] = {}
 _TOLERANCE = 1e-3  # in the L2 norm, beside the rounding of a 16-bit result
@@ -55,6 +55,9 @@ class Operation:
             arguments = tuple(x.detach() if isinstance(x, Tensor) else x for x in arguments)
         elif backend := self.backend(tensors):
             return self.launch(backend, arguments)
+        elif not torch.compiler.is_compiling():
+            for tensor in tensors:
+                check_storage(f"an argument of {self.name}", tensor)
         with torch.no_grad(), without_autocast(tensors[0]):
             results = self.reference(*arguments)
         return results[0] if isinstance(results, tuple) and len(results) == 1 else results

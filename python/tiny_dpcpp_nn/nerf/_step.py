@@ -169,8 +169,12 @@ class SceneOptimizer(Trainer):
         penalties = (1 - nearness).clamp_(min=0).mul_(near)
         penalties.add_(farness, alpha=far / (1 - NEAR_STEPS))
         if self._up is not None:  # A sky's light costs more anywhere but at its ray's end.
-            skies = likelihood(pixels.rays[:, 3:], pixels.colours, self._up).index_select(0, samples.ray_indices)
-            penalties.addcmul_(skies, farness.sub_(1 - NEAR_STEPS), value=-(sky + far) / (1 - NEAR_STEPS))
+            skies = likelihood(pixels.rays[:, 3:], pixels.colours, self._up).index_select(
+                0, samples.ray_indices
+            )
+            penalties.addcmul_(
+                skies, farness.sub_(1 - NEAR_STEPS), value=-(sky + far) / (1 - NEAR_STEPS)
+            )
         return penalties
 
 

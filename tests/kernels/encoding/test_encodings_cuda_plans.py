@@ -77,6 +77,7 @@ def test_formulas_have_no_kernels_of_their_own_before_a_network(kernels_of):
     assert [name.split("<")[0] for name in kernels] == [
         "mlp::Forward",
         "mlp::Backward",
+        "mlp::Maxima",  # finds the gradient's scale
         "mlp::Reduce",
     ]
 

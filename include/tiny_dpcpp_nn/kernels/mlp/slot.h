@@ -23,7 +23,8 @@ struct Slot {
   }
   TDNN_DEVICE Slot from(int tile, int step = 0) const {
     char* first = block(tile, step).data;
-    if constexpr (Unit::kLanes < 32 && !Unit::kIsPlain && C::kHiddenTiles <= 4) first = Unit::late_address(first);
+    if constexpr (Unit::kLanes < 32 && !Unit::kIsPlain && C::kHiddenTiles <= 4)
+      first = Unit::late_address(first);
     return {first, n_tiles};
   }
 

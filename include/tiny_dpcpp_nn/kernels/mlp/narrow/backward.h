@@ -85,8 +85,7 @@ class Backward {
   // Streamed weights and the stash push each other out of a core's cache, so both are fetched
   // ahead. Beside biases, Arc A has no registers for their addresses.
   TDNN_DEVICE bool prefetches_layers() const {
-    return C::kPrefetch && !C::kIsFixed && !C::kResident &&
-           !(kIsCrowded && shape_.layers.bias);
+    return C::kPrefetch && !C::kIsFixed && !C::kResident && !(kIsCrowded && shape_.layers.bias);
   }
 
   TDNN_DEVICE void run() {
@@ -173,7 +172,8 @@ class Backward {
   template <int kPassTiles>
   TDNN_DEVICE void output_passes(Hidden& hidden_deltas) {
     TDNN_UNROLL
-    for (int first = 0; first < kHidden; first += kPassTiles) output_pass<kPassTiles>(hidden_deltas, first);
+    for (int first = 0; first < kHidden; first += kPassTiles)
+      output_pass<kPassTiles>(hidden_deltas, first);
   }
 
   // Gives the deltas from the tile `first` on. The first pass also puts the output's in their slot.
