@@ -30,8 +30,10 @@ def main() -> None:
             native = _native.misreporting(backend.native, n_cores, mib << 20)
             tuner = Tuner(spec, torch.half, torch.half, dataclasses.replace(backend, native=native))
             batch, chosen = tuner.batch(N_ROWS), tuner.run()["choices"]
-            times = [tuner.time(tuner.fused(choices), batch) for choices in ({}, chosen)]
-            rows[f"{n_cores} cores, {mib} MiB"] = (*times, chosen)
+            by_rules, seconds = (
+                tuner.time(x, batch) for x in (tuner.fused({}), tuner.fused(chosen))
+            )
+            rows[f"{n_cores} cores, {mib} MiB"] = by_rules, seconds, chosen
         best = min(seconds for _, seconds, _ in rows.values())
         print(f"{workload.name}: the best plan takes {1e3 * best:.3f} ms. Over that:")
         for report, (by_rules, seconds, chosen) in rows.items():

@@ -83,6 +83,12 @@ def test_the_stub_has_every_name_of_the_extension():
                 yield from (f"{node.name}.{name}" for name in declared(node))
             if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name[0] != "_":
                 yield node.name
+            if (
+                isinstance(node, ast.AnnAssign)
+                and isinstance(scope, ast.ClassDef)
+                and node.value is None
+            ):
+                yield node.target.id
 
     def bound(scope):
         for name, value in vars(scope).items():

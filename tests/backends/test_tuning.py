@@ -112,8 +112,8 @@ def test_real_steps_are_timed(backend, monkeypatch):
     assert timings["ms"][tuning.RULES] > 0 and timings["ms"][tuning.MATMUL] > 0
 
 
-def arc_launches(spec, **choices):
-    native = open_arc("xmx8", print)
+def arc_launches(spec, variant="xmx8", **choices):
+    native = open_arc(variant, print)
     backend = _backends.Backend("sycl", torch.device("cpu"), None, native, lambda: 0)
     step = (torch.float16, torch.float16, ahead.Step())
     found = ahead.launches(tuning.with_choices(backend, choices), spec, *step)
@@ -128,8 +128,12 @@ def test_every_choice_changes_what_an_arc_launches(name):
         tnn.NetworkWithInputEncoding(3, 16, config, mlp(64, 2), device="meta")._spec
         for config in (NGP, middle, small)
     ]
-    values = tuning.ALTERNATIVES[name]
-    assert any(arc_launches(x, **{name: v}) != arc_launches(x) for x in specs for v in values)
+    assert any(
+        arc_launches(spec, variant, **{name: value}) != arc_launches(spec, variant)
+        for variant in ("xmx8", "xmx16")
+        for spec in specs
+        for value in tuning.ALTERNATIVES[name]
+    )
 
 
 def test_on_an_arc_no_pass_writes_part_of_a_row():

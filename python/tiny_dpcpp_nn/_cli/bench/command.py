@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     about = {"device": _device_name(device), "torch": torch.__version__, OURS: __version__}
     report: dict[str, Any] = {"format_version": 1, **about, "results": {}, "rays": {}}
     print(f"{about['device']}, torch {torch.__version__}, {OURS} {__version__}")
-    failures = []
+    failures: list[tuple[str, str]] = []
 
     def add_row(table: str, name: str, size: int, time: Callable, by_wall: bool) -> float | None:
         """Times each of the libraries, and gives the speed-up."""

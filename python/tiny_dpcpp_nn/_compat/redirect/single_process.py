@@ -7,10 +7,16 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import _create_work_from_future
+from torch._C._distributed_c10d import _create_work_from_future  # type: ignore[attr-defined]
 from torch.utils._pytree import tree_leaves
 
 NAME = "single"
+_KEEPING = ("allreduce", "allreduce_coalesced", "barrier", "broadcast", "reduce")
+_COPYING = (
+    *("allgather", "alltoall", "gather", "reduce_scatter", "scatter"),
+    *("all_gather_single", "all_to_all_single", "reduce_scatter_single"),
+    *("_allgather_base", "alltoall_base", "_reduce_scatter_base"),  # their names before torch 2.13
+)
 
 
 def _keep(self: Any, tensors: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -27,13 +33,12 @@ def _copy(self: Any, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> An
 
 
 class Group(dist.ProcessGroup):
-    allreduce = allreduce_coalesced = barrier = broadcast = reduce = _keep
-    allgather = alltoall = gather = reduce_scatter = scatter = _copy
-    all_gather_single = all_to_all_single = reduce_scatter_single = _copy
-    _allgather_base = alltoall_base = _reduce_scatter_base = _copy  # their names before torch 2.13
-
     def getBackendName(self) -> str:
         return NAME
+
+
+for _name in _KEEPING + _COPYING:
+    setattr(Group, _name, _keep if _name in _KEEPING else _copy)
 
 
 def _create(store: Any, rank: int, size: int, timeout: Any) -> Group:

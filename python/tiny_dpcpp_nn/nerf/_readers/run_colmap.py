@@ -24,8 +24,8 @@ PAIRS_AT_ONCE = 8 * (os.cpu_count() or 1)
 
 def find_features(database: Path, pictures: Path, cameras: list[tuple[str, int]]) -> None:
     groups = collections.defaultdict(list)
-    for i, camera in enumerate(cameras):
-        groups[tuple(camera)].append(f"{i:06}.jpg")
+    for i, (name, side) in enumerate(cameras):
+        groups[name, side].append(f"{i:06}.jpg")
     n_threads = min(os.cpu_count() or 1, 16)  # Each takes a quarter of a gigabyte.
     options = pycolmap.FeatureExtractionOptions(num_threads=n_threads)
     with tqdm(desc="Finding features", total=len(cameras), mininterval=1) as bar:
