@@ -64,6 +64,20 @@ class Trainer:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_graphed_step"}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():  # Earlier releases stored `n_steps` itself.
+            setattr(self, name, value)
+
+    @property
+    def n_steps(self) -> int:
+        """The steps taken."""
+        # `graphed` watches attributes by name, and a sampler has an `n_steps` too.
+        return self._n_steps_taken
+
+    @n_steps.setter
+    def n_steps(self, value: int) -> None:
+        self._n_steps_taken = value
+
     @functools.cached_property
     def _graphed_step(self) -> Graphed:
         return Graphed(training_step, strict=False)

@@ -152,9 +152,9 @@ def test_the_fallback_works_inside_a_compiled_graph(kernels):
 
 
 def test_a_kernel_that_does_not_load_gives_way_too(kernels):
-    (kernels / "GridForward_3_2_Dynamic_.spv").unlink()
+    (kernels / "GridForward_3_2_.spv").unlink()
     module = randomize(tdnn.Encoding(3, grid()))
-    with pytest.warns(RuntimeWarning, match="GridForward<3,2,Dynamic> is missing"):
+    with pytest.warns(RuntimeWarning, match="GridForward<3,2> is missing"):
         assert_matches_reference(module, draw_inputs(module, 33))
 
 
@@ -181,18 +181,18 @@ def test_a_large_grid_is_checked_with_slopes_in_a_smaller_table(monkeypatch):
 
 
 def test_the_kernel_that_reads_slopes_is_checked(kernels):
-    (kernels / "GridFromSlopes_3_2_Dynamic_.spv").unlink()
+    (kernels / "GridFromSlopes_3_2_.spv").unlink()
     module = large_grid()
-    with pytest.warns(RuntimeWarning, match="GridFromSlopes<3,2,Dynamic> is missing"):
+    with pytest.warns(RuntimeWarning, match="GridFromSlopes<3,2> is missing"):
         assert_matches_reference(module, draw_inputs(module, 33))
 
 
 def test_the_kernels_of_a_long_batch_are_checked(kernels):
-    (kernels / "GridLocalScatter_3_Dynamic_.spv").unlink()
+    (kernels / "GridLocalScatter_3_.spv").unlink()
     module = randomize(tdnn.Encoding(3, grid()))
     assert_matches_reference(module, draw_inputs(module, 33))
     assert module.backend == "sycl"
-    with pytest.warns(RuntimeWarning, match="GridLocalScatter<3,Dynamic> is missing"):
+    with pytest.warns(RuntimeWarning, match="GridLocalScatter<3> is missing"):
         assert_matches_reference(module, draw_inputs(module, 40_000))
 
 

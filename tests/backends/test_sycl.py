@@ -84,14 +84,12 @@ class KeepsScratch(NativeExecutor):
 
 def run_model(native, stream, wait, n_rows):
     """The results on `stream`, and those of the ordinary back end."""
-    module = randomize(tdnn.NetworkWithInputEncoding(3, 5, grid(), mlp(16)))
+    module = randomize(tdnn.NetworkWithInputEncoding(3, 5, grid(), mlp(16), dtype=torch.float16))
     x, dy = torch.rand(n_rows, 3, requires_grad=True), torch.randn(n_rows, 5).half()
     backend = _backends.Backend("sycl", x.device, None, native, stream)
     kernel = KeepsScratch(module._spec, torch.float16, torch.float16, backend)
     y, features = kernel.forward(x, module.params, True)
-    dx, dparams, _ = kernel.backward(
-        x, module.params, dy, None, features, (True, True, False), None, 128
-    )
+    dx, dparams, _ = kernel.backward(x, module.params, dy, None, features, (True, True, False))
     wait()
     expected = module(x)
     gradients = torch.autograd.grad(expected, (x, module.params), dy)
@@ -132,7 +130,7 @@ support.assert_matches_reference(module, support.draw_inputs(module, 9), order=0
 """
     settings = {"CACHE_DIR": tmp_path, "TRACE": 1, "CHECK": 0}
     loaded = re.findall("loading (.*)", run_python(code, **settings).stderr)
-    assert loaded == ["GridForward<3,2,Dynamic>"]
+    assert loaded == ["GridForward<3,2>"]
     (entry,) = (tmp_path / "kernels").iterdir()
     whole, inode = entry.read_bytes(), entry.stat().st_ino
     run_python(code, **settings)
@@ -148,10 +146,10 @@ def test_a_broken_install_names_the_kernel(cpu_device, tmp_path, monkeypatch, fa
     shutil.copytree(launchers.FOLDER, tmp_path / "sycl")
     monkeypatch.setattr(launchers, "FOLDER", tmp_path / "sycl")
     monkeypatch.setenv("TINY_DPCPP_NN_TEST_SETTING", str(tmp_path))
-    module = tmp_path / "sycl" / "GridForward_3_2_Dynamic_.spv"
+    module = tmp_path / "sycl" / "GridForward_3_2_.spv"
     if fault == "missing":
         module.unlink()
     else:
         module.write_bytes(module.read_bytes()[:-100])
-    with pytest.raises(RuntimeError, match=f"GridForward<3,2,Dynamic> is {fault}"):
+    with pytest.raises(RuntimeError, match=f"GridForward<3,2> is {fault}"):
         tdnn.Encoding(3, grid())(torch.rand(1, 3))

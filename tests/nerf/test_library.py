@@ -16,6 +16,7 @@ from tiny_dpcpp_nn import Trainer, nerf
 from tiny_dpcpp_nn.nerf import _alignment as alignment
 from tiny_dpcpp_nn.nerf._mesh import make_mesh
 from tiny_dpcpp_nn.rays import _pixels
+from training import stand_in_graph
 
 MAP = (691_000.0, 5_334_000.0, 520.0)
 SMALL = {"config": CONFIG, "batch_size": 4096, "device": "cpu"}
@@ -197,6 +198,28 @@ def test_rays_that_meet_nothing_can_be_trained_on(balls):
     trainer.model.occupancy.binaries.zero_()
     assert trainer.step().isfinite()
     assert not trainer.model.field.geometry.params.grad.any()
+
+
+@pytest.mark.parametrize("bounded", [True, False])
+def test_most_steps_are_replayed_with_the_eager_results(balls, bounded, monkeypatch):
+    stand_in_graph.install(monkeypatch)
+    losses, n_replays = [], []
+    for replay in (True, False):
+        trainer = nerf.Trainer(balls, bounded=bounded, replay=replay, **SMALL)
+        trainer._on_cpu = False  # It then takes fixed capacities, as on a GPU.
+        losses.append(torch.stack([trainer.step() for _ in range(40)]))
+        n_replays.append(trainer._optimizer.n_replays)
+    assert n_replays[0] >= 25 and n_replays[1] == 0
+    torch.testing.assert_close(*losses, rtol=1e-3, atol=0)
+
+
+def test_densities_alone_are_those_of_the_whole_field(backend, balls):
+    field = nerf.Trainer(balls, config=CONFIG, device=backend.device).model.field
+    torch.nn.init.uniform_(field.geometry.params, -0.5, 0.5)
+    x = torch.rand(77, 3, device=backend.device)
+    with torch.no_grad():
+        assert field.geometry.backend == backend.name
+        assert_close(field.density(x), field.geometry(x)[:, 0].exp(), 1e-3)
 
 
 def test_steps_are_replayed_and_do_not_wait_for_the_device(backend, balls):

@@ -12,6 +12,7 @@ from tiny_dpcpp_nn import _torch_internals
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
 from tiny_dpcpp_nn._backends.operation import Operation
 from tiny_dpcpp_nn._graphs import devices
+from tiny_dpcpp_nn.rays import _arguments
 
 WAITS = ("_local_scalar_dense", "nonzero", "masked_select")
 
@@ -126,6 +127,11 @@ def install(monkeypatch):
         (Operation, "launch"),
     ):
         monkeypatch.setattr(owner, name, native_launch(getattr(owner, name)))
+    # The calls of `rays` check a CPU's indices, which on a GPU they leave to the kernels.
+    is_eager = _arguments.is_eager
+    monkeypatch.setattr(
+        _arguments, "is_eager", lambda *x: not StandInGraph.capturing and is_eager(*x)
+    )
     # torch's optimizers know which devices have graphs.
     for name in ("adam", "rmsprop"):
         module = __import__(f"torch.optim.{name}", fromlist=["_"])

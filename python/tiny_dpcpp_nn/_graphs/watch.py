@@ -133,7 +133,9 @@ class Watch:
 
     def _follow_globals(self, code: types.CodeType, variables: dict[str, Any]) -> None:
         for name in names_in(code).globals & variables.keys():
-            self._follow(name, variables.get, name)
+            # torch.compile's guards call a whole module's globals G.
+            if not (self._seen.is_compiled and name == "G" and "__name__" not in variables):
+                self._follow(name, variables.get, name)
 
     def _visit(self, name: str, value: Any) -> None:
         is_graph = type(value).__module__.startswith(str(__package__)) and not callable(value)

@@ -67,6 +67,13 @@ class Plan:
         builder = _Builder(self.native, self.dtype)
         return encoding_stage(self.spec.encoding, torch.float32, builder.parts_stage)
 
+    @cached_property
+    def first_output(self) -> Stage:
+        """Output 0 alone, in float32. Up to 16 outputs have the same parameters as one."""
+        assert self.native and self.spec.network and self.spec.n_outputs <= 16
+        spec = replace(self.spec, network=replace(self.spec.network, n_outputs=1))
+        return _Builder(self.native, self.dtype).model_stage(spec, torch.float32)[0]
+
     @property
     def backend(self) -> str:
         """`name`, unless the check on first use has since handed an executor to the reference."""

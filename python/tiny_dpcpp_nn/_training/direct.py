@@ -27,6 +27,13 @@ def is_direct(model: torch.nn.Module, dtype: torch.dtype) -> TypeGuard[ModuleBas
     return params.requires_grad and dtype in model._current_plan(params).direct_dtypes
 
 
+def first_output(model: ModuleBase, x: Tensor) -> Tensor:
+    """`model(x)[:, 0]` in float32. Inference does not write the other outputs, if it can."""
+    if torch.is_grad_enabled() or not is_direct(model, x.dtype):
+        return model(x)[:, 0].float()
+    return model._current_plan(model.params).first_output(x, model.params)[:, 0]
+
+
 class DirectCall:
     """The float32 result `y` of a module that `is_direct`, and the way back from it."""
 

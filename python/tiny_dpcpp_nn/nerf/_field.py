@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._files.access import blaming
 from .._model.config.reader import Reader, canonical
+from .._training.direct import first_output
 from ..modules import Encoding, Network, NetworkWithInputEncoding
 from ..rays import Samples, join_features
 
@@ -44,7 +45,7 @@ class RadianceField(torch.nn.Module):
         return self.shade(positions, self.view_features(directions), indices)
 
     def density(self, positions: Tensor) -> Tensor:
-        return self.geometry(positions)[:, 0].float().exp()
+        return first_output(self.geometry, positions).exp()
 
     def view_features(self, directions: Tensor) -> Tensor:
         return self.directions(torch.add(_HALF, directions * self.view_scale, alpha=0.5))
