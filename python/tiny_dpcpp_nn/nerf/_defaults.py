@@ -13,7 +13,6 @@ class CaptureOptions(NamedTuple):
     refine_exposure: bool
     depth_weight: float
     near_weight: float
-    far_weight: float
     sky_weight: float
     view_delay: int
 
@@ -26,7 +25,6 @@ class CaptureOptions(NamedTuple):
             reader.flag("refine_exposure", True),
             reader.number("depth_weight", 0.05),
             reader.number("near_weight", 0 if bounded else 0.005),
-            reader.number("far_weight", 0),
             reader.number("sky_weight", 0 if bounded else 0.001),
             reader.count("view_delay", 0 if bounded else 256, 0, 2**31),
         )

@@ -13,7 +13,7 @@ MIN_DENSITY = 3  # of an occupied cell
 DECAY = 0.7  # of a cell's density, at each update
 CELLS_AT_ONCE = 2**21
 EXCLUDED = -1  # in place of the density of a cell that stays empty
-SAMPLES_A_ROUND = 16  # of a ray, on average, in the search for those cells
+SAMPLES_A_ROUND = 16  # of a ray, on average, in the search for the cells that rays reach
 MARGIN = 0.02  # of a picture's side, by which refining may turn its camera
 
 

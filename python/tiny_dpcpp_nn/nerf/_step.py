@@ -19,7 +19,7 @@ from ._sky import likelihood
 
 Loss = Callable[[Rendered, PixelBatch], Tensor]
 
-NEAR_STEPS = 2 / 3  # of a ray's, which cross the model's finest part
+FAR_STEPS = 1 / 3  # of a ray's, which lie beyond the model's finest part
 
 _NAMES = {loss: name for name, loss in LOSSES.items()}
 
@@ -161,20 +161,15 @@ class SceneOptimizer(Trainer):
 
     def _penalties(self, samples: Samples, pixels: PixelBatch, nearness: Tensor) -> Tensor | None:
         """What light costs for stopping at each sample. It decides where the pictures cannot."""
-        near, far, sky = self.options.near_weight, self.options.far_weight, self.options.sky_weight
-        if not (near or far or sky):
+        if not (self.options.near_weight or self._up is not None):
             return None
-        assert samples.fractions is not None
-        farness = (samples.fractions - NEAR_STEPS).clamp_(min=0)
-        penalties = (1 - nearness).clamp_(min=0).mul_(near)
-        penalties.add_(farness, alpha=far / (1 - NEAR_STEPS))
-        if self._up is not None:  # A sky's light costs more anywhere but at its ray's end.
-            skies = likelihood(pixels.rays[:, 3:], pixels.colours, self._up).index_select(
-                0, samples.ray_indices
-            )
-            penalties.addcmul_(
-                skies, farness.sub_(1 - NEAR_STEPS), value=-(sky + far) / (1 - NEAR_STEPS)
-            )
+        penalties = (1 - nearness).clamp_(min=0).mul_(self.options.near_weight)
+        if self._up is not None:  # A sky's light costs less and less towards its ray's end.
+            assert samples.fractions is not None
+            skies = likelihood(pixels.rays[:, 3:], pixels.colours, self._up)
+            left = (1 - samples.fractions).clamp_(max=FAR_STEPS)
+            weight = self.options.sky_weight / FAR_STEPS
+            penalties.addcmul_(skies.index_select(0, samples.ray_indices), left, value=weight)
         return penalties
 
 

@@ -26,7 +26,6 @@ _OLD_CAPTURE = {
     "refine_exposure": False,
     "depth_weight": 0,
     "near_weight": 0,
-    "far_weight": 0,
     "sky_weight": 0,
     "view_delay": 0,
 }

@@ -42,7 +42,6 @@ from ._step import Batch, Loss, SceneOptimizer
 
 DISTORTION_RAMP = 500  # steps; before there are surfaces, that loss would push all to the sky
 MIN_SAMPLES_PER_RAY = 4
-MAX_CANDIDATES = 16
 FIRST_HIDING = 320  # the step from which there are surfaces that hide cells
 SPARE_ROOM = 1.03  # in a batch's arrays, over the samples expected
 # The change in a ray's samples at which batches are resized, and so recorded anew. While fog
@@ -187,7 +186,7 @@ class Trainer:
     @property
     def n_rays(self) -> int:
         """In a step: for about `batch_size` samples, as far as the hidden ones stay affordable."""
-        hidden = self.model.candidates_per_ray.item() / (8 if self._on_cpu else MAX_CANDIDATES)
+        hidden = self.model.candidates_per_ray.item() / (8 if self._on_cpu else 16)
         visible = self.model.samples_per_ray.item()
         return int(self.batch_size / max(visible, hidden, MIN_SAMPLES_PER_RAY))
 
