@@ -18,7 +18,7 @@ from .choice import Backend
 from .extension import native
 from .tensors import DTYPE_CODES
 
-_MAX_THREADS = 8
+_MAX_THREADS = 14
 _ADDRESS = 1 << 12  # of every tensor in a call that is only listed
 
 _lock = threading.Lock()
@@ -72,7 +72,7 @@ def is_wanted(backend: Backend) -> bool:
 def start(backend: Backend, needed: Iterable[Any]) -> None:
     """Compiles the kernels of these launches, in their order and before any older ones."""
     device = backend.native.description()
-    jobs = [*_operations(backend), *reversed(list(needed))]
+    jobs = reversed([*needed, *_operations(backend)])
     with _lock, contextlib.suppress(RuntimeError):  # Python starts no thread while it shuts down.
         for launch in jobs:
             if (key := (backend.device, device, launch.type, *launch.constants)) not in _started:

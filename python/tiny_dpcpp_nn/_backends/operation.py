@@ -20,17 +20,16 @@ _TOLERANCE = 1e-3  # in the L2 norm, beside the rounding of a 16-bit result
 
 
 @functools.lru_cache(maxsize=64)
-def _backend_under(settings: bytes, device: torch.device, serves_host: bool) -> Backend | None:
+def _backend_under(settings: bytes, device: torch.device) -> Backend | None:
     choice = requested()
+    # A GPU's program keeps cameras and pictures on the host, whichever back end is forced.
     is_for_gpu = choice in ("cuda", "sycl") and default_device(choice).type != "cpu"
-    return select("cpu" if serves_host and is_for_gpu and device.type == "cpu" else choice, device)
+    return select("cpu" if is_for_gpu and device.type == "cpu" else choice, device)
 
 
-def backend_for(device: torch.device, serves_host: bool = False) -> Backend | None:
+def backend_for(device: torch.device) -> Backend | None:
     """The back end that runs operations on `device`, or None for the reference."""
-    if not native:
-        return select(requested(), device)
-    return _backend_under(native.settings(), device, serves_host)
+    return _backend_under(native.settings(), device) if native else select(requested(), device)
 
 
 class Operation:
@@ -42,19 +41,11 @@ class Operation:
     `reference` is the same function in plain torch. It runs where there is no kernel, on float64
     tensors and under torch.func. `example` draws arguments on the CPU, on which the two are
     compared: in the tests, and before the first use on an Intel GPU.
-
-    One that `serves_host` also runs on what a GPU's program keeps on the host, such as cameras. A
-    GPU's back end, even if forced, leaves those calls to the CPU's.
     """
 
     def __init__(
-        self,
-        name: str,
-        reference: Callable[..., Any],
-        example: Callable[[torch.Generator], tuple],
-        serves_host: bool = False,
+        self, name: str, reference: Callable[..., Any], example: Callable[[torch.Generator], tuple]
     ) -> None:
-        self._serves_host = serves_host
         self.name, self.reference, self.draw = name, reference, example
         self._first_uses: dict[Backend, FirstUse] = {}
         OPERATIONS[name] = self
@@ -77,7 +68,7 @@ class Operation:
     def backend(self, tensors: list[Tensor]) -> Backend | None:
         """The one that runs a call on these tensors, or None for the reference."""
         is_double = torch.float64 in [tensor.dtype for tensor in tensors]
-        if is_double or (backend := backend_for(tensors[0].device, self._serves_host)) is None:
+        if is_double or (backend := backend_for(tensors[0].device)) is None:
             return None
         return None if backend.is_checked and not self.is_trusted(backend) else backend
 

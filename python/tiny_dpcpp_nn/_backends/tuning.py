@@ -41,6 +41,9 @@ ALTERNATIVES: dict[str, Sequence[int]] = {
     "fuses": [False],
     "backward_percent": [50, 200],
 }
+# Work-groups run in waves, so their best number is a sharp optimum. It is sought last, in these
+# steps round the best so far.
+_FINE_STEPS = [1.09**k for k in (1, -1, 2, -2, 3, -3, 4, -4, 5, -5)]
 RULES, MATMUL = "rules", "+matmul"  # the names of two plans
 BUDGET_SECONDS = 0.7  # after which no further plan is timed
 _STEP_SECONDS = 0.002  # the batch grows until a step takes this long
@@ -106,7 +109,8 @@ class Tuner:
 
         best: Choices = {}
         fastest, seen = RULES, [self._outline({}, n_rows)]
-        for name, values in ALTERNATIVES.items():
+        for name, values in [*ALTERNATIVES.items(), ("groups_percent", ())]:
+            values = values or [round(best.get(name, 100) * step) for step in _FINE_STEPS]
             for choices in [{**best, name: value} for value in values]:
                 outline = self._outline(choices, n_rows)
                 if outline in seen or self._spent > BUDGET_SECONDS:

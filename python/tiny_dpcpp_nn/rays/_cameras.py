@@ -68,7 +68,7 @@ def _example(generator: Generator) -> tuple:
 
 
 _camera_rays = Differentiable(
-    Backward(Operation("CameraRays", _reference, _example, serves_host=True), 1, 1),
+    Backward(Operation("CameraRays", _reference, _example), 1, 1),
     "Tensor poses, Tensor focals, Tensor centres, Tensor? distortions, Tensor sizes, "
     "Tensor? lenses, Tensor max_radii, Tensor? pixels, Tensor? points, Tensor? cameras, "
     "SymInt only_camera",

@@ -90,7 +90,7 @@ def _example(generator: Generator) -> tuple:
     return *part, 120, torch.arange(3) * 48, None, 2**40 + 7, None, *batch
 
 
-_draw_pixels = Operation("DrawPixels", _reference, _example, serves_host=True)
+_draw_pixels = Operation("DrawPixels", _reference, _example)
 
 
 class _Piece(NamedTuple):
