@@ -51,8 +51,9 @@ std::shared_ptr<const BiasCorrections> bias_corrections(const kernels::Adam& a) 
 void run_adam(const Kernels& kernels, const OperationCall& call, int n_threads) {
   const auto a = call.get<kernels::Adam>();
   if (a.is_skipped()) return;
-  const AdamStep step{a.n_params, a.n_dense, a.params, a.gradients, a.first_moments, a.second_moments,
-                      a.steps, a.rate(), a.beta1, a.beta2, a.epsilon, a.l2_reg};
+  const AdamStep step{a.n_params,      a.n_dense,        a.params,  a.gradients,
+                      a.first_moments, a.second_moments, a.steps,   a.rate(),
+                      a.beta1,         a.beta2,          a.epsilon, a.l2_reg};
   AdamCall adam{step, a.shared_steps, a.has_options, a.options, a.bounds(), nullptr, 0};
   const auto corrections = bias_corrections(a);
   if (corrections) {

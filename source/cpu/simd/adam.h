@@ -218,8 +218,8 @@ class Adam {
     for (int i = 0; is_whole && i < kAdamBlock; i += kLanes) {
       differs |= load<Ints>(a.steps + i) != a.steps[0];
     }
-    *shared = any(differs) ? -next_counts(Ints{}, added)[0]
-                           : next_counts(Ints{} + a.steps[0], added)[0];
+    *shared =
+        any(differs) ? -next_counts(Ints{}, added)[0] : next_counts(Ints{} + a.steps[0], added)[0];
   }
 
   static TDNN_INLINE Vec clamp(Vec x, float low, float high) {

@@ -147,7 +147,8 @@ struct CompositeBackward : PerSubGroup<CompositeBackward>, CompositeInputs {
   Index n_items() const { return rays.n_rays; }
   Index item_cost() const { return rays.ray_cost(512); }
   TDNN_DEVICE bool has_usual_gradients() const {
-    return d_sigmas.dtype == DType::float32 && !d_trans.data && !d_alphas.data && !d_starts && !d_ends;
+    return d_sigmas.dtype == DType::float32 && !d_trans.data && !d_alphas.data && !d_starts &&
+           !d_ends;
   }
   TDNN_DEVICE bool is_usual() const {
     return has_usual_inputs() && has_usual_gradients() && d_rgbs.dtype == DType::float32;

@@ -254,7 +254,9 @@ struct ContractedGrid : PackedGrid {
     return box;
   }
 
-  TDNN_DEVICE int level_to_search(const Box& box) const { return may_hold_set_cell(0, box) ? 0 : -1; }
+  TDNN_DEVICE int level_to_search(const Box& box) const {
+    return may_hold_set_cell(0, box) ? 0 : -1;
+  }
 };
 
 }  // namespace tdnn::kernels

@@ -41,7 +41,8 @@ TDNN_DEVICE void search_stride(const Grid& grid, const Segment& s, const Steps& 
   TDNN_NO_UNROLL
   for (int j = 0; j < kAtOnce; j++) {
     const bool is_before_far = k + j < end && middles[j] < s.far;
-    const int number = counter.take(is_before_far && grid.is_set(s.ray, middles[j], level, bits[j]));
+    const int number =
+        counter.take(is_before_far && grid.is_set(s.ray, middles[j], level, bits[j]));
     if (number >= 0) found(number, k + j);
   }
 }
