@@ -3,14 +3,16 @@
 
 .PHONY: test-cuda-sanitize
 
-# initcheck must also see the kernels of torch, which write the inputs.
+# initcheck must also see the kernels of torch, which write the inputs. Each tensor gets an
+# allocation of its own, with which no graph can be captured.
+UNCAPTURED := cuda and not (compiled or graph or replay or overhead)
 test-cuda-sanitize: install $(VENV)/extra-test
 	for setting in PORTABLE=0 PORTABLE=1 POLICY=intel; do \
 	  for tool in 'memcheck --kernel-name kns=tdnn' 'racecheck --kernel-name kns=tdnn' initcheck; do \
 	    env TINY_DPCPP_NN_$$setting TINY_DPCPP_NN_REQUIRE=cuda PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
 	      compute-sanitizer --error-exitcode 1 --tool $$tool \
-	      $(PY) -m pytest -k cuda tests/kernels/test_fuzz.py tests/kernels/test_large.py tests/backends/test_operations.py \
-	        tests/rays $(ARGS) || exit 1; \
+	      $(PY) -m pytest -k '$(UNCAPTURED)' tests/kernels/test_fuzz.py tests/kernels/test_large.py \
+	        tests/kernels/test_plans.py tests/backends/test_operations.py tests/rays $(ARGS) || exit 1; \
 	  done; \
 	done
 

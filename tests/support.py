@@ -21,7 +21,7 @@ from tiny_dpcpp_nn._reference.stages import encoding_stage
 # derivatives get twice as much.
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 
-_KINKED = (Activation.RELU, Activation.LEAKY_RELU)
+_KINKED = (Activation.RELU, Activation.LEAKY_RELU, Activation.ELU)  # ELU in its second derivative
 
 
 def mlp(width=32, depth=2, activation="ReLU", output_activation="None", **more):

@@ -47,7 +47,9 @@ def test_intels_policy_asks_only_for_kernels_that_ship(variant):
 )
 def test_backward_plans_the_work_groups_that_fit(variant, width, n_groups):
     launches = intel_launches(variant, spec_of(width))
-    assert next(x.n_groups for x in launches if "Backward" in x.type) == n_groups
+    assert (
+        next(x.n_groups for x in launches if x.type.split("<")[0].endswith("Backward")) == n_groups
+    )
 
 
 def test_cuda_can_run_intels_policy_and_print_its_plan(monkeypatch, capfd):

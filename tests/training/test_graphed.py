@@ -562,6 +562,12 @@ def test_an_untrusted_device_is_checked_once(graphs, fault, monkeypatch):
         assert (assert_same_loops(loop, graphs) > 0) == (fault is None)
 
 
+def test_cuda_has_no_graphs_without_its_caching_allocator(monkeypatch):
+    assert devices.has_graphs(torch.device("cuda"))
+    monkeypatch.setenv("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
+    assert not devices.has_graphs(torch.device("cuda"))
+
+
 def test_on_the_cpu_it_just_calls():
     calls = []
     step = tnn.graphed(lambda x: calls.append(x.item()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -36,6 +37,8 @@ def accelerator() -> torch.device | None:
 
 
 def has_graphs(device: torch.device) -> bool:
+    if device.type == "cuda" and os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":
+        return False  # Only the caching allocator can allocate during a capture.
     name = _GRAPH_TYPES.get(device.type)
     return name is not None and hasattr(torch.get_device_module(device), name)
 

@@ -5,6 +5,7 @@ import warnings
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .._backends.tensors import readable
 from .._torch_internals import is_capturing, is_eager
@@ -16,6 +17,8 @@ _SMALLEST_SOUND_SIZE = 3.4e-6
 _ENOUGH_VALUES = 16
 # A larger gradient is judged by evenly spaced rows.
 _MAX_VALUES = 2**22
+# The device sums so many rows at a time. initcheck reports the scratch of torch's longer sums.
+_RUN = 128
 
 
 class UnderflowWatch:
@@ -37,7 +40,8 @@ class UnderflowWatch:
         self.n_left -= 1
         step = math.ceil(dy.numel() / _MAX_VALUES)
         sample = readable("dy", dy.detach(), dy.device)[::step].float()
-        squares, counts = torch.stack([sample.square(), sample.ne(0).float()]).sum(1).cpu()
+        runs = pad(sample, (0, 0, 0, -len(sample) % _RUN)).unflatten(0, (-1, _RUN))
+        squares, counts = torch.stack([runs.square(), runs.ne(0).float()]).sum(2).cpu().sum(1)
         is_small = squares < counts * _SMALLEST_SOUND_SIZE**2
         self._has_seen_values |= bool(counts.any())
         if (

@@ -198,7 +198,7 @@ std::size_t BackwardPass::workspace_bytes(const NetworkBackward& call) const {
 bool BackwardPass::guesses_scale(const Plan& plan, const NetworkBackward& call) const {
   return layout_.dtype == DType::float16 && !call.v.data && call.dparams && !plan.tiling.ring &&
          bytes_of(call.dy, call.n_rows, layout_.spec.n_outputs) >
-             std::max(layout_.info().cache_bytes / 4, kMaxOwnBytes);
+             std::max(layout_.info().cache_bytes / 2, kMaxOwnBytes);
 }
 
 mlp::Scaling BackwardPass::find_scaling(const NetworkBackward& call, mlp::Attempt attempt,
