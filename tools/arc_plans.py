@@ -79,6 +79,10 @@ VARIANTS = [
     Model(32, 64, 2, 3, keys={"bias": True}, label="bias"),
     Model(63, 64, 2, 3),
     Model(159, 128, 4, 17),
+    # Their loops over the input's tiles or the hidden layers have one round.
+    Model(16, 64, 2, 16),
+    Model(12, 128, 3, 4),
+    Model(32, 128, 2, 16),
     *(
         Model(32, width, 2, 3, dtype, is_local=True, label="local")
         for width in (16, 32, 64)

@@ -34,6 +34,18 @@ int n_constant_sizes(const NetworkLayout& layout, const mlp::Tiling& tiling, boo
   return is_backward && layout.n_lanes >= 16 ? mlp::kSizes : mlp::kSizes - 1;
 }
 
+// A device's widest narrow kernel fills the registers, and spills once a constant size removes an
+// inner loop. A size that is set to 0 here comes with the arguments.
+mlp::BackwardShape without_spilling_sizes(const NetworkLayout& layout, mlp::BackwardShape shape) {
+  mlp::Layers& layers = shape.layers;
+  if (layout.n_lanes == 8 && layout.width == 64 && layers.in_tiles(0) == 1) layers.n_inputs = 0;
+  if (layout.n_lanes == 16 && layout.width == 128) {
+    layers.n_inputs = 0;
+    if (layers.n_hidden == 2) layers.n_hidden = 0;
+  }
+  return shape;
+}
+
 // Of a kernel that has large registers wherever the device offers them.
 int groups_that_fit(const NetworkLayout& layout, int sub_groups, Index local_bytes) {
   const DeviceInfo& info = layout.info();
@@ -100,7 +112,8 @@ class IntelPlanner final : public NetworkPlanner {
     return layout.device->kernel(
         {tiling.ring ? kWideHeader : kNarrowHeader,
          type + "," + std::to_string(shape.order()) + (tiling.resident ? ",true>" : ">"),
-         constants_of(shape, n_constant_sizes(layout, tiling, true)),
+         constants_of(without_spilling_sizes(layout, shape),
+                      n_constant_sizes(layout, tiling, true)),
          describe_backward(layout, tiling)},
         {tiling.sub_groups * layout.n_lanes, int(backward_local_bytes(layout, tiling)),
          tilings(layout).has_large_registers(true)});
