@@ -34,14 +34,14 @@ int n_constant_sizes(const NetworkLayout& layout, const mlp::Tiling& tiling, boo
   return is_backward && layout.n_lanes >= 16 ? mlp::kSizes : mlp::kSizes - 1;
 }
 
-// A device's widest narrow kernel fills the registers, and spills once a constant size removes an
-// inner loop. A size that is set to 0 here comes with the arguments.
+// A device's widest narrow kernels fill the registers, and spill once a constant size removes or
+// unrolls an inner loop. A size that is set to 0 here comes with the arguments.
 mlp::BackwardShape without_spilling_sizes(const NetworkLayout& layout, mlp::BackwardShape shape) {
   mlp::Layers& layers = shape.layers;
   if (layout.n_lanes == 8 && layout.width == 64 && layers.in_tiles(0) == 1) layers.n_inputs = 0;
-  if (layout.n_lanes == 16 && layout.width == 128) {
+  if (layout.n_lanes == 16 && layout.width * shape.order() == 128) {
     layers.n_inputs = 0;
-    if (layers.n_hidden == 2) layers.n_hidden = 0;
+    if (layers.n_hidden == 2 || layers.bias) layers.n_hidden = 0;
   }
   return shape;
 }

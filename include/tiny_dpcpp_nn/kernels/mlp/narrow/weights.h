@@ -254,18 +254,26 @@ class Weights {
   template <int kCount, class Use>
   TDNN_DEVICE void for_each_block(const char* grid, int first, Use use) const {
     if constexpr (Packing::kLoadsRuns) {
-      constexpr int kRun = kCount < 4 ? kCount : 4;
-      TDNN_UNROLL
-      for (int start = 0; start < kCount; start += kRun) {
-        typename Unit::Weights blocks[kRun];
-        Unit::load_blocks(blocks, grid, first + start);
-        TDNN_UNROLL
-        for (int i = 0; i < kRun; i++) use(start + i, blocks[i]);
+      if constexpr (kCount > 4) {  // the biases leave no registers for four blocks
+        if (layers_.bias) return for_each_run<kCount, 2>(grid, first, use);
       }
+      for_each_run<kCount, (kCount < 4 ? kCount : 4)>(grid, first, use);
     } else {
       TDNN_UNROLL
       for (int i = 0; i < kCount; i++)
         use(i, fetch(Block::at<Packing::kStep>(grid + first * kBlockBytes, kHidden, 0, i)));
+    }
+  }
+
+  // The same, loading kRun blocks at once.
+  template <int kCount, int kRun, class Use>
+  static TDNN_DEVICE void for_each_run(const char* grid, int first, Use use) {
+    TDNN_UNROLL
+    for (int start = 0; start < kCount; start += kRun) {
+      typename Unit::Weights blocks[kRun];
+      Unit::load_blocks(blocks, grid, first + start);
+      TDNN_UNROLL
+      for (int i = 0; i < kRun; i++) use(start + i, blocks[i]);
     }
   }
 
@@ -351,9 +359,10 @@ class Weights {
   TDNN_DEVICE void start(Column& column, int layer, int out) const {
     Sums sums{};
     if (layers_.bias) {
-      const auto run = *reinterpret_cast<const Vec<float, Unit::kRun>*>(
-          with_biases_ + layers_.n_blocks() * kBlockBytes + (layer * kHidden + out) * 64 +
-          4 * Unit::column());
+      const char* const biases =
+          with_biases_ + late_offset<C>(layers_.n_blocks() * kBlockBytes + layer * kHidden * 64);
+      const auto run =
+          *reinterpret_cast<const Vec<float, Unit::kRun>*>(biases + out * 64 + 4 * Unit::column());
       TDNN_UNROLL
       for (int i = 0; i < C::kValues; i++) sums[i] = run[i % Unit::kRun];
     }
