@@ -27,10 +27,11 @@ mlp::Tiling narrow_backward(const NetworkLayout& layout, int order) {
   return is_local ? local : tilings(layout).backward(order, false);
 }
 
-// The widths, which spare a test for each column. On Arc B backward gains
-// from the depth too, where Arc A's would spill.
+// The widths, which spare a test for each column. On Arc B backward gains from the depth too, where
+// Arc A's would spill. Without XMX it gains from neither.
 int n_constant_sizes(const NetworkLayout& layout, const mlp::Tiling& tiling, bool is_backward) {
   if (tiling.ring || !layout.info().choices.constant_sizes) return 0;
+  if (is_backward && tilings(layout).is_plain) return 0;
   return is_backward && layout.n_lanes >= 16 ? mlp::kSizes : mlp::kSizes - 1;
 }
 

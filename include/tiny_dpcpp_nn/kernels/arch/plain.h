@@ -78,8 +78,7 @@ struct Plain : LanePerSample<T, 8> {
   static TDNN_DEVICE Inputs load_inputs(Block block) { return {block.data}; }
   static TDNN_DEVICE Ones ones() { return {}; }
 
-  template <class InputsOrOnes>
-  static TDNN_DEVICE void multiply_outer(Gradient& gradient, Deltas deltas, InputsOrOnes inputs) {
+  static TDNN_DEVICE void multiply_outer(Gradient& gradient, Deltas deltas, Inputs inputs) {
     TDNN_NO_UNROLL
     for (int sample = 0; sample < 16; sample++) {
       const Vec<float, 2> left = own_pair(deltas, sample), right = own_pair(inputs, sample);
@@ -87,6 +86,16 @@ struct Plain : LanePerSample<T, 8> {
       for (int i = 0; i < 32; i++) {
         gradient[i] = arch::fma(left[i / 16], arch::shuffle(right[i % 2], i % 16 / 2), gradient[i]);
       }
+    }
+  }
+
+  // Only the first column gets these sums.
+  static TDNN_DEVICE void multiply_outer(Gradient& gradient, Deltas deltas, Ones) {
+    TDNN_NO_UNROLL
+    for (int sample = 0; sample < 16; sample++) {
+      const Vec<float, 2> left = own_pair(deltas, sample);
+      gradient[0] += left[0];
+      gradient[16] += left[1];
     }
   }
 
@@ -109,7 +118,6 @@ struct Plain : LanePerSample<T, 8> {
   static TDNN_DEVICE Vec<float, 2> own_pair(Unread<true> block, int sample) {
     return arch::unpack(T{}, block.template words<1>(8 * sample + arch::lane())[0]);
   }
-  static TDNN_DEVICE Vec<float, 2> own_pair(Ones, int) { return {{1, 1}}; }
 };
 
 }  // namespace tdnn::kernels

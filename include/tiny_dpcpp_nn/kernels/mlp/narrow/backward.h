@@ -83,9 +83,11 @@ class Backward {
     return kLanes == 16 || ((shape_.x & kWholeTiles) && shape_.layers.in_tiles(0) > 2);
   }
   // Streamed weights and the stash push each other out of a core's cache, so both are fetched
-  // ahead. Beside biases, Arc A has no registers for their addresses.
+  // ahead, where there are registers for their addresses.
   TDNN_DEVICE bool prefetches_layers() const {
-    return C::kPrefetch && !C::kIsFixed && !C::kResident && !(kIsCrowded && shape_.layers.bias);
+    if (kLanes == 16 && kHidden > 4) return false;
+    if (shape_.layers.bias && (kIsCrowded || (kLanes == 16 && kHidden * kOrder > 4))) return false;
+    return C::kPrefetch && !C::kIsFixed && !C::kResident;
   }
 
   TDNN_DEVICE void run() {
