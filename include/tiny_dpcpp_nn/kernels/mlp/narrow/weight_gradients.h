@@ -85,7 +85,8 @@ class WeightGradients {
         if (kSteps % P::kSplits && own_.split + step >= kSteps) break;
         Unit::multiply_outer(sums, Unit::load_deltas(own.block(0, step)), ones());
       }
-      Unit::write_gradient(own_.slab + (first + out) * kBlockFloats, sums, slab_is_set_);
+      Unit::write_gradient(own_.slab + late_offset<C>((first + out) * kBlockFloats), sums,
+                           slab_is_set_);
     }
   }
 
