@@ -94,6 +94,7 @@ VARIANTS = [
     Model(32, 64, 4, 3, keys={"skip_layers": [2]}, label="skip"),
     Model(63, 256, 8, 4, keys={"skip_layers": [5], "bias": True}, label="skip"),
     Model(3, 64, 2, 16, encoding={"otype": "HashGrid", "bounds": [-1, 1]}, label="bounds"),
+    *(Model(n, encoding={"otype": "HashGrid", "bounds": [-1, 1]}, label="bounds") for n in (2, 4)),
     Model(3, 64, 2, 4, encoding=TRIPLANE, label="planes"),
     *(
         Model(2, 64, 4, 1, dtype, keys={"activation": "Tanh", "bias": True}, has_derivatives=True)

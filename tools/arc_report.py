@@ -3,7 +3,7 @@
 model    the first that uses the kernel: inputs-width x hidden layers-outputs, with 16-bit rows
 GRF      registers of a hardware thread
 spill    bytes of spilled registers in a hardware thread
-private  bytes a lane of arrays that did not fit in registers
+private  bytes of arrays that did not fit in registers
 length   instructions in the kernel
 loop     instructions that one more hidden layer costs, for each useful dpas in it
 slots    issue slots a row, once the kernel is under way
@@ -140,7 +140,8 @@ def examine(job: Job, args: argparse.Namespace) -> tuple[str, list[str]]:
             loop, slots, details = count(job, binary, assembly)
         except UnknownInstructionError as error:
             faults.append(f"cannot be followed through {error}")
-    figures = Figures(binary.needs("spill_size"), loop, slots, binary.description["seconds"])
+    sizes = binary.needs("spill_size"), binary.needs("private_size")
+    figures = Figures(*sizes, loop, slots, binary.description["seconds"])
     if args.targets:
         faults += missed_targets(launch.kernel, device, str(job.model), figures)
     row = ROW.format(
@@ -149,7 +150,7 @@ def examine(job: Job, args: argparse.Namespace) -> tuple[str, list[str]]:
         str(job.model or "-"),
         binary.needs("grf_count"),
         figures.spill_bytes,
-        binary.needs("private_size"),
+        figures.private_bytes,
         len(assembly.instructions),
         f"{loop:.1f}" if loop else "-",
         f"{slots:.0f}" if slots else "-",

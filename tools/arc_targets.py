@@ -1,4 +1,4 @@
-"""The Intel GPUs that the kernels are compiled for, and what a network's kernel must meet there."""
+"""The Intel GPUs that the kernels are compiled for, and what a kernel must meet there."""
 
 import re
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ NETWORK = re.compile(
     r"mlp::Intel(?:Wide|Record)?(?P<pass>Forward|Backward|Gradients)<.*?(?P<last>\d*)(,true)?>$"
 )
 COUNTED_MODEL = "64-64x4-64"
+MAX_PRIVATE_BYTES = 4096  # less than a grid's kernel takes if each lane copies the arguments
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ DEVICES = [
 @dataclass(frozen=True)
 class Figures:
     spill_bytes: int
+    private_bytes: int
     loop: float | None
     slots: float | None
     seconds: float
@@ -56,6 +58,8 @@ def allowed_spill(variant: str, case: str, is_inference: bool) -> int:
 
 def missed_targets(kernel: str, device: Device, model: str, figures: Figures) -> Iterator[str]:
     """Compile time has a target too, but depends on the machine, so it fails nothing."""
+    if figures.private_bytes > MAX_PRIVATE_BYTES:
+        yield f"keeps more than {MAX_PRIVATE_BYTES} bytes in private memory"
     network = NETWORK.search(kernel)
     if not network:
         return

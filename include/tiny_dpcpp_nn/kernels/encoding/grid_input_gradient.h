@@ -56,7 +56,8 @@ struct GridInputGradient : EncodingKernel {
     for (int d = 0; d < kDims; d++) {
       const float sum = dx[d] + arch::shuffle_xor(dx[d], 1);
       const InputAxis axis = axis_of(grid, shape, d);
-      if (is_spare || side != d % 2) continue;
+      // With one axis a side, Intel's compiler would index the arguments, and copy them to do so.
+      if (is_spare || side != (kDims == 2 ? 0 : d % 2)) continue;
       store_input_gradient(args.dx, row, axis.input, sum * axis.factor, args.add_to_dx);
     }
   }
