@@ -1,6 +1,7 @@
 """The commands, which choose device xpu by themselves."""
 
 import json
+import os
 import re
 
 import pytest
@@ -26,7 +27,10 @@ def command(capsys):
         status = main([str(argument) for argument in arguments])
         printed = capsys.readouterr()
         assert status == 0, printed
-        assert "warning" not in printed.err
+        warnings = re.findall(r"warning: (.*)", printed.err)
+        if "TDNN_STAND_IN_XPU" in os.environ:  # which has no graphs
+            warnings = [text for text in warnings if "training_step runs eagerly" not in text]
+        assert not warnings
         return printed.out
 
     return run

@@ -48,13 +48,13 @@ def test_nothing_rests_on_nonzero_and_an_overflow_is_told_of(monkeypatch):
     assert opacities.tolist() == pytest.approx([1 - torch.e**-0.95] * 2, rel=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:.*stay on the host")
 def test_pictures_on_the_host_give_batches_on_the_device(monkeypatch):
     sizes, images = torch.tensor([[8, 6]]), torch.randint(256, (1, 6, 8, 4), dtype=torch.uint8)
     cameras = rays.Cameras(torch.eye(4)[None, :3], sizes, sizes * 1.0, sizes / 2).to("xpu")
     expected = rays.PixelPool(cameras, images).draw(50, seed=3)
     monkeypatch.setattr(rays._pixels, "_room_on", lambda _: 100)
-    pool = rays.PixelPool(cameras, images)
+    with pytest.warns(RuntimeWarning, match="stay on the host"):
+        pool = rays.PixelPool(cameras, images)
     assert pool.is_on_host
     for got, values in zip(pool.draw(50, seed=3)[:6], expected, strict=False):
         assert got.is_xpu and torch.allclose(got.cpu(), values.cpu())

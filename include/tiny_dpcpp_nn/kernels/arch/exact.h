@@ -4,7 +4,7 @@
 //   fetch_add_local(int*, value)                                  wraps, and returns the old value
 //   sqrt                                                          of subnormal numbers too
 //   round                                                         to the nearest whole number
-//   exp, expm1, log                                               to float32 accuracy
+//   exp, expm1, log, inverse, inverse_sqrt                        to float32 accuracy
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/arch.h"
@@ -23,6 +23,8 @@ TDNN_DEVICE float round(float x) { return rintf(x); }
 TDNN_DEVICE float expm1(float x) { return expm1f(x); }
 TDNN_DEVICE float exp(float x) { return expf(x); }
 TDNN_DEVICE float log(float x) { return logf(x); }
+TDNN_DEVICE float inverse(float x) { return rcp(x); }
+TDNN_DEVICE float inverse_sqrt(float x) { return rsqrt(x); }
 
 #elif defined(__SYCL_DEVICE_ONLY__)
 
@@ -43,6 +45,8 @@ TDNN_DEVICE float round(float x) { return __spirv_ocl_rint(x); }
 TDNN_DEVICE float expm1(float x) { return __spirv_ocl_expm1(x); }
 TDNN_DEVICE float exp(float x) { return __spirv_ocl_exp(x); }
 TDNN_DEVICE float log(float x) { return __spirv_ocl_log(x); }
+TDNN_DEVICE float inverse(float x) { return 1 / x; }
+TDNN_DEVICE float inverse_sqrt(float x) { return __spirv_ocl_rsqrt(x); }
 
 #else
 
@@ -58,6 +62,8 @@ TDNN_DEVICE float sqrt(float x) { return __builtin_sqrtf(x); }
 TDNN_DEVICE float expm1(float x) { return __builtin_expm1f(x); }
 TDNN_DEVICE float exp(float x) { return __builtin_expf(x); }
 TDNN_DEVICE float log(float x) { return __builtin_logf(x); }
+TDNN_DEVICE float inverse(float x) { return rcp(x); }
+TDNN_DEVICE float inverse_sqrt(float x) { return rsqrt(x); }
 
 #endif
 

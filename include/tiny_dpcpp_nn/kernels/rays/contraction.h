@@ -14,7 +14,7 @@ struct TanhContraction {
   // tanh(v / 2) / 2 + 1 / 2, for v within 20 of 0. A CPU takes e^-v as a power of 2 times a ratio
   // of two cubics, whose division then merges with that of 1 / (1 + e^-v).
   static TDNN_DEVICE float logistic(float v) {
-    if constexpr (arch::kLanes > 1) return arch::rcp(1 + arch::exp(-v));
+    if constexpr (arch::kLanes > 1) return arch::inverse(1 + arch::exp(-v));
     constexpr float kLn2 = 0.693147181f, kRounder = 0x1.8p23f + 127;
     const float power = v * (-1 / kLn2), shifted = power + kRounder;
     const float f = power - (shifted - kRounder), square = f * f;
@@ -46,7 +46,7 @@ struct SphereContraction {
     TDNN_UNROLL
     for (int a = 0; a < 3; a++) v[a] = ray.at(t, a);
     const float square = v[0] * v[0] + v[1] * v[1] + v[2] * v[2];
-    return square > 1 ? arch::rsqrt(square) : 1;
+    return square > 1 ? arch::inverse_sqrt(square) : 1;
   }
 
   static TDNN_DEVICE void at(const Ray& ray, float t, float (&y)[3]) {
@@ -70,7 +70,7 @@ struct SphereContraction {
     // A way that crosses the ball's surface bends there, and is bounded by its length alone.
     const float sag = farthest == 1 ? 0 : nearest == 1 ? arch::sqrt(chord) : chord / 4 + 1e-5f;
     const float most = 0.5f - 0.25f * farthest;
-    const float least = 0.5f - 0.25f * (nearest < 1 - sag ? nearest * arch::rcp(1 - sag) : 1);
+    const float least = 0.5f - 0.25f * (nearest < 1 - sag ? nearest * arch::inverse(1 - sag) : 1);
     Box box = Box::between(from, to);
     TDNN_UNROLL
     for (int a = 0; a < 3; a++) {

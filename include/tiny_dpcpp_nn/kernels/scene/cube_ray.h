@@ -3,6 +3,7 @@
 // Which steps hold a sample is kept as marks: 32 steps to a word, the first in the lowest bit.
 #pragma once
 
+#include "tiny_dpcpp_nn/kernels/arch/exact.h"
 #include "tiny_dpcpp_nn/kernels/operation.h"
 
 namespace tdnn::kernels {
@@ -38,11 +39,11 @@ struct CubeRay {
 
   TDNN_DEVICE CubePoint at(int step) const {
     const float part = fraction(step);
-    const float outer = 2 * arch::rcp(arch::max(3 - 3 * part, 2 / kFar));
+    const float outer = 2 * arch::inverse(arch::max(3 - 3 * part, 2 / kFar));
     const float t =
         !is_contracted ? near + (far - near) * part : kNear + (3 * part < 2 ? 3 * part : outer);
     const float x = o[0] + t * d[0], y = o[1] + t * d[1], z = o[2] + t * d[2];
-    const float factor = scale(arch::rcp(norm(x, y, z)));
+    const float factor = scale(arch::inverse(norm(x, y, z)));
     return {x * factor + 0.5f, y * factor + 0.5f, z * factor + 0.5f, t};
   }
 
