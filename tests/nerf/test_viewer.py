@@ -1,5 +1,6 @@
 """The viewer, in Chromium."""
 
+import functools
 import io
 import re
 import shutil
@@ -58,7 +59,9 @@ def middle(page):
 
 def test_orbit_in_colour_and_depth(page):
     command = [sys.executable, "-m", "tiny_dpcpp_nn", "view", STORED / "nerf-2.pt", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
+    # A job in a shell's background ignores Ctrl-C, and so would its children.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=heed) as viewer:
         try:
             page.goto(next(x for x in viewer.stdout if "The viewer is at" in x).split()[4])
             listening = [x for x in psutil.Process(viewer.pid).net_connections() if not x.raddr]
@@ -73,9 +76,10 @@ def test_orbit_in_colour_and_depth(page):
             page.locator("input[value=Colour]:visible").click()
             page.get_by_role("option", name="Depth").click()
             until(lambda: np.ptp(shot := middle(page), axis=2).mean() < 2 and shot.std() > 10)
-        finally:
             viewer.send_signal(signal.SIGINT)
-    assert viewer.returncode == 130
+            assert viewer.wait(120) == 130
+        finally:
+            viewer.kill()
 
 
 @pytest.mark.full
