@@ -27,10 +27,10 @@ def command(capsys):
         status = main([str(argument) for argument in arguments])
         printed = capsys.readouterr()
         assert status == 0, printed
-        warnings = re.findall(r"warning: (.*)", printed.err)
+        err = printed.err
         if "TDNN_STAND_IN_XPU" in os.environ:  # which has no graphs
-            warnings = [text for text in warnings if "training_step runs eagerly" not in text]
-        assert not warnings
+            err = err.replace("warning: training_step runs eagerly, since its capture failed", "")
+        assert "warning" not in err
         return printed.out
 
     return run
