@@ -7,7 +7,8 @@ import pytest
 from processes import run_python
 
 SETUP = f"""
-import os, threading
+import os, threading, time
+from types import SimpleNamespace
 sys.path.append({str(Path(__file__).parents[2] / "tools")!r})
 from dry_run import open_dry_run
 from tiny_dpcpp_nn import _backends, _native
@@ -42,15 +43,29 @@ assert entries() == before and not ahead._threads
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 def test_a_fork_and_an_exit_wait_for_what_has_begun_and_drop_the_rest(tmp_path):
     code = """
-tdnn.Encoding(3, {"otype": "Frequency"}, device="cpu")
-assert ahead._threads
+os.cpu_count = lambda: 2  # One thread compiles, so only stop() can empty the queue meanwhile.
+
+def begin(first, *rest):
+    begun = threading.Event()
+
+    def compile_once_stopped():
+        begun.set()
+        while ahead._waiting:
+            time.sleep(0.01)
+        first.compile()
+
+    held = SimpleNamespace(type=first.type, constants=first.constants, compile=compile_once_stopped)
+    ahead.start(backend, [held, *rest])
+    begun.wait()
+    assert ahead._threads and ahead._waiting
+
+launches = _native.operation_launches(native)
+begin(*launches)
 if not (child := os.fork()):
-    assert threading.active_count() == 1 and not ahead._waiting
+    assert not ahead._threads and not ahead._waiting and len(entries()) == 1
     sys.exit(7)
 assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
-ahead.start(backend, _native.operation_launches(native))
-assert ahead._threads
-print(len(operations))
+begin(*launches[1:])
 """
-    n_operations = int(run_python(SETUP + code, CACHE_DIR=tmp_path, AHEAD=1).stdout)
-    assert 0 < len(list((tmp_path / "kernels").iterdir())) < n_operations
+    run_python(SETUP + code, CACHE_DIR=tmp_path, AHEAD=1)
+    assert len(list((tmp_path / "kernels").iterdir())) == 2

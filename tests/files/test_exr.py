@@ -51,7 +51,7 @@ def test_pixels_lie_where_the_windows_say(tmp_path):
 def test_bad_files_are_named(tmp_path, monkeypatch):
     save(tmp_path / "depth.exr", {"Z": LINEAR})
     save(tmp_path / "nan.exr", {"Y": np.where(LINEAR == 4, np.nan, LINEAR)})
-    whole = save(tmp_path / "whole.exr", {"Y": np.random.rand(64, 64).astype("f")}).read_bytes()
+    whole = save(tmp_path / "whole.exr", {"Y": torch.rand(64, 64).numpy()}).read_bytes()
     (tmp_path / "cut.exr").write_bytes(whole[: len(whole) // 2])
     (tmp_path / "head.exr").write_bytes(whole[:40])
     causes = {"depth": "but has Z", "nan": "1 of its pixels", "cut": "damaged", "head": "damaged"}
