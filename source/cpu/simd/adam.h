@@ -6,7 +6,7 @@
 namespace tdnn::cpu::TDNN_ISA {
 
 constexpr int kAdamBlock = 256, kAdamMost = kAdamBlock * 3 / 4;
-constexpr unsigned long long kAllVectors = ~0ull >> (64 - kAdamBlock / kLanes);
+constexpr unsigned kAllLines = (1u << kAdamBlock / kLineFloats) - 1;
 
 struct AdamArrays {
   float* params;
@@ -20,19 +20,30 @@ struct AdamArrays {
   }
 };
 
-// A block of parameters, and which of its vectors a step changes.
+// A block of parameters, and which of its cache lines a step changes.
 struct AdamBlock {
   AdamArrays arrays;
   int* shared_count;  // may be null
   int n_params, n_dense;
-  unsigned long long touched = 0;  // a bit for each vector
-  int n_touched = 0;               // parameters
+  unsigned touched = 0;  // a bit for each line
+  int n_touched = 0;     // parameters
 
   TDNN_INLINE Ints dense(int i) const { return lane_numbers() < n_dense - i; }
 
-  // Where the first touched vector starts. It is then no longer listed.
-  TDNN_INLINE int take_vector() {
-    const int i = __builtin_ctzll(touched) * kLanes;
+  // Calls visit(i) for the vector at each i of the touched lines, and meanwhile() once a line.
+  template <class Visit, class Meanwhile>
+  TDNN_INLINE void for_each_touched(const Visit& visit, const Meanwhile& meanwhile) const {
+    for (AdamBlock rest = *this; rest.touched;) {
+      const Index line = rest.take_line();
+      meanwhile();
+      TDNN_UNROLL
+      for (int i = 0; i < kLineFloats; i += kLanes) visit(line + i);
+    }
+  }
+
+  // Where the first touched line starts. It is then no longer listed.
+  TDNN_INLINE int take_line() {
+    const int i = __builtin_ctz(touched) * kLineFloats;
     touched &= touched - 1;
     return i;
   }
@@ -72,8 +83,10 @@ class Adam {
 
  private:
   // The lanes that the step changes.
+  template <bool IsPlainTable>
   TDNN_INLINE Ints active(const AdamBlock& block, int i) const {
     const Ints dense = block.dense(i), has_gradient = load(block.arrays.gradients + i) != 0.f;
+    if (IsPlainTable) return has_gradient;
     if (!HasOptions) return dense | has_gradient;
     const Ints entries = options_.skips_zeros ? has_gradient : lane_numbers() < block.n_params - i;
     return (options_.steps_dense ? dense : Ints{}) |
@@ -86,19 +99,29 @@ class Adam {
     };
     AdamBlock block{arrays, shared_steps_ ? shared_steps_ + first / kAdamBlock : nullptr,
                     n_before(s_.n_params), n_before(s_.n_dense)};
-    const bool is_plain_table = !HasOptions && block.n_dense == 0;
     if (!HasOptions && block.n_dense == kAdamBlock) {
-      block.touched = kAllVectors, block.n_touched = kAdamBlock;
-      return block;
-    }
-    TDNN_UNROLL
-    for (int i = 0; i < kAdamBlock; i += kLanes) {
-      const unsigned bits =
-          nonzero_bits(is_plain_table ? load(arrays.gradients + i) : Vec(active(block, i)));
-      block.touched |= (unsigned long long)(bits != 0) << i / kLanes;
-      block.n_touched += __builtin_popcount(bits);
+      block.touched = kAllLines, block.n_touched = kAdamBlock;
+    } else if (!HasOptions && block.n_dense == 0) {
+      find_touched<true>(block);
+    } else {
+      find_touched<false>(block);
     }
     return block;
+  }
+
+  template <bool IsPlainTable>
+  TDNN_INLINE void find_touched(AdamBlock& block) const {
+    Ints counts{};
+    for (int line = kAdamBlock - kLineFloats; line >= 0; line -= kLineFloats) {
+      Ints in_line{};
+      TDNN_UNROLL
+      for (int i = 0; i < kLineFloats; i += kLanes)
+        in_line += active<IsPlainTable>(block, line + i);
+      counts -= in_line;
+      block.touched = 2 * block.touched + any(in_line);
+    }
+    TDNN_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) block.n_touched += counts[lane];
   }
 
   // The last few parameters go through a copy that is a whole block long.
@@ -121,15 +144,15 @@ class Adam {
     copy(a.steps, steps);
   }
 
-  // Meanwhile it prefetches, a little at a time, the touched vectors of the block `ahead`, and
+  // Meanwhile it prefetches, a little at a time, the touched lines of the block `ahead`, and
   // `far`, the gradients of a block that is yet to be scanned.
   TDNN_INLINE void update_block(const AdamBlock& block, AdamBlock ahead, const float* far) {
     const bool is_whole = block.shared_count && block.n_touched == kAdamBlock;
     if (is_whole && *block.shared_count > 0) return update_with_one_count(block, far);
     int n_fetched = 0;
-    const auto fetch_gradients = [&] { prefetch(far + n_fetched), n_fetched += kLanes; };
+    const auto fetch_gradients = [&] { prefetch(far + n_fetched), n_fetched += kLineFloats; };
     const auto fetch_state = [&] {
-      const AdamArrays a = ahead.arrays.from(ahead.take_vector());
+      const AdamArrays a = ahead.arrays.from(ahead.take_line());
       __builtin_prefetch(a.params), __builtin_prefetch(a.steps);
       __builtin_prefetch(a.first_moments), __builtin_prefetch(a.second_moments);
     };
@@ -176,13 +199,13 @@ class Adam {
       __builtin_prefetch(a.first_moments + line + 2 * kAdamBlock);
       __builtin_prefetch(a.second_moments + line + 2 * kAdamBlock);
       TDNN_UNROLL
-      for (int i = line; i < line + kLineFloats; i += kLanes) {
-        update(a.from(i), block.dense(i), ~Ints{}, rate);
+      for (int i = 0; i < kLineFloats; i += kLanes) {
+        update(a.from(line + i), block.dense(line + i), ~Ints{}, rate);
       }
     }
   }
 
-  // Its loop has no branch that depends on single entries, since those cannot be predicted.
+  // Its loops have no branch that depends on single entries, since those cannot be predicted.
   template <bool IsPlainTable, class Meanwhile>
   TDNN_INLINE void update_with_own_counts(AdamBlock block, bool is_whole,
                                           const Meanwhile& meanwhile) {
@@ -194,25 +217,28 @@ class Adam {
     }
     const unsigned added = shared ? 0u - *shared : 0;
     const int is_shared = shared && block.n_touched >= kAdamMost;
-    if (is_shared) block.touched = kAllVectors;
-    const auto is_active = [&](int i) {
-      return IsPlainTable ? load(a.gradients + i) != 0.f : active(block, i);
-    };
+    if (is_shared) block.touched = kAllLines;
+    const Uints most = Uints{} + (IsPlainTable ? last_correction_ : ~0u);
     unsigned counts[kAdamBlock];  // before this step
-    for (AdamBlock rest = block; rest.touched;) {
-      const int i = rest.take_vector();
-      const Ints own = load<Ints>(a.steps + i);
-      store(counts + i, min(Uints(own) + added, Uints{} + (IsPlainTable ? last_correction_ : ~0u)));
-      if (!is_whole) store(a.steps + i, own - ((own != 0x7fffffff) & (is_active(i) + is_shared)));
-    }
-    for (AdamBlock rest = block; rest.touched;) {
-      const int i = rest.take_vector();
-      meanwhile();
-      const Vec rate = IsPlainTable
+    float rates[kAdamBlock];
+    const auto count = [&](Index i) __attribute__((always_inline)) {
+      const Ints own = load<Ints>(a.steps + i), change = active<IsPlainTable>(block, i) + is_shared;
+      store(counts + i, min(Uints(own) + added, most));
+      if (!is_whole) store(a.steps + i, own - ((own != 0x7fffffff) & change));
+    };
+    const auto find_rate = [&](Index i) __attribute__((always_inline)) {
+      store(rates + i, IsPlainTable
                            ? rate_from(counts + i, std::make_integer_sequence<int, kLanes>{})
-                           : rate_at(next_counts(load<Ints>(counts + i), 0));
-      update(a.from(i), IsPlainTable ? Ints{} : block.dense(i), is_active(i), rate);
-    }
+                           : rate_at(next_counts(load<Ints>(counts + i), 0)));
+    };
+    const auto step = [&](Index i) __attribute__((always_inline)) {
+      const Ints dense = IsPlainTable ? Ints{} : block.dense(i);
+      update(a.from(i), dense, active<IsPlainTable>(block, i), load(rates + i));
+    };
+    // As one loop, these make a chain too long for the processor to overlap with the next.
+    block.for_each_touched(count, [] {});
+    block.for_each_touched(find_rate, [] {});
+    block.for_each_touched(step, meanwhile);
     if (!is_shared) return;
     Ints differs = is_whole ? Ints{} : ~Ints{};
     for (int i = 0; is_whole && i < kAdamBlock; i += kLanes) {
@@ -232,9 +258,9 @@ class Adam {
     Vec g = load(a.gradients);
     g = dense ? g + s_.l2_reg * w : HasOptions ? g + o.table_l2_reg * w : g;
     if (HasOptions && o.max_gradient) g = clamp(g, -o.max_gradient, o.max_gradient);
-    const Vec m = s_.beta1 * old_m + (1 - s_.beta1) * g;
-    const Vec v = s_.beta2 * old_v + (1 - s_.beta2) * g * g;
-    const Vec divisor = sqrt(v) + s_.epsilon;
+    const Vec m = beta1_ * old_m + rest1_ * g;
+    const Vec v = beta2_ * old_v + rest2_ * g * g;
+    const Vec divisor = sqrt(v) + epsilon_;
     Vec stepped = w - rate * m / divisor;
     if (HasOptions) {
       rate = dense ? rate : rate * o.table_rate_factor;
@@ -256,6 +282,9 @@ class Adam {
   const float* const corrections_;
   const unsigned last_correction_;
   const float log_beta1_, log_beta2_;
+  // As vectors, or each use would load and spread them again.
+  const Vec beta1_ = splat(s_.beta1), rest1_ = 1 - beta1_, beta2_ = splat(s_.beta2),
+            rest2_ = 1 - beta2_, epsilon_ = splat(s_.epsilon);
   int last_count_ = 0;  // of a block with one count
   Vec last_rate_{};
 };
