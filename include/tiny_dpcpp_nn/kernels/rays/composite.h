@@ -47,9 +47,15 @@ struct CompositeInputs {
     float sigma = 0, length = 0, middle = 0;
   };
 
-  TDNN_DEVICE Sample sample(Index i, float sigma) const {
+  TDNN_DEVICE Sample sample(Index i, float sigma, AbsorptionRun& run) const {
     const float start = t_starts ? t_starts[i] : 0, end = t_starts ? t_ends[i] : 0;
     const float length = end - start;
+    if constexpr (arch::kLanes == 1) {
+      const auto depth = [&](Index j) TDNN_INLINE {
+        return load(sigmas, j) * (t_ends[j] - t_starts[j]);
+      };
+      if (is_density) return {run.at(i, depth), sigma, length, (start + end) / 2};
+    }
     return {is_density ? Absorption::of_depth(sigma * length) : Absorption::of_alpha(sigma), sigma,
             length, (start + end) / 2};
   }
@@ -78,6 +84,7 @@ struct Composite : PerSubGroup<Composite>, CompositeInputs {
   TDNN_DEVICE void render(Index ray) const {
     const Span span = rays.span(ray);
     Light light{{1 + span.taint}};
+    AbsorptionRun run(span);
     float colour[kMaxChannels] = {}, opacity = span.taint, depth = span.taint;
     for (Index first = span.begin; first < span.end; first += arch::kLanes) {
       const Index i = first + arch::lane();
@@ -87,7 +94,7 @@ struct Composite : PerSubGroup<Composite>, CompositeInputs {
         const float sigma = load(sigmas, i);
         TDNN_UNROLL
         for (int c = 0; c < kMaxChannels; c++) rgb[c] = c < n_channels ? load(rgbs, i, c) : 0;
-        s = sample(i, sigma + span.taint);
+        s = sample(i, sigma + span.taint, run);
       }
       const float arriving = light.reaching(s), weight = arriving * s.alpha;
       if (i >= span.end) continue;
@@ -158,8 +165,9 @@ struct CompositeBackward : PerSubGroup<CompositeBackward>, CompositeInputs {
   // may change the forward results in place.
   TDNN_DEVICE Vec<float, 2> totals(Span span) const {
     float opacity = 0, depth = 0;
+    AbsorptionRun run(span);
     for (Index i = span.begin + arch::lane(); i < span.end; i += arch::kLanes) {
-      const Sample s = sample(i, load(sigmas, i));
+      const Sample s = sample(i, load(sigmas, i), run);
       opacity += trans[i] * s.alpha;
       depth += trans[i] * s.alpha * s.middle;
     }
@@ -192,6 +200,7 @@ struct CompositeBackward : PerSubGroup<CompositeBackward>, CompositeInputs {
 
     // From the ray's end, `behind` carries the gradient of the light that leaves each sample.
     ChainBefore behind;
+    AbsorptionRun run(span);
     for (Index last = span.end - 1; last >= span.begin; last -= arch::kLanes) {
       const Index i = last - arch::lane();
       Sample s;
@@ -202,7 +211,7 @@ struct CompositeBackward : PerSubGroup<CompositeBackward>, CompositeInputs {
         TDNN_UNROLL
         for (int c = 0; c < kMaxChannels; c++) rgb[c] = c < n_channels ? load(rgbs, i, c) : 0;
         arriving = trans[i];
-        s = sample(i, sigma);
+        s = sample(i, sigma, run);
         d_weight = load_or_zero(d_weights, i) + d_opacity + d_depth * s.middle;
         TDNN_UNROLL
         for (int c = 0; c < kMaxChannels; c++) d_weight += d_colour[c] * rgb[c];
