@@ -43,6 +43,8 @@ def require_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
 
 
 def broadcast(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if tensor.shape == shape:
+        return tensor
     pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
     if tensor.dim() > len(shape) or any(size != wanted and size != 1 for size, wanted in pairs):
         raise ValueError(

@@ -95,19 +95,33 @@ class Rendered(NamedTuple):
     alphas: Tensor
 
 
-def render(
-    t_starts: Tensor | None,
-    t_ends: Tensor | None,
+def _flattened(samples: Tensor, t_starts: Tensor | None, t_ends: Tensor | None) -> tuple:
+    if t_starts is not None and t_ends is not None:
+        t_starts, t_ends = flat("t_starts", t_starts, samples), flat("t_ends", t_ends, samples)
+    return samples.flatten(), t_starts, t_ends
+
+
+def weigh(
+    t_starts: Tensor | None, t_ends: Tensor | None, samples: Tensor, where: Where
+) -> Sequence[Tensor]:
+    """The `weights`, `trans` and `alphas` of densities or, with no `t_starts`, of alphas."""
+    inputs = _flattened(samples, t_starts, t_ends)
+    results: Sequence[Tensor] = _composite(*inputs, None, None, t_starts is not None, True, *where)
+    return [x.view_as(samples) for x in results[3:]] if where.are_rows else results[3:]
+
+
+def _render(
+    t_starts: Tensor,
+    t_ends: Tensor,
     samples: Tensor,
     is_density: bool,
     where: Where,
-    rgbs: Tensor | None = None,
-    background: Tensor | None = None,
-    expected_depths: bool = True,
+    rgbs: Tensor | None,
+    background: Tensor | None,
+    expected_depths: bool,
 ) -> Rendered:
     """`samples` are densities or alphas."""
-    if t_starts is not None and t_ends is not None:
-        t_starts, t_ends = flat("t_starts", t_starts, samples), flat("t_ends", t_ends, samples)
+    inputs, flags = _flattened(samples, t_starts, t_ends), (is_density, bool(expected_depths))
     if rgbs is not None:
         rgbs = flat_channels("rgbs", rgbs, samples)
         if background is not None:
@@ -115,7 +129,6 @@ def render(
             rays = samples.shape[:-1] if where.are_rows else (where.n_rays,)
             background = broadcast("the background", background, (*rays, rgbs.shape[1]))
             background = background.reshape(where.n_rays, rgbs.shape[1])
-    inputs, flags = (samples.flatten(), t_starts, t_ends), (is_density, bool(expected_depths))
     results: Sequence[Tensor]
     if rgbs is None or rgbs.shape[1] <= _MAX_FUSED_CHANNELS:
         results = _composite(*inputs, rgbs, background, *flags, *where)
@@ -127,7 +140,7 @@ def render(
     if not where.are_rows:
         return Rendered(*results)
     pictures = [by_ray(result, samples, where) for result in results[:3]]
-    return Rendered(*pictures, *[result.view(samples.shape) for result in results[3:]])
+    return Rendered(*pictures, *[result.view_as(samples) for result in results[3:]])
 
 
 def composite(
@@ -147,7 +160,7 @@ def composite(
     a weight and a gradient of 0, so that a batch can be padded to a fixed size.
     """
     where = locate(sigmas, packed_info, ray_indices, n_rays)
-    return render(t_starts, t_ends, sigmas, True, where, rgbs, background, expected_depths)
+    return _render(t_starts, t_ends, sigmas, True, where, rgbs, background, expected_depths)
 
 
 def rendering(
@@ -174,7 +187,9 @@ def rendering(
     require_shape(
         "the field's sigmas" if is_density else "the field's alphas", samples, t_starts.shape
     )
-    found = render(t_starts, t_ends, samples, is_density, where, rgbs, render_bkgd, expected_depths)
+    found = _render(
+        t_starts, t_ends, samples, is_density, where, rgbs, render_bkgd, expected_depths
+    )
     extras = {"weights": found.weights, "alphas": found.alphas, "trans": found.trans, "rgbs": rgbs}
     if is_density:
         extras["sigmas"] = samples

@@ -35,7 +35,7 @@ def _scanned(
 ) -> Tensor:
     where = separate(inputs, packed_info, indices, None)
     (results,) = _scan(inputs.flatten(), is_product, is_inclusive, *where)
-    return results if inputs.dim() == 1 else results.view(inputs.shape)
+    return results if inputs.dim() == 1 else results.view_as(inputs)
 
 
 def inclusive_sum(

@@ -6,7 +6,7 @@
 from torch import Tensor
 
 from ._arguments import broadcast
-from ._compositing import render
+from ._compositing import weigh
 from ._packing import Where, separate
 
 
@@ -17,7 +17,7 @@ def _weigh(
     where: Where,
     prefix_trans: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    weights, trans, alphas = render(t_starts, t_ends, samples, t_starts is not None, where)[3:]
+    weights, trans, alphas = weigh(t_starts, t_ends, samples, where)
     if prefix_trans is None:
         return weights, trans, alphas
     if isinstance(prefix_trans, Tensor):
