@@ -110,6 +110,11 @@ def test_mistakes_are_named(nerfacc):
     for call, message in {
         lambda: nerfacc.render_weight_from_alpha(flat, ray_indices=indices): "--nerfacc 0.5",
         lambda: nerfacc.accumulate_along_rays(flat, None, indices, 1): "--nerfacc 0.5",
+        lambda: nerfacc.accumulate_along_rays(flat, values=rays): "--nerfacc 0.5",
+        lambda: nerfacc.render_weight_from_alpha(rays): "--nerfacc 0.5",
+        lambda: tnn.rays.render_weight_from_alpha(flat[:, None], None, indices): "--nerfacc 0.3",
+        lambda: tnn.rays.accumulate_along_rays(flat[:, None], indices, rays): "--nerfacc 0.3",
+        lambda: tnn.rays.ray_aabb_intersect(rays, rays, torch.ones(6)): "--nerfacc 0.3",
         lambda: nerfacc.render_weight_from_alpha(flat[:, None]): "packed_info or ray_indices",
         lambda: nerfacc.unpack_info(nerfacc.pack_info(indices), 5): "packed_info counts 4",
         lambda: march(rays, rays, sigma_fn=abs, alpha_fn=abs): "only one of",

@@ -54,6 +54,38 @@ def test_spare_samples_change_nothing(device, pruning, spare):
     report_overflows(waits=True)
 
 
+RENDERINGS = {
+    "infinite density": lambda ray, t0, t1: (
+        rays.composite(t0, t1, torch.full_like(t0, torch.inf), t0[:, None], None, ray, 50).weights
+    ),
+    "alpha field": lambda ray, t0, t1: rays.rendering(
+        t0, t1, ray, 50, rgb_alpha_fn=lambda *_: (t0[:, None], t0 * 0 + 0.1)
+    )[3]["weights"],
+    "alphas": lambda ray, t0, t1: rays.render_weight_from_alpha(t0 * 0 + 0.1, None, ray, 50)[0],
+    "light": lambda ray, t0, t1: (
+        (t1 > t0) * rays.render_transmittance_from_alpha(t0 * 0 + 0.1, None, ray, 50)
+    ),
+}
+
+
+@pytest.mark.parametrize("pruning", ["none", "alpha"])
+@pytest.mark.parametrize("name", RENDERINGS)
+def test_spare_samples_stop_no_light(device, name, pruning):
+    grid, *lines = scene(device)
+    options = {"render_step_size": 0.03, "early_stop_eps": 0.1, **PRUNINGS[pruning]}
+    padded = grid.sampling(*lines, **options, capacity=10**4)
+    found, is_real = RENDERINGS[name](*padded), padded[2] > padded[1]
+    assert not is_real.all() and not found[~is_real].any()
+    assert_close(found[is_real], RENDERINGS[name](*grid.sampling(*lines, **options)), 1e-5)
+
+
+def test_spare_samples_stop_no_light_in_a_compiled_graph():
+    grid, *lines = scene(torch.device("cpu"))
+    padded = grid.sampling(*lines, render_step_size=0.03, capacity=10**4)
+    compiled = torch.compile(RENDERINGS["alphas"], backend="aot_eager", fullgraph=True)
+    assert torch.equal(compiled(*padded), RENDERINGS["alphas"](*padded))
+
+
 @pytest.mark.parametrize("pruning", ["none", "alpha"])
 def test_rays_that_do_not_fit_are_dropped_whole_with_a_warning(device, pruning):
     grid, *lines = scene(device)

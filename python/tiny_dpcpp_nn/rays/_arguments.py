@@ -10,6 +10,8 @@ from torch import Tensor
 from .._backends.tensors import check_storage
 from .._torch_internals import is_eager
 
+FOR_NERFACC_03 = ". A program for nerfacc 0.3 needs `tiny-dpcpp-nn run --nerfacc 0.3`"
+
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 

@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor
 
 from .._backends.operation import Operation
-from ._arguments import widened
+from ._arguments import FOR_NERFACC_03, widened
 
 FARTHEST = 3e38
 
@@ -68,5 +68,7 @@ def ray_aabb_intersect(
     A box is its lowest corner and then its highest. One behind a ray's origin is missed.
     """
     require_rays(rays_o, rays_d)
+    if isinstance(aabbs, Tensor) and aabbs.shape == (6,):
+        raise ValueError(f"aabbs must have shape [n, 6], but has [6]{FOR_NERFACC_03}")
     planes = (near_plane, far_plane, miss_value)
     return _intersect_boxes(rays_o, rays_d, aabbs, *planes)  # type: ignore[no-any-return]

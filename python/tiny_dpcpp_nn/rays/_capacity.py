@@ -17,12 +17,26 @@ from .._graphs import on_host
 from ._arguments import uncompiled
 
 TOO_MANY = 2**38  # the count of a ray that has too many steps to be marched
+_BOUNDS = "_tiny_dpcpp_nn_bounds"
 
 
 def checked_capacity(name: str, capacity: int) -> int:
     if not 0 <= (capacity := operator.index(capacity)) < 2**31:
         raise ValueError(f"{name} must be from 0 to below 2^31, but is {capacity}")
     return capacity
+
+
+@uncompiled
+def mark_spares(samples: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """The calls that take alphas see no lengths, so the samples' `ray_indices` carry the bounds."""
+    vars(samples[0])[_BOUNDS] = samples[1:]
+    return samples
+
+
+def without_spares(alphas: Tensor, ray_indices: Tensor | None) -> Tensor:
+    """The alphas, with 0 for the spare samples if `ray_indices` came from `mark_spares`."""
+    bounds = getattr(ray_indices, _BOUNDS, None)
+    return alphas if bounds is None else alphas.where(bounds[1] > bounds[0], 0)
 
 
 def fill_slots(

@@ -10,6 +10,7 @@ from .._autograd.operations import Differentiable
 from .._backends.backward import Backward
 from .._backends.operation import Operation
 from ._arguments import broadcast, floating, require_shape, widened
+from ._capacity import without_spares
 from ._packing import (
     WHERE_SCHEMA,
     Packing,
@@ -46,7 +47,8 @@ def composite_reference(
         t_starts = t_ends = torch.zeros_like(alphas)
     t_starts, t_ends = widened(t_starts), widened(t_ends)
     if is_density:
-        exponents = -alphas * (t_ends - t_starts)
+        lengths = t_ends - t_starts
+        exponents = -alphas.masked_fill((lengths == 0) & (alphas == torch.inf), 0) * lengths
         alphas, passed = -exponents.expm1(), exponents.exp()
     else:
         passed = 1 - alphas
@@ -187,6 +189,8 @@ def rendering(
     require_shape(
         "the field's sigmas" if is_density else "the field's alphas", samples, t_starts.shape
     )
+    if not is_density:
+        samples = without_spares(samples, ray_indices)
     found = _render(
         t_starts, t_ends, samples, is_density, where, rgbs, render_bkgd, expected_depths
     )

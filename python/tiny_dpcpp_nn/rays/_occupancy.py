@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._reference.products import without_autocast
 from ._arguments import broadcast, require_shape
-from ._capacity import checked_capacity, report_overflows
+from ._capacity import checked_capacity, mark_spares, report_overflows
 from ._cell_updates import coordinates, is_occupied, update_cells
 from ._estimator import AbstractEstimator
 from ._marching import march
@@ -142,13 +142,14 @@ class OccGridEstimator(AbstractEstimator):
             capacity=marched_capacity,
         )
         indices, starts, ends = marched[:3]
-        if function is None or not (len(indices) or capacity):
-            return indices, starts, ends
-
-        values, is_density = function(starts, ends, indices), sigma_fn is not None
-        require_shape(f"what {'sigma' if is_density else 'alpha'}_fn gives", values, starts.shape)
-        cap = self.occs.mean(dtype=torch.float32) if alpha_thre > 0 else None
-        return prune(marched, values, is_density, early_stop_eps, alpha_thre, cap, capacity)
+        samples = indices, starts, ends
+        if function is not None and (len(indices) or capacity):
+            values, is_density = function(starts, ends, indices), sigma_fn is not None
+            name = "sigma_fn" if is_density else "alpha_fn"
+            require_shape(f"what {name} gives", values, starts.shape)
+            cap = self.occs.mean(dtype=torch.float32) if alpha_thre > 0 else None
+            samples = prune(marched, values, is_density, early_stop_eps, alpha_thre, cap, capacity)
+        return samples if capacity is None else mark_spares(samples)
 
     def update_every_n_steps(
         self,

@@ -14,6 +14,7 @@ from .._backends.operation import Operation
 from .._backends.route import Route, route
 from .._torch_internals import is_capturing
 from ._arguments import (
+    FOR_NERFACC_03,
     broadcast,
     check_indices,
     floating,
@@ -244,7 +245,8 @@ def check_packed_info(packed_info: Tensor, n_samples: int) -> None:
 
 def require_flat(samples: Tensor) -> None:
     if samples.dim() != 1:
-        raise ValueError(f"packed samples must be flat, but have shape {list(samples.shape)}")
+        shape, hint = list(samples.shape), FOR_NERFACC_03 if samples.shape[1:] == (1,) else ""
+        raise ValueError(f"packed samples must be flat, but have shape {shape}{hint}")
 
 
 def locate(

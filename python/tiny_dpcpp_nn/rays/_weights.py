@@ -6,6 +6,7 @@
 from torch import Tensor
 
 from ._arguments import broadcast
+from ._capacity import without_spares
 from ._compositing import weigh
 from ._packing import Where, separate
 
@@ -45,6 +46,7 @@ def render_transmittance_from_alpha(
 ) -> Tensor:
     """`trans`: the product of `1 - alpha` over the earlier samples of each sample's ray."""
     where = separate(alphas, packed_info, ray_indices, n_rays)
+    alphas = without_spares(alphas, ray_indices)
     return _weigh(None, None, alphas, where, prefix_trans)[1]
 
 
@@ -71,6 +73,7 @@ def render_weight_from_alpha(
 ) -> tuple[Tensor, Tensor]:
     """`weights`, which are `trans * alphas`, and `trans`."""
     where = separate(alphas, packed_info, ray_indices, n_rays)
+    alphas = without_spares(alphas, ray_indices)
     return _weigh(None, None, alphas, where, prefix_trans)[:2]
 
 
@@ -99,6 +102,7 @@ def render_visibility_from_alpha(
 ) -> Tensor:
     """Whether each sample has `trans >= early_stop_eps` and `alpha >= alpha_thre`."""
     where = separate(alphas, packed_info, ray_indices, n_rays)
+    alphas = without_spares(alphas, ray_indices)
     _, trans, alphas = _weigh(None, None, alphas.detach(), where, prefix_trans)
     return _is_visible(trans, alphas, early_stop_eps, alpha_thre)
 

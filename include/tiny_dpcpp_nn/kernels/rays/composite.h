@@ -47,12 +47,19 @@ struct CompositeInputs {
     float sigma = 0, length = 0, middle = 0;
   };
 
+  // A sample of no length is empty, even if its density is infinite.
+  static TDNN_DEVICE float density_within(float length, float sigma) {
+    return length == 0 && sigma > 3.4028235e38f ? 0 : sigma;
+  }
+
   TDNN_DEVICE Sample sample(Index i, float sigma, AbsorptionRun& run) const {
     const float start = t_starts ? t_starts[i] : 0, end = t_starts ? t_ends[i] : 0;
     const float length = end - start;
+    if (is_density) sigma = density_within(length, sigma);
     if constexpr (arch::kLanes == 1) {
       const auto depth = [&](Index j) TDNN_INLINE {
-        return load(sigmas, j) * (t_ends[j] - t_starts[j]);
+        const float own_length = t_ends[j] - t_starts[j];
+        return density_within(own_length, load(sigmas, j)) * own_length;
       };
       if (is_density) return {run.at(i, depth), sigma, length, (start + end) / 2};
     }

@@ -62,8 +62,8 @@ def render_weight_from_alpha(
     n_rays: int | None = None,
 ) -> Tensor:
     """Each sample's transmittance times its alpha."""
-    where = _where(packed_info, ray_indices, n_rays)
-    return rays.render_weight_from_alpha(flat("alphas", alphas), *where)[0].unsqueeze(1)
+    alphas, where = flat("alphas", alphas), _where(packed_info, ray_indices, n_rays)
+    return rays.render_weight_from_alpha(alphas, *where)[0].unsqueeze(1)
 
 
 def render_transmittance_from_alpha(
@@ -74,8 +74,8 @@ def render_transmittance_from_alpha(
     n_rays: int | None = None,
 ) -> Tensor:
     """The light that is left before each sample."""
-    where = _where(packed_info, ray_indices, n_rays)
-    return rays.render_transmittance_from_alpha(flat("alphas", alphas), *where).unsqueeze(1)
+    alphas, where = flat("alphas", alphas), _where(packed_info, ray_indices, n_rays)
+    return rays.render_transmittance_from_alpha(alphas, *where).unsqueeze(1)
 
 
 def render_visibility(
@@ -93,10 +93,16 @@ def render_visibility(
 
 
 def accumulate_along_rays(
-    weights: Tensor, ray_indices: Tensor, values: Tensor | None = None, n_rays: int | None = None
+    weights: Tensor,
+    ray_indices: Tensor | None = None,
+    values: Tensor | None = None,
+    n_rays: int | None = None,
 ) -> Tensor:
     """Each ray's sum of `weights` times `values`, `[n_rays, channels]`. No values count as ones."""
-    return rays.accumulate_along_rays(flat("weights", weights), values, ray_indices.long(), n_rays)
+    weights = flat("weights", weights)
+    if ray_indices is None:
+        raise TypeError("accumulate_along_rays needs ray_indices")
+    return rays.accumulate_along_rays(weights, values, ray_indices.long(), n_rays)
 
 
 def rendering(
