@@ -213,6 +213,16 @@ def test_one_chosen_output_takes_the_calls_that_autograd_would(kernels):
     assert (normal.shape, calls.call_count, kernels()) == ((9, 3), 2, (0, 0))
 
 
+@pytest.mark.parametrize(("width", "dtype"), [(300, torch.float32), (16, torch.float64)])
+def test_one_chosen_output_takes_no_jets_through_torchs_layers(width, dtype):
+    module, x = tnn.Network(9, 4, mlp(width), device="cpu", dtype=dtype), torch.rand(5, 9)
+    no_jets = mock.patch("tiny_dpcpp_nn._module.derivatives._by_jets", side_effect=AssertionError)
+    with no_jets, torch.inference_mode():
+        normal = module.derivatives(x.clone(), 1, outputs=2)[1]
+    (expected,) = grad(module(x.requires_grad_())[:, 2].sum(), x)
+    assert_close(normal, expected, TOLERANCE[torch.float32])
+
+
 @pytest.mark.parametrize("case", ["poisson", "narrow", "grid", "linear grid", "positional"])
 @pytest.mark.sampled
 def test_a_loss_on_second_derivatives_from_autograd_is_native(backend, kernels, case):

@@ -104,12 +104,13 @@ def derivatives(
     else:
         jet = Jet(x.to(dtype).to(plan.device))
 
-    is_native = bool(plan.executors) and route(x, params) is Route.KERNEL
+    is_eager = route(x, params) is Route.KERNEL
     # A backward pass costs about what a direction does in an encoding, and two in a network.
     n_passes = len(chosen) * (1 if spec.encoding else 2)
-    if is_native and order == 1 and 0 < n_passes <= spec.n_inputs:
+    if is_eager and order == 1 and 0 < n_passes <= spec.n_inputs:
         y, *parts = _by_backward_passes(plan, jet, params, chosen)
     else:
+        is_native = is_eager and bool(plan.executors)
         y, *both = _by_jets(plan, jet, params.to(dtype), order, is_native)
         parts = [_columns(part, chosen).mT.contiguous() for part in both if part is not None]
     return [y.to(plan.output_dtype), *parts]
