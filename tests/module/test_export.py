@@ -126,3 +126,14 @@ def test_torchscript(model):
     scripted(x).sum().backward()
     assert all(parameter.grad.any() for parameter in scripted.parameters())
     assert torch.equal(copy.deepcopy(plain)(x), plain(x))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("encoding", [grid(bounds=[4.5e6, 4.5e6 + 10]), {"otype": "Frequency"}])
+def test_float64_inputs_keep_their_digits(encoding):
+    module = randomize(tnn.NetworkWithInputEncoding(2, 1, encoding, mlp(), device="cpu"))
+    x = 4.5e6 + 10 * torch.rand(50, 2, dtype=torch.float64)
+    for plain in (module.to_torch(), torch.jit.script(module.to_torch())):
+        assert plain(x).dtype == torch.float32
+        assert_close(plain(x), module(x), TOLERANCE[torch.float32])
+    assert module.to_torch().double()(x).dtype == torch.float64

@@ -126,3 +126,8 @@ def new_array(
     make = torch.zeros if is_zeroed else torch.empty
     tensor = make(size=shape, dtype=_ELEMENTS[element], device=device)  # by name, it parses faster
     return tensor, tensor.data_ptr()
+
+
+def has_float64(device: torch.device) -> bool:
+    """Arc A and Iris Xe lack it."""
+    return device.type != "xpu" or torch.xpu.get_device_properties(device).has_fp64

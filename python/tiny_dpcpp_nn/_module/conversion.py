@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._backends.tensors import has_float64
 from .._model.config.model import parse_again
 from .._model.config.network import ACTIVATIONS
 from .._model.layout import layers
@@ -37,17 +38,18 @@ _NONE = Nonlinearity(Activation.NONE)
 class _Scriptable(nn.Module):
     """torch.jit.script cannot read the reference's code, so it is given a trace of it."""
 
-    def _trace(self) -> Any:
+    def _trace(self) -> None:
+        """Sets attributes whose names start with `_traced`."""
         raise NotImplementedError
 
     def __prepare_scriptable__(self) -> nn.Module:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore", torch.jit.TracerWarning)  # about the constants
-            self._traced = self._trace()
+            self._trace()
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_traced"}
+        return {key: value for key, value in vars(self).items() if not key.startswith("_traced")}
 
 
 class TorchActivation(_Scriptable):
@@ -62,8 +64,8 @@ class TorchActivation(_Scriptable):
     def _activate(self, x: Tensor) -> Tensor:
         return activate(Nonlinearity(ACTIVATIONS[self.name], self.omega), x)
 
-    def _trace(self) -> Any:
-        return torch.jit.trace(lambda x: self._activate(x), torch.zeros(1, device="cpu"))
+    def _trace(self) -> None:
+        self._traced = torch.jit.trace(lambda x: self._activate(x), torch.zeros(1, device="cpu"))
 
     def forward(self, x: Tensor) -> Tensor:
         if torch.jit.is_scripting():
@@ -96,6 +98,8 @@ class TorchEncoding(_Scriptable, WithLevels):
         super().__init__()
         self._arguments, self._n_active_levels = arguments, n_active_levels
         self.params = nn.Parameter(params) if params.numel() else None
+        # It follows `to` and `double`, and so gives the result's dtype where there are no params.
+        self.register_buffer("_empty", params.new_empty(0), persistent=False)
         self._levels_changed()
 
     def _levels_changed(self) -> None:
@@ -109,23 +113,38 @@ class TorchEncoding(_Scriptable, WithLevels):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(pickles.upgraded(state))
+        self._buffers.setdefault("_empty", None)  # An older pickle's result follows its input.
         self._levels_changed()
 
     def _encode(self, rows: Tensor, params: Tensor) -> Tensor:
         return self._stages[1 if params.dtype == torch.float64 else 0](rows, params)
 
-    def _trace(self) -> Any:
-        params = torch.empty(0) if self.params is None else self.params.detach()
+    def _trace(self) -> None:
+        def trace(rows: Tensor) -> Any:
+            return torch.jit.trace(
+                lambda x, p: self._encode(x, p), (rows, params), check_trace=False
+            )
+
+        params = self._params_for(torch.empty(0)).detach()
         rows = params.new_zeros(2, self._spec.n_inputs)
-        return torch.jit.trace(lambda x, p: self._encode(x, p), (rows, params), check_trace=False)
+        self._traced = self._traced_float64 = trace(rows)
+        if has_float64(params.device):  # Such inputs are shifted before they are narrowed.
+            self._traced_float64 = trace(rows.double())
+
+    def _params_for(self, x: Tensor) -> Tensor:
+        if self.params is not None:
+            return self.params
+        return x.new_empty(0) if self._empty is None else self._empty  # type: ignore[return-value]
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.unsqueeze(0).flatten(0, -2)
-        params = x.new_empty(0) if self.params is None else self.params
-        if torch.jit.is_scripting():  # noqa: SIM108
-            y = self._traced(rows, params)
-        else:
+        params = self._params_for(x)
+        if not torch.jit.is_scripting():
             y = self._encode(rows, params)
+        elif x.dtype == torch.float64:
+            y = self._traced_float64(rows, params)
+        else:
+            y = self._traced(rows, params)
         return y.reshape(x.shape[:-1] + y.shape[1:]).to(params.dtype)  # type: ignore[no-any-return]
 
 

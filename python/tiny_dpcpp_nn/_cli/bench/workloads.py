@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._backends.tensors import has_float64
 from ..._model.config.encoding import parse_encoding
 
 CPU_ROWS = 2**17
@@ -97,7 +98,7 @@ def torch_adam(params: Iterable[Tensor], **settings: Any) -> torch.optim.Adam:
     """torch's fastest on the parameters' device. The fused one needs float64 there."""
     params = list(params)
     device = params[0].device
-    is_fused = device.type != "xpu" or torch.xpu.get_device_properties(device).has_fp64
+    is_fused = has_float64(device)
     if not is_fused:
         warnings.warn(f"{device} has no float64, so torch's Adam is not fused", stacklevel=1)
     return torch.optim.Adam(params, fused=is_fused, foreach=not is_fused, **settings)
