@@ -164,17 +164,18 @@ def _is_watched(optimizer: Optimizer) -> bool:
 
 
 def wrapped_on_demand(step: _Step) -> _Step:
-    """Gives an optimizer's `step` torch's wrapper only for hooks, profilers and the compiler.
+    """Gives an optimizer's `step` torch's wrapper only for hooks and profilers.
 
-    The wrapper takes the host longer than a launch does.
+    The wrapper takes the host longer than a launch does. The step runs between compiled graphs.
     """
     wrapped = Optimizer.profile_hook_step(step)
 
     @functools.wraps(step)
     def either(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        is_needed = torch.compiler.is_compiling() or _is_watched(self)
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(either)(self, *args, **kwargs)
         is_own = type(self).step is either  # a subclass's step has the wrapper already
-        return (wrapped if is_needed and is_own else step)(self, *args, **kwargs)
+        return (wrapped if is_own and _is_watched(self) else step)(self, *args, **kwargs)
 
     vars(either)["hooked"] = True
     return cast(_Step, either)

@@ -416,3 +416,24 @@ def test_a_large_table_at_any_age(backend, betas):
         adam.state[each]["steps"].copy_(counts.clamp(max=2**31 - 9))
         take_steps(adam, each, gradients)
     assert_close(params, exact, 1e-5)
+
+
+def test_a_compiled_step_equals_an_eager_one():
+    def train(wrap):
+        model, x = tnn.Network(3, 1, mlp(), device="cpu"), torch.linspace(0, 1, 27).view(9, 3)
+        adam = tnn.Adam(model.parameters(), lr=0.01)
+        trainer = tnn.Trainer(model, {})
+
+        def step():
+            adam.zero_grad()
+            model(x).square().mean().backward()
+            adam.step()
+            trainer.training_step(x, x[:, :1])
+
+        step = wrap(step)
+        for _ in range(3):
+            step()
+        return model.params
+
+    compiled = train(lambda step: torch.compile(step, backend="aot_eager"))
+    assert_close(compiled, train(lambda step: step), 1e-5)
