@@ -326,6 +326,7 @@ def test_parameters_that_a_composite_leaves_out_are_reported():
         ({"otype": "Novograd", "l2_reg": 0.1}, "no setting 'l2_reg'"),
         ({"otype": "Shampoo", "clipping_magnitude": 1}, "no setting 'clipping_magnitude'"),
         ({"otype": "EMA", "learning_rate": 1}, "no setting 'learning_rate'.*Put it in 'nested'"),
+        ({"otype": "EMA", "identity": 0.5, "nested": {"otype": "Shampoo"}}, "Put it in 'nested'"),
         ({"otype": "Lookahead", "nested": {"eps": 1}}, r"\['nested'\].* no setting 'eps'"),
     ],
 )
@@ -348,6 +349,17 @@ def test_a_group_with_a_key_that_would_be_ignored_is_refused(name, key):
     optimizer = tnn.Trainer(Sloped(torch.ones(1)), {"optimizer": {"otype": name}}).optimizer
     with pytest.raises(ValueError, match=f"no setting '{key}'"):
         optimizer.add_param_group({"params": [torch.zeros(1)], key: 1})
+
+
+@pytest.mark.parametrize("name", ["Novograd", "Shampoo"])
+def test_a_key_that_is_set_later_is_refused_and_a_stored_one_dropped(name):
+    optimizer = tnn.Trainer(Sloped(torch.ones(1)), {"optimizer": {"otype": name}}).optimizer
+    optimizer.param_groups[0]["weight_decay"] = 0.5
+    with pytest.raises(ValueError, match="no setting 'weight_decay'"):
+        optimizer.step()
+    with pytest.warns(UserWarning, match="drops the stored weight_decay"):
+        optimizer.load_state_dict(optimizer.state_dict())
+    optimizer.step()
 
 
 def test_a_stored_run_resumes_with_keys_that_its_release_ignored():

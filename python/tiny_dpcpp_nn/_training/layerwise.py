@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._backends.tensors import readable
-from ..optim._groups import refuse_unused
+from ..optim._groups import drop_unused, refuse_unused
 from .blocks import Block, Piece
 
 State = dict[str, Any]
@@ -39,6 +39,10 @@ class _Layerwise(torch.optim.Optimizer, ABC):
     def __getstate__(self) -> State:
         return {**super().__getstate__(), "_blocks": self._blocks}
 
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        drop_unused(type(self).__name__, self.param_groups, self.defaults)
+
     def load_state_dict(self, state_dict: State) -> None:
         super().load_state_dict(state_dict)
         # torch has cast the state to its parameter's dtype, which may have too few digits.
@@ -57,6 +61,8 @@ class _Layerwise(torch.optim.Optimizer, ABC):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        for group in self.param_groups:
+            refuse_unused(type(self).__name__, group, self.defaults)
         loss = torch.enable_grad()(closure)() if closure else None
         for (params, group), blocks in zip(self._params(), self._blocks, strict=True):
             if params.grad is not None and params.numel():

@@ -14,7 +14,7 @@ from .._backends.tensors import readable
 from .._graphs import is_graphed
 from .._model.config.reader import as_flag, as_number
 from .._torch_internals import foreach_copy, foreach_mul, is_capturing, wrapped_on_demand
-from ._groups import ADAM_OPTIONS, AdamGroup, refuse_unused, unused_keys
+from ._groups import ADAM_OPTIONS, AdamGroup, drop_unused, refuse_unused
 from ._state import Launch, State, new_state, restored_state
 from ._step import adam_step
 
@@ -82,15 +82,12 @@ class Adam(torch.optim.Optimizer):
         group.set_source(param_group)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Stored groups may lack the options, or hold keys that their release ignored."""
+        """Stored groups may lack the options."""
         super().__setstate__(state)
         self.defaults = ADAM_OPTIONS | self.defaults
         options = {key: self.defaults[key] for key in ADAM_OPTIONS}
         self.param_groups = [AdamGroup(options | group) for group in self.param_groups]
-        for group in self.param_groups:
-            for key in unused_keys(group, AdamGroup.SETTINGS):
-                warnings.warn(f"Adam drops the stored {key}, which it never used", stacklevel=3)
-                del group[key]
+        drop_unused("Adam", self.param_groups, AdamGroup.SETTINGS)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Keeps the groups and the state's tensors, which a graph may hold."""

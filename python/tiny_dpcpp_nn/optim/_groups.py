@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -27,7 +27,7 @@ ADAM_OPTIONS: dict[str, Any] = {
 }
 
 # Each key that changes the step of one of torch's or tiny-cuda-nn's optimizers, and the value, if
-# any, at which it does not. Shampoo's are absent: tiny-cuda-nn's samples give them to Adam too.
+# any, at which it does not.
 _STEP_KEYS: dict[str, Any] = {
     **ADAM_OPTIONS,
     **dict.fromkeys(("l2_reg", "weight_decay", "momentum", "dampening", "nesterov"), 0),
@@ -37,6 +37,9 @@ _STEP_KEYS: dict[str, Any] = {
     **dict.fromkeys(("nested", "alpha", "n_samples", "n_steps", "batch_size_multiplier")),
 }
 _NEUTRAL = {canonical(key): value for key, value in _STEP_KEYS.items()}
+# tiny-cuda-nn's samples give Shampoo's keys to Adam too, so only a wrapper refuses them.
+_SHAMPOO_KEYS = ("beta3", "beta_shampoo", "identity", "cg_on_momentum", "frobenius_normalization")
+_NEUTRAL_ON_WRAPPERS = _NEUTRAL | dict.fromkeys(map(canonical, _SHAMPOO_KEYS))
 _SYNONYMS = (
     ("lr", "learning_rate"),
     ("eps", "epsilon"),
@@ -47,9 +50,10 @@ _SYNONYMS = (
 
 def unused_keys(settings: Mapping[Any, Any], used: Collection[str]) -> list[str]:
     """Those that would change a step. Programs add keys of their own too, such as `name`."""
+    neutrals = _NEUTRAL_ON_WRAPPERS if "nested" in used else _NEUTRAL
 
     def matters(key: str) -> bool:
-        neutral = _NEUTRAL.get(canonical(key), ...)
+        neutral = neutrals.get(canonical(key), ...)
         return neutral is None or (neutral is not ... and settings[key] != neutral)
 
     return [key for key in settings if isinstance(key, str) and key not in used and matters(key)]
@@ -62,6 +66,14 @@ def refuse_unused(owner: str, settings: Mapping[Any, Any], used: Collection[str]
         hint = f"Did you mean {min(guesses)!r}?" if guesses else "Remove it"
         hint = "Put it in 'nested'" if "nested" in used and not guesses else hint
         raise ValueError(f"{owner} has no setting {key!r}, and would ignore it. {hint}")
+
+
+def drop_unused(owner: str, groups: Iterable[dict[str, Any]], used: Collection[str]) -> None:
+    """Stored groups may hold keys that their release ignored."""
+    for group in groups:
+        for key in unused_keys(group, used):
+            warnings.warn(f"{owner} drops the stored {key}, which it never used", stacklevel=4)
+            del group[key]
 
 
 class AdamGroup(dict[str, Any]):
