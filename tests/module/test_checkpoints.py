@@ -206,6 +206,7 @@ def test_a_state_dict_that_cannot_tell_leaves_the_active_levels():
     state._metadata[""]["version"] = 1  # as releases before this key wrote it
     module.load_state_dict(state)
     module.load_state_dict({}, strict=False)
+    module.load_state_dict({"other": torch.ones(1)}, strict=False)
     assert module.n_active_levels == 2
     x = torch.rand(9, 3)
     assert torch.equal(torch.func.functional_call(module, module.state_dict(), x), module(x))

@@ -51,6 +51,6 @@ class WithLevels(torch.nn.Module):
                 error_messages = args[-1]
                 error_messages.append(f"{prefix + _KEY} does not suit this module: {error}.")
                 return
-        elif metadata.get("version") != 1 and any(key.startswith(prefix) for key in state):
-            self.n_active_levels = None
+        elif metadata.get("version") != 1 and any(k.startswith(prefix + "param") for k in state):
+            self.n_active_levels = None  # The key is `params`, or longer if they are parametrized.
         super()._load_from_state_dict(state, prefix, metadata, *args)
