@@ -16,7 +16,7 @@ _LEAST_SHARE, _FEWEST_ROWS = 0.1, 8
 
 
 class BoundsWatch:
-    """Looks at a module's first calls only, since a look waits for the device."""
+    """Looks at a module's first calls of enough rows, since a look waits for the device."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self._axes = {
@@ -28,7 +28,7 @@ class BoundsWatch:
 
     def look(self, x: Tensor) -> None:
         """x is a matrix with a row for each sample."""
-        if not (is_eager(x) and len(x)) or x.is_meta or is_capturing(x.device):
+        if not is_eager(x) or len(x) < _FEWEST_ROWS or x.is_meta or is_capturing(x.device):
             return
         self.n_left = max(self.n_left - 1, 0)
         x = readable("x", x.detach(), x.device)
