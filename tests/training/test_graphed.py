@@ -746,3 +746,13 @@ def test_torchs_compiler_replays_our_modules(backend):
     got = loop(lambda model: torch.compile(model, mode="reduce-overhead", fullgraph=True))
     assert_close(got, loop(lambda model: model), 5e-3)
     assert not counters["inductor"]["cudagraph_skips"]
+
+
+@tnn.graphed
+def doubled(x):
+    return 2 * x
+
+
+def test_a_step_can_be_pickled_however_it_was_wrapped():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert pickle.loads(pickle.dumps(tnn.graphed(abs)))(-2) == 2
