@@ -123,6 +123,14 @@ def test_signal_saves_and_resume_goes_on(cli, commands, tmp_path, monkeypatch, n
     assert_same_state(tmp_path / "cut", tmp_path / "whole")
 
 
+def test_a_picture_from_the_output_folder_can_be_fitted(cli, tmp_path):
+    picture = shutil.copy(STORED / "picture.png", tmp_path / "result.png")
+    assert "PSNR" in cli("fit-image", picture, "--steps", 1, "--output", tmp_path)
+    assert (tmp_path / "pictures-1/result.png").read_bytes() == (
+        STORED / "picture.png"
+    ).read_bytes()
+
+
 def test_second_run_in_a_folder_is_refused(cli, commands, tmp_path):
     command = [*commands["fit-image"], "--output", tmp_path]
     with started("-m", "tiny_dpcpp_nn", *command, "--steps", 10**7, "--save-every", 0) as first:

@@ -60,7 +60,7 @@ class FitImage(Task):
             self.fingerprint = f"{self.width}x{self.height} {digest}"
             if not saved or saved.data == self.fingerprint:
                 break
-        self.colours = image.flatten(0, 1).to(device)
+        self.colours, self.is_linear = image.flatten(0, 1).to(device), is_exr(args.image)
         self.description = f"{args.image.name} ({self.width} x {self.height})"
         if saved and saved.data != self.fingerprint:
             raise FileError(saved.path, f"it was trained on other data than {self.description}")
@@ -136,6 +136,6 @@ class FitImage(Task):
         shape = (self.height, self.width, 3)
         write_side_by_side(path, self.colours.view(shape), result.view(shape))
         print(f"PSNR {psnr(result, self.colours):.2f} dB. The target and the result are in {path}")
-        if is_exr(self.args.image):
+        if self.is_linear:
             write_exr(path.with_suffix(".exr"), result.view(shape).cpu().numpy())
             print(f"The result in linear light is {path.with_suffix('.exr')}")
