@@ -44,6 +44,10 @@ def test_a_point_that_the_lens_cannot_show_is_nan():
     found = opencv_lens_undistortion(torch.tensor([[0.0, 0], [0, 5]]), torch.tensor([-0.3]))
     assert found[0].tolist() == [0, 0]
     assert found[1].isnan().all()
+    sideways = torch.tensor([[1.5, 0], [1.7, 0]])  # radians from the axis
+    found = opencv_lens_undistortion_fisheye(sideways, torch.zeros(4).expand(2, 4))
+    assert found[0, 0].item() == pytest.approx(sideways[0, 0].tan().item(), 1e-4)
+    assert found[1].isnan().all()
 
 
 def test_other_shapes_are_refused():

@@ -23,6 +23,7 @@ def _undistort(uv: Tensor, params: Tensor, columns: list[int], lens: Lens) -> Te
         raise ValueError(f"uv must have shape [..., 2], but has {list(uv.shape)}")
     if not (uv.numel() and columns):
         return uv.detach()
+    params = params[tuple(slice(None if stride else 1) for stride in params.stride()[:-1])]
     rows, which = params.reshape(-1, len(columns)).float().cpu().unique(dim=0, return_inverse=True)
     which = which.view(params.shape[:-1]).to(uv.device).expand(uv.shape[:-1])
     n = len(rows)
@@ -32,7 +33,8 @@ def _undistort(uv: Tensor, params: Tensor, columns: list[int], lens: Lens) -> Te
     sizes, centres = rows.new_ones(n, 2).long(), rows.new_zeros(n, 2)
     cameras = Cameras(along_z, sizes, centres + _FOCAL, centres, distortions, sizes[:, 0] * lens)
     directions = cameras.to(uv.device).rays(which.flatten(), uv.reshape(-1, 2).float() * _FOCAL)
-    return (directions[:, 3:5] / directions[:, 5:]).view(uv.shape).to(uv.dtype)
+    ahead = directions[:, 5:].where(directions[:, 5:] > 0, torch.nan)  # a fisheye sees behind it
+    return (directions[:, 3:5] / ahead).view(uv.shape).to(uv.dtype)
 
 
 def opencv_lens_undistortion(
