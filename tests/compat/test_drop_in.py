@@ -14,6 +14,8 @@ CLIENT = """
 import tinycudann as tcnn
 from tinycudann.modules import Network
 assert Network is tcnn.Network
+import tinycudann.nerf, tiny_dpcpp_nn.nerf
+assert tcnn.nerf.Model.__module__.startswith("tiny_dpcpp_nn.") and tcnn.nerf is tiny_dpcpp_nn.nerf
 print(tcnn.__name__)
 """
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -107,6 +108,18 @@ def test_the_command_starts_a_program_without_importing_torch():
     start = "import os, sys; os.execvpe = lambda *_: print('torch' in sys.modules); "
     start += "from tiny_dpcpp_nn_command import main; main()"
     assert run_python("-c", start, "run", "--device", "cpu", "program").stdout == "False\n"
+
+
+@pytest.mark.skipif(bool(find_spec("nvdiffrast")), reason="a real nvdiffrast is installed")
+def test_a_stand_in_may_be_imported_before_torch(tmp_path):
+    """Also by a package that `-m` loads. The program's own sitecustomize still runs."""
+    (tmp_path / "program").mkdir()
+    (tmp_path / "program/__init__.py").write_text("import nvdiffrast.torch as dr, pynvml")
+    (tmp_path / "program/train.py").write_text("import sitecustomize as own; print(own.word)")
+    (tmp_path / "sitecustomize.py").write_text("word = 'ran'")
+    start = ["-c", "from tiny_dpcpp_nn_command import main; main()", "run", "--device", "cpu"]
+    ran = run_python(*start, sys.executable, "-m", "program.train", path=[tmp_path])
+    assert ran.stdout == "ran\n"
 
 
 def test_cuda_calls_move():

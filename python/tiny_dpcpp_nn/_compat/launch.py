@@ -7,6 +7,19 @@ from . import nerfacc
 from .drop_in import SHIM_FOLDER
 
 REDIRECT = "TINY_DPCPP_NN_REDIRECT"
+# Packages that work on CUDA alone. Any name in one can be imported, and fails when it is called.
+CUDA_ONLY = (
+    "apex",
+    "diff_gaussian_rasterization",
+    "envlight",
+    "flash_attn",
+    "gsplat",
+    "nvdiffrast",
+    "simple_knn",
+    "xformers",
+)
+# Modules that are supplied, in place of installed ones too.
+SUPPLIED = ("pynvml", "torch_efficient_distloss")
 
 
 def choose_redirect(wanted: str | None) -> str | None:
@@ -32,5 +45,12 @@ def environment(
     """
     folders = [SHIM_FOLDER, nerfacc_version and nerfacc.shim_folder(nerfacc_version)]
     path = os.pathsep.join(map(str, filter(None, [*folders, base.get("PYTHONPATH")])))
-    changes = {REDIRECT: redirect, "TORCH_DEVICE_BACKEND_AUTOLOAD": "1"} if redirect else {}
-    return {**base, "PYTHONPATH": path, **changes}
+    if not redirect:
+        return {**base, "PYTHONPATH": path}
+    return {
+        **base,
+        "PYTHONPATH": os.pathsep.join([str(SHIM_FOLDER / "start"), path]),
+        REDIRECT: redirect,
+        "TINY_DPCPP_NN_STAND_INS": " ".join(CUDA_ONLY + SUPPLIED),
+        "TORCH_DEVICE_BACKEND_AUTOLOAD": "1",
+    }

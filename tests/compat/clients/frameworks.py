@@ -103,8 +103,9 @@ def test_an_absent_package_fails_at_its_first_use():
     import envlight
     import nvdiffrast.torch as dr
     from nvdiffrast.torch import rasterize
+    from simple_knn._C import distCUDA2
 
-    class Context(dr.RasterizeGLContext):
+    class Context(dr.RasterizeGLContext, torch.nn.Module):
         other: typing.Union[dr.RasterizeCudaContext, None]  # noqa: UP007
 
     assert rasterize is dr.rasterize
@@ -113,6 +114,7 @@ def test_an_absent_package_fails_at_its_first_use():
         "nvdiffrast.torch.RasterizeCudaContext": dr.RasterizeCudaContext,
         "nvdiffrast.torch.RasterizeGLContext": Context,
         "nvdiffrast.torch.rasterize": rasterize,
+        "simple_knn._C.distCUDA2": distCUDA2,
         "envlight.EnvLight": envlight.EnvLight,
     }.items():
         with pytest.raises(ImportError, match=f"{name} is in a package for CUDA.* to {TARGET}"):
@@ -124,6 +126,7 @@ PROBES = [
     "try:\n from nvdiffrast import torch\nexcept:\n fell_back = True",
     "try:\n import uses_nvdiffrast\nexcept Exception:\n fell_back = True",
     "def f():\n import nvdiffrast\ntry:\n f()\nexcept ModuleNotFoundError:\n fell_back = True",
+    "def f():\n import nvdiffrast\ntry:\n f()\nexcept Exception:\n fell_back = True",
     "with contextlib.suppress(ImportError):\n fell_back = True\n import nvdiffrast\n del fell_back",
     "fell_back = importlib.util.find_spec('nvdiffrast') is None",
     "fell_back = 'nvdiffrast' not in sys.modules",

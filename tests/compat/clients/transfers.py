@@ -175,3 +175,9 @@ def test_gradients_cross_a_move():
     moved *= 3
     moved.cpu().sum().backward()
     assert (x.tolist(), x.grad.tolist()) == ([1, 1], [3, 3])
+
+
+def test_a_default_device_copies_what_is_converted():
+    host = torch.ones(4)
+    by_default(lambda: torch.as_tensor(host)).div_(2)
+    assert host.tolist() == [1] * 4

@@ -15,28 +15,18 @@ from typing import Any, NoReturn
 
 import torch
 
+from ..launch import CUDA_ONLY, SUPPLIED
 from . import distortion_loss, nvml, six
 from .patching import Function, wrap
 from .target import Target
 
-# Packages that work on CUDA alone. Any name in one can be imported, and fails when it is called.
-_CUDA_ONLY = (
-    "apex",
-    "diff_gaussian_rasterization",
-    "envlight",
-    "flash_attn",
-    "gsplat",
-    "nvdiffrast",
-    "simple_knn",
-    "xformers",
-)
-# Modules that are supplied, in place of installed ones too.
-_SUPPLIED = {"pynvml": nvml, "torch_efficient_distloss": distortion_loss}
+_SUPPLIED = dict(zip(SUPPLIED, (nvml, distortion_loss), strict=True))
 # The calls of libcudart that only tune or profile, which succeed and do nothing.
 _CUDA_HINTS = re.compile(r"cuda(Device[GS]et(Limit|CacheConfig)|Profiler(Start|Stop))")
 # A guard counts in the function that loads and in its caller. Further out, it has other purposes.
 _N_CALLERS = 2
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
+_LOADERS = ("importlib", "_frozen_importlib", "runpy", "sitecustomize", "ctypes", __package__)
 
 
 def _is_in_try(frame: FrameType) -> bool:
@@ -51,14 +41,17 @@ def _is_in_try(frame: FrameType) -> bool:
 
 def _is_probing(frame: FrameType | None, errors: set[str]) -> bool:
     """Whether the code that loads something, or one of its importers, expects that to fail."""
-    n_callers = 0
+    n_callers, is_direct = 0, True
     while frame and n_callers < _N_CALLERS:
         module = frame.f_globals.get("__name__") or ""
-        if not module.startswith(("importlib", "_frozen_importlib", "ctypes", __package__)):
-            is_for_this = n_callers == 0 or not errors.isdisjoint(frame.f_code.co_names)
+        if not module.startswith(_LOADERS):
+            # Round a function that itself loads it, a guard against all errors is a probe too.
+            caught = errors | {"Exception"} if is_direct else errors
+            is_for_this = n_callers == 0 or not caught.isdisjoint(frame.f_code.co_names)
             if is_for_this and _is_in_try(frame):
                 return True
             n_callers += frame.f_code.co_name != "<module>"
+            is_direct &= n_callers > 0
         frame = frame.f_back
     return False
 
@@ -74,16 +67,17 @@ def _stand_in_for_packages(target: Target) -> None:
         """Its instances are classes, so that they also serve in annotations and as bases."""
 
         def __getattr__(cls, name: str) -> Any:
-            if name.startswith("_"):
+            if name.startswith("__"):
                 raise AttributeError(name)
             setattr(cls, name, Absent(f"{cls.__name__}.{name}", (), {}))
             return getattr(cls, name)
 
         def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-            what = f"{cls.__mro__[-2].__name__} is in a package for CUDA alone"
+            first = [base for base in cls.__mro__ if isinstance(base, Absent)][-1]
+            what = f"{first.__name__} is in a package for CUDA alone"
             raise ModuleNotFoundError(target.refusal(what, "Choose settings that do without it"))
 
-    stand_ins: dict[str, Any] = {name: Absent(name, (), {}) for name in _CUDA_ONLY} | _SUPPLIED
+    stand_ins: dict[str, Any] = {name: Absent(name, (), {}) for name in CUDA_ONLY} | _SUPPLIED
     sys.modules.update({name: x for name, x in _SUPPLIED.items() if importlib.util.find_spec(name)})
     load = builtins.__import__
 

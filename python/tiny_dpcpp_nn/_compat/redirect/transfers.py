@@ -126,6 +126,8 @@ def _converting(convert: Function) -> Function:
             return _noted(made, side or _default_side())
         if isinstance(data, np.ndarray):
             return _arrived(made, _noted(made, HOST), side or _default_side())
+        if not side and torch._C._len_torch_function_stack():  # a default device may apply
+            side = UNKNOWN
         return _arrived(made, made, side) if side else made
 
     return call
