@@ -71,7 +71,16 @@ def to_resume(source: Source, scene: Scene) -> Checkpoint:
         saved.require_optimizer()
         if saved.data == scene.fingerprint and saved.extras:
             return saved
-        if not (views := _as_trained(saved, scene)):
+        saved.kept({"downscale": scene.downscale})
+        if saved.settings.get("all_views") == (scene.test is not None):
+            which = "all views" if saved.settings["all_views"] else "some views held out"
+            raise ValueError(
+                f"it was trained with {which}, and on other data than {scene.name} now gives. "
+                "Leave out --test-views, or give the same test_views"
+            )
+        # Refined poses and gains suit only the views that they were found for.
+        is_bound = saved.extras.get("refined") or saved.extras.get("gains") is not None
+        if is_bound or not (views := _as_trained(saved, scene)):
             raise ValueError(f"it was trained on other data than {scene.name}")
     if views is not scene.train and views.digest() != scene.fingerprint:
         warnings.warn(
