@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -90,6 +91,19 @@ def test_a_video_is_posed_from_its_sharp_frames(shots, tmp_path, monkeypatch):
     views = nerf.load_scene(tmp_path / "a.MOV", test_views=0).train
     assert sorted(views.names) == [f"frame_{2 * i + 1:06}.jpg" for i in range(N)]
     assert_poses(views, poses)
+
+
+def test_a_videos_pixels_are_made_square(tmp_path):
+    av = pytest.importorskip("av")
+    with av.open(tmp_path / "a.m2ts", "w") as video:
+        stream = video.add_stream("h264", 25, width=48, height=32, pix_fmt="yuv420p")
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+        for _ in range(3):
+            video.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (48, 32)))))
+        video.mux(stream.encode())
+    assert {frame.size for _, frame in videos.sharp_frames(tmp_path / "a.m2ts", 1, 1, 1)} == {
+        (64, 32)
+    }
 
 
 def test_what_cannot_be_posed_is_named(tmp_path, monkeypatch):

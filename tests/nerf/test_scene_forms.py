@@ -8,9 +8,10 @@ import pytest
 import torch
 from PIL import Image
 
+from nerf.test_nerf import CONFIG
 from nerf.test_scenes import EVERY_EIGHTH, THE_REST, assert_views
 from tiny_dpcpp_nn._files.access import FileError
-from tiny_dpcpp_nn.nerf import load_scene
+from tiny_dpcpp_nn.nerf import Trainer, load_scene
 
 pytestmark = pytest.mark.filterwarnings("error")
 POINTS = np.random.default_rng(0).uniform(-1, 1, (24, 3))
@@ -74,6 +75,27 @@ def test_other_names_for_a_camera(scene, form):
 def test_an_empty_file_of_test_views(scene):
     scene.save("transforms_test.json", frames=[])
     assert_usual(scene, scene.save("transforms_train.json"))
+
+
+def test_views_in_both_files_are_named(scene):
+    scene.save("transforms_test.json", frames=scene.transforms["frames"][:2])
+    with pytest.warns(UserWarning, match="2 test views are training views too"):
+        load_scene(scene.save("transforms_train.json"))
+
+
+def test_one_picture_is_no_scene(scene):
+    with pytest.raises(FileError, match="it is one picture"):
+        load_scene(scene.path / "images/r_0.png")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"test_views": 0}, "held out"), ({"downscale": 2}, "downscale 1, not 2")],
+)
+def test_a_run_does_not_resume_on_other_views(scene, tmp_path, options, cause):
+    Trainer(load_scene(scene.save()), 0, config=CONFIG, device="cpu").save(tmp_path / "a.pt")
+    with pytest.raises(ValueError, match=cause):
+        Trainer(load_scene(scene.path, **options), resume=tmp_path / "a.pt", device="cpu")
 
 
 def test_all_pictures_can_be_trained_on(scene):
@@ -156,6 +178,26 @@ def test_transforms_take_the_points_of_their_colmap_model(scene):
     assert load_scene(scene.save()).train.points is None
 
 
+def test_shrunk_pictures_in_a_subfolder(scene):
+    (scene.path / "data").mkdir()
+    (scene.path / "images").rename(scene.path / "data/images_2")
+    for i, frame in enumerate(scene.transforms["frames"]):
+        frame["file_path"] = f"data/images/r_{i}.png"
+    assert_views(load_scene(scene.save(), 2).train, scene, THE_REST)
+
+
+def test_the_cameras_of_a_rig_may_repeat_names(scene):
+    write_colmap(scene.path / "sparse/0", scene, False)
+    listing = scene.path / "sparse/0/images.txt"
+    for i, frame in enumerate(scene.transforms["frames"]):
+        old, new = f"r_{i:02}.png", f"cam{i % 2}/{i // 2}.png"
+        listing.write_bytes(listing.read_bytes().replace(old.encode(), new.encode()))
+        frame["file_path"] = f"images/{new}"
+        (scene.path / frame["file_path"]).parent.mkdir(exist_ok=True)
+        (scene.path / "images" / old).rename(scene.path / frame["file_path"])
+    assert_points(load_scene(scene.save()).train)
+
+
 def test_points_of_a_ply_file(scene):
     head = ["ply", "format ascii 1.0", "element vertex 24"]
     head += [*(f"property float {axis}" for axis in "xyz"), "end_header"]
@@ -188,6 +230,18 @@ def test_depths_become_distances_along_the_rays(scene, name, stored, keys):
     )
     torch.testing.assert_close(along_axis[1:], torch.full((15, 16), 2.5))
     assert not along_axis[0].any()
+
+
+@pytest.mark.parametrize(
+    ("usual", "nothing", "n_rows"),
+    [(np.uint16(2500), 65535, 12), (np.float32(2.5), 1e10, 12), (np.float32(2.5), 1e4, 3)],
+)
+def test_a_renderers_mark_for_no_surface_is_unknown(scene, usual, nothing, n_rows):
+    values = np.full((16, 16), usual)
+    values[:n_rows] = nothing
+    np.save(scene.path / "depth.npy", values)
+    depths = load_scene(scene.save(depth_file_path="depth.npy")).train.depths[3]
+    assert not depths[:n_rows].any() and depths[n_rows:].all()
 
 
 def test_depths_in_another_unit_are_not_used(scene):

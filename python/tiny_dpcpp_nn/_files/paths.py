@@ -1,6 +1,7 @@
 """Finds the pictures that a scene file names, whichever system wrote it."""
 
 import collections
+import itertools
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath, PureWindowsPath
@@ -43,9 +44,10 @@ class PictureFinder:
         for relative in self._readings(name, anywhere):
             if found := self._picture(self.folder / relative):
                 return found
-            for factor in self._factors if len(relative.parts) > 1 else ():
-                first, *rest = relative.parts
-                if found := self._picture(self.folder.joinpath(f"{first}_{factor}", *rest)):
+            for i, factor in itertools.product(range(len(relative.parts) - 1), self._factors):
+                parts = list(relative.parts)
+                parts[i] += f"_{factor}"
+                if found := self._picture(self.folder.joinpath(*parts)):
                     self.shrunk_by[found] = factor
                     return found
         return None

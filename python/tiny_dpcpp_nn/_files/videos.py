@@ -14,7 +14,10 @@ from tqdm import tqdm
 from .access import blaming, write_atomically
 from .extras import import_extra
 
-SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts", ".mpg", ".mpeg", ".wmv")
+SUFFIXES = (
+    *(".mp4", ".mov", ".m4v", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".flv"),
+    *(".mts", ".m2ts", ".ts", ".mpg", ".mpeg"),
+)
 _WRITTEN = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
 
 
@@ -37,6 +40,7 @@ def sharp_frames(
             if not video.streams.video:
                 raise ValueError("it holds no video")
             rate = video.streams.video[0].average_rate or 30
+            pixel_aspect = video.streams.video[0].sample_aspect_ratio or 1
             n_frames = max(1, sum(packet.size > 0 for packet in video.demux(video=0)))
         n_parts = min(max(int(per_second * n_frames / rate), fewest), most)
         file.seek(0)
@@ -47,7 +51,8 @@ def sharp_frames(
             )
             for _, part in itertools.groupby(frames, lambda x: x[0] * n_parts // n_frames):
                 number, frame = max(part, key=lambda x: _sharpness(x[1]))
-                yield number, frame.to_image().rotate(frame.rotation, expand=True)
+                image = frame.to_image(width=round(frame.width * pixel_aspect))
+                yield number, image.rotate(frame.rotation, expand=True)
 
 
 def _sharpness(frame: Any) -> float:

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from ..._files.access import FileError, blaming
+from ..._files.paths import IMAGE_SUFFIXES
 from .._scene import Scene
 from .._synthetic import render_views
 from . import camera_keys, colmap, posing, transforms
@@ -46,6 +47,8 @@ def read_capture(path: Path, downscale: int = 1) -> Capture:
         return colmap.read_capture(model, downscale)
     if posing.is_video(path):
         return posing.read_video(path)
+    if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file():
+        raise FileError(path, "it is one picture. Name the folder that holds the scene's pictures")
     if not path.is_dir():
         return transforms.read_capture(path, downscale)
     if folder := posing.find_photographs(path):

@@ -18,6 +18,7 @@ from .pictures import have_one_shape, size_of
 
 INTEGER_UNIT = 1e-3  # Such pictures hold millimetres.
 MAX_RATIO = 100  # either way, between a typical depth and the distances between cameras
+NOTHING = 1e7  # times those distances: a renderer's mark for no surface, whatever the unit
 
 
 def read_depths(capture: Capture, frames: list[Frame], views: Views) -> list[Tensor | None] | None:
@@ -36,11 +37,12 @@ def read_depths(capture: Capture, frames: list[Frame], views: Views) -> list[Ten
                 missing.append(name)
     if missing:
         warn(capture.path, f"{len(missing)} depth pictures are missing", missing)
-    medians = [x[x > 0].median() for x in depths if x is not None and x.any()]
-    if not medians:
-        return None
     places = views.cameras.poses[:, :, 3]
-    typical, spread = torch.stack(medians).median(), 2 * (places - places.mean(0)).norm(dim=1).max()
+    spread = float(2 * (places - places.mean(0)).norm(dim=1).max())
+    known = [x.masked_fill_(x > NOTHING * (spread or 1), 0) for x in depths if x is not None]
+    if not (medians := [x[x > 0].median() for x in known if x.any()]):
+        return None
+    typical = float(torch.stack(medians).median())
     if spread > 0 and not 1 / MAX_RATIO < typical / spread < MAX_RATIO:
         warnings.warn(
             f"{capture.path}: the depth pictures are not used, since a typical depth is "
@@ -49,12 +51,16 @@ def read_depths(capture: Capture, frames: list[Frame], views: Views) -> list[Ten
             stacklevel=1,
         )
         return None
+    for x in known:
+        x.masked_fill_(x > MAX_RATIO * max(spread, typical), 0)
     return depths
 
 
 def _read(path: Path, frame: Frame, views: Views, index: int) -> Tensor:
     stored = read_values(path)
     unit = 1 if stored.dtype.kind == "f" else INTEGER_UNIT
+    if stored.dtype.kind in "iu":  # The largest value stands for all beyond it.
+        stored = np.where(stored == np.iinfo(stored.dtype).max, 0, stored)
     for key in DEPTH_UNITS:
         unit = camera_keys.positive(frame.keys, key, unit)
     values = torch.from_numpy(stored.astype(np.float32)).nan_to_num(0, 0, 0).clamp(min=0) * unit

@@ -8,13 +8,17 @@ import numpy as np
 from . import camera_keys
 from .capture import Capture, Frame
 
+MAX_FOLDERS = 3  # by which pictures of one name are told apart
 MAX_MISFIT = 0.02  # of the cameras' spread, between two sets of poses that are the same
 
 
 def with_points_of(capture: Capture, others: list[Frame], points: np.ndarray) -> Capture | None:
     """The points are in the coordinates of `others`. None if those are not the same poses."""
-    frames, by_name = capture.train + capture.test, {_name(frame): frame for frame in others}
-    matches = [by_name[_name(frame)] for frame in frames if _name(frame) in by_name]
+    frames = capture.train + capture.test
+    for n_folders in range(MAX_FOLDERS + 1):  # The cameras of a rig repeat each other's names.
+        if len(by_name := {_name(x, n_folders): x for x in others}) == len(others):
+            break
+    matches = [by_name[name] for x in frames if (name := _name(x, n_folders)) in by_name]
     if len(by_name) < len(others) or len(matches) < max(len(frames), 3):
         return None
     ours, theirs = (
@@ -34,5 +38,6 @@ def with_points_of(capture: Capture, others: list[Frame], points: np.ndarray) ->
     return dataclasses.replace(capture, train=frames[:n], test=frames[n:], points=moved)
 
 
-def _name(frame: Frame) -> str:
-    return PureWindowsPath(frame.image or frame.keys["file_path"]).stem
+def _name(frame: Frame, n_folders: int) -> tuple[str, ...]:
+    path = PureWindowsPath(frame.image or frame.keys["file_path"])
+    return (*path.parts[:-1], path.stem)[-1 - n_folders :]

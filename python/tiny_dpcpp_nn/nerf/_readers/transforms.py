@@ -78,6 +78,9 @@ def read_capture(path: Path, downscale: int) -> Capture:
         train, test = _split(path, frames, finder)
     elif lists := [key for key in LISTS if frames[0].keys.get(key)]:
         warn(path, "another file holds the test views, so these lists are not used", lists)
+    trained_on = {frame.image for frame in train}
+    if both := [frame.keys["file_path"] for frame in test if frame.image in trained_on]:
+        warn(path, f"{len(both)} test views are training views too, and will score too high", both)
     return _with_points(Capture(path, train, test, finder), frames[0].keys.get("ply_file_path"))
 
 
