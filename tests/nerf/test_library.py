@@ -5,6 +5,7 @@ import math
 import statistics
 import warnings
 
+import numpy as np
 import pytest
 import torch
 
@@ -298,6 +299,41 @@ def test_values_above_white_are_learned():
     assert colours.max() > 2.5 and (colours - target).abs().median() < 0.15
 
 
+def test_one_bright_pixel_does_not_spoil_the_rest(balls):
+    images = [(x / 255).half() for x in balls.train.images]
+    usual = mean_psnr(nerf.train(with_train(balls, images=images), 250, **SMALL), balls.test)
+    images[3][20, 20, :3] = 8
+    model = nerf.train(with_train(balls, images=images), 250, **SMALL)
+    assert mean_psnr(model, balls.test) > usual - 1.5 and not model.training
+
+
+def test_views_are_taken_as_numpy_and_colmap_give_them(balls, tmp_path):
+    views = balls.train
+    cameras = dataclasses.replace(views.cameras, poses=views.cameras.poses.clone().requires_grad_())
+    images, origin = [x[..., :3] for x in views.images], tuple(np.ones(3))
+    depths, points = [torch.ones(x.shape[:2]).double() for x in images], np.zeros((1, 3))
+    given = nerf.Views(cameras, images, None, origin, depths, points)
+    assert all((x[..., 3] == 255).all() for x in given.images)
+    model = nerf.train(nerf.Scene(given, downscale=np.int64(2)), 2, **SMALL)
+    model.save(tmp_path / "a.pt")
+    assert torch.equal(nerf.load(tmp_path / "a.pt", "cpu").centre, model.centre)
+
+
+def test_a_diverged_trainer_leaves_the_last_checkpoint(balls, tmp_path):
+    trainer, path = nerf.Trainer(balls, 1, **SMALL), tmp_path / "a.pt"
+    trainer.save(path)
+    sound = path.read_bytes()
+    trainer.model.field.colour.params.data[0] = torch.nan
+    with pytest.raises(ValueError, match="diverged"):
+        trainer.save(path)
+    assert path.read_bytes() == sound
+
+
+def test_float32_at_map_coordinates_is_named(model):
+    with pytest.warns(UserWarning, match="float32 is too coarse"):
+        model(model.cameras.view_rays(0)[0])
+
+
 def test_a_model_that_cannot_fit_its_views_says_so(balls):
     images = [
         torch.randint_like(x, 256) | torch.tensor([0, 0, 0, 255]).byte() for x in balls.train.images
@@ -323,6 +359,14 @@ def test_a_model_that_shows_no_held_out_view_says_so(trained, monkeypatch):
         (lambda model: model.density([0, 0, 0]), "points must be a torch.Tensor"),
         (lambda model: model(torch.ones(6), box=(1, 1, 1, 0, 2, 2)), "lowest corner"),
         (lambda model: model.mesh(1), "resolution"),
+        (lambda model: model.mesh(8, box=(0, 0, 0, 1, 1, 1)), "Move the box"),
+        (lambda _: with_train(traced.balls(), images=[]), "images has 0 items"),
+        (
+            lambda _: with_train(
+                x := traced.balls(), depths=[torch.ones(2, 2)] * len(x.train.images)
+            ),
+            r"depths\[0\] must have its camera's shape",
+        ),
         (lambda model: model.turntable(0), "n_frames"),
         (lambda _: nerf.train("fox"), "load_scene"),
         (lambda _: nerf.train(traced.balls(), -1), "steps"),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from .access import FileError, write_atomically
@@ -49,6 +50,7 @@ class Checkpoint:
         # Through memory, since torch.save reports a full disk as a failed internal assertion.
         content = io.BytesIO()
         stored = {name: value for name, value in vars(self).items() if name != "path"}
+        stored |= {"settings": _plain(self.settings), "extras": _plain(self.extras)}
         torch.save({"format_version": FORMAT_VERSION, **stored}, content)
         with write_atomically(path) as file:
             file.write(content.getbuffer())
@@ -85,3 +87,12 @@ def _verified(path: Path) -> io.BytesIO:
             checked.writestr(name, stored.read(name))
     copy.seek(0)
     return copy
+
+
+def _plain(value: Any) -> Any:
+    """With Python's numbers in place of NumPy's, which a safe load refuses."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value

@@ -59,13 +59,15 @@ def make_mesh(
     from trimesh.graph import connected_component_labels
 
     marching_cubes = import_extra("skimage.measure", "mesh", "a mesh").marching_cubes
+    remedy = "Train it for longer" if corners is None else "Move the box, or leave it out"
+    no_surface = f"the scene has no surface to mesh. {remedy}"
     cameras = placement.cameras.to(device)
     reach = REACH if corners is None else math.inf
     up = vertical(placement.cameras) if placement.has_sky and not placement.bounded else None
     _require_memory(_trace(trace, cameras, reach, None, 2**12).points, resolution)
     hits = _trace(trace, cameras, reach, up, RAYS_PER_SQUARE * resolution**2)
     if not len(hits.points):
-        raise ValueError("the scene has no surface to mesh. Train it for longer")
+        raise ValueError(no_surface)
     corner, voxel, shape = _volume(hits.points, resolution)
     if BYTES_PER_VOXEL * math.prod(shape) > MAX_DEVICE_BYTES:
         device = torch.device("cpu")
@@ -81,7 +83,7 @@ def make_mesh(
             distances.cpu().numpy(), 0, mask=is_whole.cpu().numpy(), allow_degenerate=False
         )
     except RuntimeError:
-        raise ValueError("the scene has no surface to mesh. Train it for longer") from None
+        raise ValueError(no_surface) from None
 
     places = torch.from_numpy(vertices.copy()) / (torch.tensor(shape) - 1) * 2 - 1
     near = grid_sample(sums[None], places.flip(1).to(device)[None, None, None], align_corners=True)[

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ MAX_MISSED = 0.001  # of the foreground's rays, which may pass a box by
 # Cameras farther away than this, in the radius of what they show, are left outside the model's
 # finest part, which is then given the second number as its radius.
 FAR_CAMERAS, FAR_RADIUS = 5, 2.5
+MAX_ROUNDING = 1e-3  # of a point, in the scene's radius
 BLEND_POWER = 4  # of the distance, with which a training view's say in a new one's exposure falls
 MIN_EXPOSURE_SPREAD = 0.1  # Logarithms that differ by less say little about the camera.
 
@@ -78,6 +80,12 @@ class Placement:
 
     def to_model(self, points: Tensor) -> Tensor:
         """On the points' device. Map coordinates keep their fractions if they come in float64."""
+        if torch.finfo(points.dtype).eps * max(map(abs, self.centre)) > MAX_ROUNDING * self.radius:
+            warnings.warn(
+                f"{points.dtype} is too coarse for a scene so far from its origin. Pass float64, "
+                "or use render, since the rays of Cameras are float32",
+                stacklevel=1,
+            )
         return ((points - points.new_tensor(self.centre)) / self.radius).float()
 
     def to_scene(self, points: Tensor) -> Tensor:

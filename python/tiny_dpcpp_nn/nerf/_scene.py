@@ -6,6 +6,7 @@ import hashlib
 from pathlib import Path
 
 import torch
+from torch.nn.functional import pad
 
 from ..rays import Cameras
 
@@ -25,6 +26,33 @@ class Views:
     seen_points: list[torch.Tensor] | None = None  # the rows of `points` that each view shows
     names: list[str] | None = None
     exposures: list[float | None] | None = None  # as the camera noted them, in any one unit
+
+    def __post_init__(self) -> None:
+        """Takes what a pixel pool would, and keeps it in the forms above."""
+        if not isinstance(self.cameras, Cameras):
+            raise TypeError(f"cameras must be Cameras, but is a {type(self.cameras).__name__}")
+        masks = [None] * len(self.images) if self.masks is None else self.masks
+        vars(self)["masks"], sizes = masks, self.cameras.sizes.tolist()
+        for name in ("images", "masks", "depths", "seen_points", "names", "exposures"):
+            if (items := getattr(self, name)) is not None and len(items) != len(sizes):
+                raise ValueError(
+                    f"{name} has {len(items)} items, but there are {len(sizes)} cameras"
+                )
+        for name, channels in (("images", ([3], [4])), ("masks", ([],)), ("depths", ([],))):
+            items = getattr(self, name)
+            for i, x in enumerate(() if items is None else items):
+                shapes = [[*sizes[i][::-1], *n] for n in channels]
+                if x is not None and list(x.shape) not in shapes:
+                    raise ValueError(
+                        f"{name}[{i}] must have its camera's shape, {shapes[-1]}, but has "
+                        f"{list(x.shape)}"
+                    )
+        fields = {name: x.detach() for name, x in self.cameras.fields().items() if x is not None}
+        vars(self).update(cameras=Cameras(**fields), images=list(map(_with_alpha, self.images)))
+        if self.depths is not None:
+            vars(self)["depths"] = [x if x is None else x.detach().float() for x in self.depths]
+        if self.points is not None:
+            vars(self)["points"] = torch.as_tensor(self.points).detach().float()
 
     @property
     def scene_cameras(self) -> Cameras:
@@ -67,6 +95,11 @@ class Scene:
     def fingerprint(self) -> str:
         """By which a checkpoint knows what it was trained on."""
         return self.known_as or self.train.digest()
+
+
+def _with_alpha(image: torch.Tensor) -> torch.Tensor:
+    opaque = 1 if image.is_floating_point() else 255
+    return image if image.shape[2] == 4 else pad(image, (0, 1), value=opaque)
 
 
 def moved(cameras: Cameras, shift: torch.Tensor) -> Cameras:

@@ -36,7 +36,7 @@ from ._evaluation import shortfall, some_pixels
 from ._field import is_built_in
 from ._model import COMMAND, Model
 from ._placement import Placement, place
-from ._refinement import refine
+from ._refinement import TEST_STEPS, refine
 from ._scene import Scene
 from ._step import Batch, Loss, SceneOptimizer
 
@@ -198,12 +198,24 @@ class Trainer:
             pixels = PixelBatch._make(
                 x if x is None else x[rank::size].contiguous() for x in pixels
             )
-        batch = Batch(pixels, self._batches.gains_of(pixels))
+        batch = Batch(pixels, self._gains_of(pixels))
         if self._on_cpu:  # There, waiting for a count costs nothing.
             return batch
         room, spare = len(pixels.rays) * SPARE_ROOM, self.model.sampler.n_steps
         samples, candidates = (math.ceil(room * mean) + spare for mean in means)
         return batch._replace(capacities=(samples, candidates))
+
+    def _gains_of(self, pixels: PixelBatch) -> Tensor | None:
+        """Until refinement begins, gains only make room for values above white, and are phased in.
+
+        The field's first colours are near 1/2. Far brighter than the pictures, they would make
+        training empty the scene.
+        """
+        gains, progress = self._batches.gains_of(pixels), self.n_steps / TEST_STEPS[0]
+        if gains is None or progress >= 1:
+            return gains
+        fitting = gains.minimum(2 * pixels.colours.mean()).clamp(min=1)
+        return fitting * (gains / fitting) ** progress
 
     def training_psnr(self) -> float:
         """On some pixels of the training views, each with its refined pose and exposure."""
@@ -245,6 +257,7 @@ class Trainer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint, for `load` or for `Trainer(scene, resume=path)`."""
+        require_finite(self.model, self.n_steps)
         settings = {
             "seed": self.seed,
             "batch_size": self.batch_size,
@@ -271,4 +284,4 @@ def train(
         trainer.step()
     require_finite(trainer.model, trainer.n_steps)
     trainer.check_fit()
-    return trainer.inference_model
+    return trainer.inference_model.eval()
