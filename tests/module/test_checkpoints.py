@@ -212,6 +212,17 @@ def test_a_state_dict_that_cannot_tell_leaves_the_active_levels():
     assert torch.equal(torch.func.functional_call(module, module.state_dict(), x), module(x))
 
 
+@pytest.mark.parametrize("convert", [lambda module: module, lambda module: module.to_torch()])
+def test_a_functional_call_takes_the_active_levels_of_its_state_dict(convert):
+    source, x = coarse_to_fine(), torch.rand(9, 3)
+    source.n_active_levels = 2
+    source, other = convert(source), convert(coarse_to_fine())
+    state, usual = source.state_dict(), other(x)
+    for _ in range(2):
+        assert torch.equal(torch.func.functional_call(other, state, x), source(x))
+    assert torch.equal(other(x), usual) and not torch.equal(usual, source(x))
+
+
 def test_too_many_active_levels_are_refused():
     module = coarse_to_fine()
     before = module.get_params()

@@ -9,14 +9,35 @@ import torch
 from .._model.config.reader import as_count
 from .._model.spec import ModelSpec
 
-# Not the attribute's name, which torch.func.functional_call would try to set to the tensor.
-_KEY = "active_levels"
+_KEY, _BEFORE = "active_levels", "_levels_before_call"
+
+
+class _ForOneCall:
+    """torch.func.functional_call sets a state dict's keys as attributes, and then deletes them."""
+
+    def __get__(self, module: WithLevels | None, _: type) -> Any:
+        if module is None:
+            return self
+        if _KEY not in vars(module):
+            raise AttributeError(_KEY)
+        return vars(module)[_KEY]
+
+    def __set__(self, module: WithLevels, count: object) -> None:
+        if isinstance(count, torch.Tensor):  # Anything else is a subclass's own attribute.
+            before, module.n_active_levels = module._n_active_levels, int(count)
+            vars(module)[_BEFORE] = before
+        vars(module)[_KEY] = count
+
+    def __delete__(self, module: WithLevels) -> None:
+        del vars(module)[_KEY]
+        module.n_active_levels = vars(module).pop(_BEFORE, module._n_active_levels)
 
 
 class WithLevels(torch.nn.Module):
     _version = 2  # of the state dict. Version 1 does not say how many levels were active.
     _n_active_levels: int | None = None  # also for pickles that lack it
     _spec: ModelSpec
+    active_levels = _ForOneCall()
 
     def _levels_changed(self) -> None:
         raise NotImplementedError
