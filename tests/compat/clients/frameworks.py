@@ -197,3 +197,10 @@ def test_a_graph_is_torchs_for_xpu(monkeypatch):
     assert calls == [(begin, (0, 1)), ("capture_end",), ("replay",), (begin, None)]
     with pytest.raises(RuntimeError, match="capture_error_mode must be"):
         torch.cuda.graph(graph, capture_error_mode="lax")
+
+
+def test_all_of_pynvml_can_be_imported():
+    exec("from pynvml import *", names := {})
+    with pytest.raises(names["NVMLError"]) as caught:
+        names["nvmlDeviceGetUtilizationRates"](names["nvmlDeviceGetHandleByIndex"](0))
+    assert caught.value.value == names["NVML_ERROR_NOT_SUPPORTED"]

@@ -5,6 +5,7 @@ What it cannot measure is "not supported", as some things are on every NVIDIA ca
 
 import functools
 import os
+import re
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,7 +16,11 @@ _WORD_BITS = 64
 
 
 class NVMLError(Exception):
-    pass
+    @property
+    def value(self) -> str:
+        """The constant for this error, such as NVML_ERROR_NOT_SUPPORTED."""
+        kind = type(self).__name__.removeprefix("NVMLError_")
+        return "NVML_ERROR" + re.sub("(?=[A-Z])", "_", kind).upper()
 
 
 @functools.cache
@@ -67,3 +72,12 @@ def nvmlDeviceGetCpuAffinity(handle: int, cpuSetSize: int) -> list[int]:
     cores = psutil.Process().cpu_affinity()
     bits = sum(1 << core for core in cores)
     return [(bits >> _WORD_BITS * i) % 2**_WORD_BITS for i in range(cpuSetSize)]
+
+
+# `import *` also brings the usual queries that cannot be answered, so that they raise NVMLError.
+_UNANSWERED = (
+    "nvmlDeviceGetUtilizationRates nvmlDeviceGetTemperature nvmlDeviceGetPowerUsage "
+    "nvmlDeviceGetComputeRunningProcesses nvmlSystemGetDriverVersion NVML_TEMPERATURE_GPU "
+    "NVML_ERROR_NOT_SUPPORTED NVMLError_NotSupported"
+)
+__all__ = [name for name in dir() if name.lower().startswith("nvml")] + _UNANSWERED.split()
