@@ -112,6 +112,21 @@ def test_real_steps_are_timed(backend, monkeypatch):
     assert timings["ms"][tuning.RULES] > 0 and timings["ms"][tuning.MATMUL] > 0
 
 
+@on_gpu_code
+@pytest.mark.parametrize("n_sound", [0, 1])
+def test_a_plan_that_the_driver_refuses_is_left_out(backend, timed, monkeypatch, recwarn, n_sound):
+    def time(self, plan, _):
+        if plan or not n_sound:
+            raise RuntimeError("the driver refuses")
+        return 1.0
+
+    monkeypatch.setattr(tuning.Tuner, "time", time)
+    module = model(11 + n_sound)
+    assert_matches_reference(module, draw_inputs(module, 99))
+    assert module.backend == backend.name
+    assert any("is not chosen: the driver refuses" in str(x.message) for x in recwarn) == n_sound
+
+
 def arc_launches(spec, variant="xmx8", **choices):
     native = open_arc(variant, print)
     backend = _backends.Backend("sycl", torch.device("cpu"), None, native, lambda: 0)

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -73,6 +75,18 @@ def with_choices(backend: Backend, choices: Choices) -> Backend:
     return replace(backend, native=chosen, choices=tuple(choices.items()))
 
 
+@contextlib.contextmanager
+def _left_out_if_it_fails(plan: str) -> Iterator[None]:
+    """A driver may refuse a kernel. A lack of memory ends the timing, since it need not last."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        message = f"the plan {plan!r} cannot be timed on this device, and is not chosen: {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
 class Tuner:
     """A step is inference, and then forward and backward, on rows of its own."""
 
@@ -105,7 +119,8 @@ class Tuner:
             if seconds[RULES] > _STEP_SECONDS:
                 break
         if self.spec.network:
-            seconds[MATMUL] = self.time(self._on_matmul(), batch)
+            with _left_out_if_it_fails(MATMUL):
+                seconds[MATMUL] = self.time(self._on_matmul(), batch)
 
         best: Choices = {}
         fastest, seen = RULES, [self._outline({}, n_rows)]
@@ -117,8 +132,9 @@ class Tuner:
                     continue
                 seen.append(outline)
                 label = " ".join(f"{key}={value}" for key, value in choices.items())
-                seconds[label] = self.time(self.fused(choices), batch)
-                if seconds[label] < _LEAST_GAIN * seconds[fastest]:
+                with _left_out_if_it_fails(label):
+                    seconds[label] = self.time(self.fused(choices), batch)
+                if seconds.get(label, math.inf) < _LEAST_GAIN * seconds[fastest]:
                     best, fastest = choices, label
         if seconds.get(MATMUL, seconds[fastest]) < _LEAST_GAIN * seconds[fastest]:
             fastest = MATMUL
@@ -236,8 +252,9 @@ class TunedExecutor(NativeExecutor):
             return self._ruled
         if self._is_due and not is_capturing(self.device):
             self._is_due = False
-            # With no memory to spare, the rules serve until the next run.
-            with contextlib.suppress(torch.OutOfMemoryError), torch.no_grad():
+            # With no memory to spare, the rules serve until the next run. If it is their kernels
+            # that fail, the call itself meets that, and its check names it.
+            with contextlib.suppress(RuntimeError), torch.no_grad():
                 self._follow(self._tuner.known() or self._tuner.run())
         return self._fastest
 
