@@ -136,4 +136,5 @@ def test_float64_inputs_keep_their_digits(encoding):
     for plain in (module.to_torch(), torch.jit.script(module.to_torch())):
         assert plain(x).dtype == torch.float32
         assert_close(plain(x), module(x), TOLERANCE[torch.float32])
+    assert plain.state_dict().keys() == module.to_torch().state_dict().keys()
     assert module.to_torch().double()(x).dtype == torch.float64

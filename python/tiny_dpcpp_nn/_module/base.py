@@ -51,6 +51,8 @@ def _checked_dtype(name: str, dtype: Any) -> torch.dtype | None:
 
 
 class ModuleBase(Owner, WithLevels):
+    _widens_output = False  # also for pickles that lack it
+
     def __init__(
         self,
         arguments: dict[str, Any],
@@ -67,8 +69,7 @@ class ModuleBase(Owner, WithLevels):
         self._output_dtype = _checked_dtype("output_dtype", output_dtype)
         self._loss_scale: float | None = None
         keeps_float32 = as_flag("store_params_as_full_precision", store_params_as_full_precision)
-        if not (keeps_float32 or dtype or output_dtype):
-            self._output_dtype = torch.float32
+        self._widens_output = not (keeps_float32 or dtype or output_dtype)
         if seed is None:
             seed = int(torch.randint(2**31, (), device="cpu"))
         self.seed = as_count("seed", seed, -(2**63), 2**64 - 1)
@@ -102,7 +103,10 @@ class ModuleBase(Owner, WithLevels):
     def _make_plan(self, device: torch.device, params_dtype: torch.dtype) -> Plan:
         _checked_dtype("the dtype of params", params_dtype)
         spec = self._spec.with_active_levels(self._n_active_levels)
-        return make_plan(spec, self._choice, device, params_dtype, self._dtype, self._output_dtype)
+        output_dtype = self._output_dtype
+        if self._widens_output:
+            output_dtype = torch.promote_types(params_dtype, torch.float32)
+        return make_plan(spec, self._choice, device, params_dtype, self._dtype, output_dtype)
 
     def _current_plan(self, params: Tensor) -> Plan:
         plan = self._plan

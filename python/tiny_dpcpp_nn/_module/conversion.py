@@ -98,8 +98,8 @@ class TorchEncoding(_Scriptable, WithLevels):
         super().__init__()
         self._arguments, self._n_active_levels = arguments, n_active_levels
         self.params = nn.Parameter(params) if params.numel() else None
-        # It follows `to` and `double`, and so gives the result's dtype where there are no params.
-        self.register_buffer("_empty", params.new_empty(0), persistent=False)
+        # It gives the result's dtype. As a buffer, TorchScript would put it in the state dict.
+        self._empty: Tensor | None = params.new_empty(0)
         self._levels_changed()
 
     def _levels_changed(self) -> None:
@@ -112,9 +112,13 @@ class TorchEncoding(_Scriptable, WithLevels):
         return {**super().__getstate__(), "_spec": None, "_stages": None, "_format": pickles.FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(pickles.upgraded(state))
-        self._buffers.setdefault("_empty", None)  # An older pickle's result follows its input.
+        # With no params, an older pickle's result follows its input.
+        super().__setstate__({"_empty": None, **pickles.upgraded(state)})
         self._levels_changed()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        self._empty = None if self._empty is None else fn(self._empty)
+        return super()._apply(fn, *args, **kwargs)  # type: ignore[no-untyped-call]
 
     def _encode(self, rows: Tensor, params: Tensor) -> Tensor:
         return self._stages[1 if params.dtype == torch.float64 else 0](rows, params)
@@ -134,7 +138,7 @@ class TorchEncoding(_Scriptable, WithLevels):
     def _params_for(self, x: Tensor) -> Tensor:
         if self.params is not None:
             return self.params
-        return x.new_empty(0) if self._empty is None else self._empty  # type: ignore[return-value]
+        return x.new_empty(0) if self._empty is None else self._empty
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.unsqueeze(0).flatten(0, -2)

@@ -4,6 +4,7 @@ import dataclasses
 import operator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
@@ -140,7 +141,7 @@ class Cameras:
         pixels = torch.as_tensor(pixels, device=device)
         are_points = pixels.is_floating_point()
         cameras, only_camera = None, 0
-        if isinstance(camera, Tensor | list):
+        if isinstance(camera, Tensor | list | np.ndarray):
             cameras = torch.as_tensor(camera, device=device)
             check_indices("camera", cameras, len(self), "the cameras")
             if are_points:
