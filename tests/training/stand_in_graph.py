@@ -12,7 +12,7 @@ from tiny_dpcpp_nn import _torch_internals
 from tiny_dpcpp_nn._backends.executor import NativeExecutor
 from tiny_dpcpp_nn._backends.operation import Operation
 from tiny_dpcpp_nn._graphs import devices
-from tiny_dpcpp_nn.rays import _arguments
+from tiny_dpcpp_nn.rays import _arguments, _packing
 
 WAITS = ("_local_scalar_dense", "nonzero", "masked_select")
 
@@ -131,6 +131,12 @@ def install(monkeypatch):
     is_eager = _arguments.is_eager
     monkeypatch.setattr(
         _arguments, "is_eager", lambda *x: not StandInGraph.capturing and is_eager(*x)
+    )
+    checked = _packing._runs_of
+    monkeypatch.setattr(
+        _packing,
+        "_runs_of",
+        lambda *x: (_packing.find_runs_op if StandInGraph.capturing else checked)(*x),
     )
     # torch's optimizers know which devices have graphs.
     for name in ("adam", "rmsprop"):

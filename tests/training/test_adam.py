@@ -437,3 +437,22 @@ def test_a_compiled_step_equals_an_eager_one():
 
     compiled = train(lambda step: torch.compile(step, backend="aot_eager"))
     assert_close(compiled, train(lambda step: step), 1e-5)
+
+
+def test_a_programs_own_group_stays_in_step():
+    group = {"params": [torch.ones(1, requires_grad=True)], "lr": 0.5}
+    adam = tnn.Adam([group])
+    adam.param_groups[0]["lr"] = 0.1  # as a scheduler does
+    assert group["lr"] == 0.1
+    group["lr"] = 0.5
+    assert adam.state_dict()["param_groups"][0]["lr"] == 0.5
+
+
+def test_an_old_pickle_goes_on_without_the_keys_that_it_ignored():
+    state = tnn.Adam([torch.ones(1, requires_grad=True)]).__getstate__()
+    state["defaults"] = {key: state["defaults"][key] for key in SETTINGS}
+    state["param_groups"] = [{**state["param_groups"][0], "relative_decay": 0.5}]
+    adam = tnn.Adam.__new__(tnn.Adam)
+    with pytest.warns(UserWarning, match="drops the stored relative_decay"):
+        adam.__setstate__(state)
+    assert adam.param_groups[0]["relative_decay"] == 0

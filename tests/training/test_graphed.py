@@ -16,7 +16,6 @@ import weakref
 
 import numpy as np
 import pytest
-import stand_in_graph
 import torch
 
 import tiny_dpcpp_nn as tnn
@@ -35,17 +34,6 @@ OPTIMIZERS = {
     "RMSprop": lambda params: torch.optim.RMSprop(params, 1e-3, eps=1e-2, capturable=True),
     "SGD": lambda params: torch.optim.SGD(params, 1e-2, momentum=0.5),
 }
-
-
-@pytest.fixture(params=["stand-in", "gpu"])
-def graphs(request, monkeypatch):
-    """A device that has graphs: the CPU with a stand-in for them, and any GPU."""
-    if request.param == "stand-in":
-        stand_in_graph.install(monkeypatch)
-        return torch.device("cpu")
-    if not (torch.cuda.is_available() or torch.xpu.is_available()):
-        pytest.skip("needs a GPU")
-    return torch.device(torch.accelerator.current_accelerator().type, 0)
 
 
 def tolerance(device):
@@ -458,6 +446,8 @@ def changing_steps(device):
         "changes log": lambda x: log.append(x) or x * len(log),
         "changes .*schedule": scheduled,
         "draws random numbers": lambda x: x * random.random(),
+        "draws random numbers on": lambda x: x + 0 * np.random.default_rng().normal(),
+        "draws random numbers on the": lambda x: x + 0 * random.Random().random(),
         "draws from numbers": lambda x: x * next(numbers),
         "calls print": lambda x: print(end="") or x,
         "requires a gradient": lambda x: 0 * model(x) + x,
@@ -754,5 +744,5 @@ def doubled(x):
 
 
 def test_a_step_can_be_pickled_however_it_was_wrapped():
-    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert [pickle.loads(pickle.dumps(doubled))(3) for _ in range(2)] == [6, 6]
     assert pickle.loads(pickle.dumps(tnn.graphed(abs)))(-2) == 2

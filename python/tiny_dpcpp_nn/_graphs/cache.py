@@ -176,7 +176,7 @@ class Cache:
     def _try_out(
         self, candidate: Candidate, arguments: Arguments, run: Callable[[], Any], history: _History
     ) -> Any:
-        result, side_effect = candidate.try_out(arguments, run)
+        result, side_effect = candidate.try_out(arguments, run, may_wait=self.is_strict)
         if side_effect:
             self._drop([candidate])
             history.n_unsteady += 1

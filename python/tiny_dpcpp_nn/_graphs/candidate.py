@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import random
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from .watch import Watch
 
 class Candidate:
     is_steady = False  # whether a call has been seen to leave the Python state as it was
+    changed_arguments: Sequence[int] = ()  # the places of the tensors whose values it changed
     _replaces_gradients = False  # whether that call also kept none of the parameters' gradients
 
     def __init__(self, signature: Hashable, time: int) -> None:
@@ -36,7 +37,7 @@ class Candidate:
         self.optimizers, self.rates = seen.optimizers, Rates(seen.optimizers)
         self.reads_gradients = seen.reads_gradients
         roots = [("step", step), *[(type(each).__name__, each) for each in arguments.objects]]
-        self.watch = Watch(roots, seen, self.rates.groups)
+        self.watch = Watch(roots, seen, self.rates.holders)
         state, results = self.watch.tensors, leaves(result)
         has_gradients = seen.has_backward or "grad" in seen.attributes
         self.parameters = [
@@ -69,8 +70,12 @@ class Candidate:
             return "it draws from a generator on the CPU. Make that on the GPU"
         return None
 
-    def try_out(self, arguments: Arguments, run: Callable[[], Any]) -> tuple[Any, str | None]:
+    def try_out(
+        self, arguments: Arguments, run: Callable[[], Any], may_wait: bool
+    ) -> tuple[Any, str | None]:
         """Makes an eager call. Gives its result, and anything it did that a replay would not."""
+        # A write through `.data`, or by batch normalisation, counts as no version of a tensor.
+        copies = [each.clone() for each in arguments.tensors] if may_wait else []
         random_state, gradients = self._host_random_state(), [x.grad for x in self.parameters]
         contents = arguments.contents()
         with running(Call()):
@@ -84,6 +89,11 @@ class Candidate:
                 f"it changes {change}, which a replay would not. Do that outside the step, or "
                 "change a tensor on the GPU in place"
             )
+        both = enumerate(zip(copies, arguments.tensors, strict=False))
+        self.changed_arguments = [i for i, (old, new) in both if _differ(old, new)]
+        changed = {_memory_of(arguments.tensors[i]) for i in self.changed_arguments}
+        if changed and not changed.isdisjoint(map(_memory_of, self.watch.tensors)):
+            return result, "it changes an argument that it also knows by another name. Use one"
         pairs = zip(self.parameters, gradients, strict=True)
         self._replaces_gradients = all(x.grad is None or x.grad is not old for x, old in pairs)
         self.is_steady = True
@@ -97,6 +107,14 @@ class Candidate:
         """Graphs that share memory overwrite each other's gradients, so each must replace all."""
         ours, theirs = ((x.device, set(map(id, x.parameters))) for x in (self, other))
         return self._replaces_gradients and other._replaces_gradients and ours == theirs
+
+
+def _memory_of(tensor: Tensor) -> int | None:
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else None
+
+
+def _differ(a: Tensor, b: Tensor) -> bool:
+    return a.shape != b.shape or bool(((a != b) & ~(a.isnan() & b.isnan())).any())
 
 
 def _result_obstacle(results: list[Any], seen: Observation) -> str | None:

@@ -90,7 +90,11 @@ class Graph:
 
         self._callbacks = call.callbacks
         self._written = list(filter(is_written, self._state))
-        self._written_inputs = [i for i, own in enumerate(self._inputs) if is_written(own)]
+        self._written_inputs = [
+            i
+            for i, own in enumerate(self._inputs)
+            if is_written(own) or i in candidate.changed_arguments
+        ]
         self._input_gradients = [
             (i, alias.grad) for i, alias in enumerate(aliases.values()) if alias.grad is not None
         ]

@@ -7,6 +7,8 @@ import dis
 import functools
 import io
 import logging
+import os
+import random
 import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType
@@ -18,7 +20,7 @@ from torch.optim import Optimizer
 from .._torch_internals import HOOKS
 from . import devices
 
-_LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", __name__.partition(".")[0]}
+_PACKAGES = {"torch", "numpy", __name__.partition(".")[0]}
 # torch's code and ours look these up in an object's __dict__.
 _BY_STRING = ("_parameters", "_buffers", "_modules", "state", "param_groups", "forward", *HOOKS)
 _BY_ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
@@ -26,7 +28,16 @@ _BY_ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"
 
 def is_library(module: object) -> bool:
     """Whether the module of this name is Python's, torch's or ours, and not the program's."""
-    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+    package = module.partition(".")[0] if isinstance(module, str) else ""
+    return package in _PACKAGES or _is_pythons(package)
+
+
+def _is_pythons(package: str) -> bool:
+    """A program's own file may have the name of one of Python's modules, such as trace.py."""
+    if package not in sys.stdlib_module_names:
+        return False
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return not file.endswith(".py") or file.startswith(os.path.dirname(os.__file__))
 
 
 class Names(NamedTuple):
@@ -88,12 +99,20 @@ class Observation:
         if event == "c_call":
             if _is_lost_in_a_replay(function, code in self.globals):
                 self.obstacle = f"it calls {function.__name__}(), which a replay would not"
+            elif _seeds_the_host(function) and self._is_called_by_the_program(frame):
+                self.obstacle = "it draws random numbers on the host. Draw them on the GPU"
         elif event == "call":
             if code not in self.codes:
                 self._add(code, frame.f_globals)
             own = frame.f_locals.get("self") if code.co_name == "step" else None
             if isinstance(own, Optimizer) and own not in self.optimizers:
                 self.optimizers.append(own)
+
+    def _is_called_by_the_program(self, frame: FrameType) -> bool:
+        """Directly, or through Python's own modules."""
+        while frame.f_back and _is_pythons(str(frame.f_globals.get("__name__")).partition(".")[0]):
+            frame = frame.f_back
+        return frame.f_code in self.globals
 
     def _add(self, code: CodeType, variables: dict[str, Any]) -> None:
         module = variables.get("__name__")
@@ -112,6 +131,13 @@ class Observation:
             self.attributes |= names.imports
             self.reads_any_attribute |= any(_BY_ANY_NAME & each for each in names)
             self.reads_gradients |= "grad" in names.attributes
+
+
+def _seeds_the_host(function: Any) -> bool:
+    owner = getattr(function, "__self__", None)
+    return function is os.urandom or (
+        isinstance(owner, random.Random) and function.__name__ == "seed"
+    )
 
 
 def _is_lost_in_a_replay(function: Any, is_the_programs_call: bool) -> bool:

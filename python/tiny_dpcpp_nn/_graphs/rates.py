@@ -53,7 +53,17 @@ class Rates:
 
     @property
     def groups(self) -> list[dict[str, Any]]:
-        return [optimizer.param_groups[i] for optimizer, i in self._places]
+        """Each with what the program has set in its own dict."""
+        groups = [optimizer.param_groups[i] for optimizer, i in self._places]
+        for group in groups:
+            if hasattr(group, "follow_source"):
+                group.follow_source()
+        return groups
+
+    @property
+    def holders(self) -> list[dict[str, Any]]:
+        """All the dicts in which these rates stand."""
+        return [each for group in self.groups for each in (group, *getattr(group, "mirrors", ()))]
 
     @contextlib.contextmanager
     def as_tensors(self, device: torch.device) -> Iterator[None]:

@@ -52,10 +52,11 @@ class Graphed(Generic[P, R]):
     def __get__(self, instance: object, _: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """As a decorator, it has taken its function's name, and is pickled by that."""
-        name: str = vars(self).get("__qualname__", "")
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As a decorator it has taken the name by which pickle looks for its function.
+        name = getattr(self._step, "__qualname__", "")
         with contextlib.suppress(AttributeError):
-            if operator.attrgetter(name)(sys.modules.get(self.__module__)) is self:
-                return name
+            named = operator.attrgetter(name)(sys.modules.get(self.__module__))
+            if isinstance(named, Graphed) and named._step is self._step:
+                self._step.__qualname__ = f"{name}.__wrapped__"
         return Graphed, (self._step, self._cache.is_strict)

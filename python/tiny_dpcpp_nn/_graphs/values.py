@@ -53,6 +53,22 @@ def _items(value: Any) -> dict[Any, Any] | None:
     return value if form is _Form.DICT else None
 
 
+def _attributes(value: Tensor | dict[Any, Any]) -> dict[str, Any]:
+    """What a tensor or a dict carries beside its values. A dict may be its own `__dict__`."""
+    found: dict[str, Any] = getattr(value, "__dict__", {})
+    if isinstance(value, Tensor):
+        return found
+    return {} if found is value else {k: x for k, x in found.items() if not k.startswith("_")}
+
+
+def _with_attributes(function: Callable[[Tensor], Tensor], value: Any, mapped: Any) -> Any:
+    if getattr(value, "__dict__", None) is value:
+        mapped.__dict__ = mapped
+    elif (found := _attributes(value)) and mapped is not value and hasattr(mapped, "__dict__"):
+        vars(mapped).update(map_tensors(function, found))
+    return mapped
+
+
 def leaves(value: Any) -> list[Any]:
     items = _items(value)
     return [value] if items is None else [x for item in items.values() for x in leaves(item)]
@@ -61,7 +77,7 @@ def leaves(value: Any) -> list[Any]:
 def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
     """A copy of the containers, with the function's result in the place of each tensor."""
     if isinstance(value, Tensor):
-        return function(value)
+        return _with_attributes(function, value, function(value))
     if (items := _items(value)) is None:
         return value
     items = {key: map_tensors(function, item) for key, item in items.items()}
@@ -73,7 +89,7 @@ def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
             mapped[key] = item
         else:
             object.__setattr__(mapped, key, item)  # a dataclass may be frozen
-    return mapped
+    return _with_attributes(function, value, mapped) if isinstance(value, dict) else mapped
 
 
 def is_copied(value: Any) -> bool:
@@ -97,7 +113,7 @@ class Arguments:
             if place < len(self.tensors):
                 return place
             self.tensors.append(value)
-            return value.shape, value.dtype, value.device
+            return value.shape, value.dtype, value.device, self._key_of_attributes(value)
         kind: Any = type(value)
         form = _form(kind)
         if form is _Form.PLAIN:
@@ -107,7 +123,14 @@ class Arguments:
         if form is _Form.OTHER or (items := _items(value)) is None:
             self.objects.append(value)
             return (id(value),)
-        return kind, *items, *map(self._key, items.values())
+        if kind is dict:
+            return kind, *items, *map(self._key, items.values())
+        self.objects.append(kind)  # for the attributes of the class
+        own = self._key_of_attributes(value) if form is _Form.DICT else None
+        return kind, *items, *map(self._key, items.values()), own
+
+    def _key_of_attributes(self, value: Any) -> Hashable:
+        return self._key(found) if (found := _attributes(value)) else None
 
     def contents(self) -> tuple[Hashable, list[Any]]:
         """What the containers hold. A step may change the tensors themselves."""

@@ -9,12 +9,16 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import contextvars
+import ctypes
 import functools
+import gc
 import io
 import logging
 import operator
 import random
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -37,6 +41,14 @@ _ATTRIBUTES_OF = "the attributes of "
 _OPAQUE = (Plan, ModelSpec, BoundsWatch, logging.Logger, io.IOBase)
 _UNREPEATABLE = (Iterator, random.Random, np.random.Generator, np.random.RandomState)
 _SEQUENCES = (list, tuple, collections.deque)
+_VIEWS: tuple[type, ...] = (
+    types.MappingProxyType,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
+_CACHED = type(functools.cache(id))
+_ABSENT = object()
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -158,6 +170,17 @@ class Watch:
             self._pending.append((name, value.__self__))
         elif isinstance(value, functools.partial):
             self._pending += [(name, part) for part in (value.func, value.args, value.keywords)]
+        elif isinstance(value, torch.jit.ScriptModule):
+            self.obstacle = f"{name} is a TorchScript module, whose changes cannot be seen"
+        elif isinstance(value, _CACHED) and not is_library(getattr(value, "__module__", None)):
+            self._facts.add(f"the cache of {name}", lambda: value.cache_info()[1:])  # not the hits
+            self._pending += [(f"{name}()", part) for part in gc.get_referents(value)]
+        elif isinstance(value, _VIEWS):
+            self._pending += [(name, part) for part in gc.get_referents(value)]
+        elif isinstance(value, contextvars.ContextVar):
+            self._follow(name, value.get, None)
+        elif isinstance(value, ctypes._SimpleCData | ctypes.Array):
+            self._facts.add(name, functools.partial(bytes, value))
         elif isinstance(value, weakref.ref):
             self._pending.append((name, value()))
         elif isinstance(value, property | staticmethod | classmethod):
@@ -199,6 +222,7 @@ class Watch:
             self.obstacle = f"with {name}, it can read over {MAX_VALUES:,} Python values"
         elif isinstance(value, set):
             self._facts.add(name, functools.partial(frozenset, value))
+            self._pending += [(f"an item of {name}", x) for x in value if not isinstance(x, PLAIN)]
         elif isinstance(value, tuple):
             self._pending += [(f"{name}[{i}]", item) for i, item in enumerate(value)]
         elif isinstance(value, dict):
@@ -206,7 +230,9 @@ class Watch:
             for key in value:
                 if not (id(value) in self._free_groups and key == "lr"):
                     shown = repr(key) if isinstance(key, PLAIN) else "..."
-                    self._follow(f"{name}[{shown}]", dict.get, value, key)
+                    self._follow(f"{name}[{shown}]", dict.get, value, key, _ABSENT)
+                    if not isinstance(key, PLAIN):
+                        self._pending.append((f"a key of {name}", key))
         else:
             self._facts.add(name, value.__len__)
             for i in range(len(value)):
@@ -223,11 +249,12 @@ class Watch:
             self._pending.append((type(value).__name__, type(value)))
         # torch's tables of hooks are many, and have none.
         has_attributes = type(value).__dictoffset__ and type(value) is not collections.OrderedDict
+        has_attributes = has_attributes or isinstance(value, threading.local)
         attributes = getattr(value, "__dict__", {}) if has_attributes else {}
         if has_attributes:  # a new attribute may hide one of the class
             self._facts.add(_ATTRIBUTES_OF + name, attributes.__len__)
         for key, item in attributes.items():
-            is_special = key.startswith("__")
+            is_special = key.startswith("__") and key.endswith("__")
             if callable(item) if is_special else self._seen.uses(key, item):
                 self._follow(f"{name}.{key}", attributes.get, key)
         for kind in type(value).__mro__:

@@ -84,10 +84,18 @@ class Adam(torch.optim.Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Stored groups may lack the options."""
         super().__setstate__(state)
+        if not self.defaults.keys() >= ADAM_OPTIONS.keys():  # Its release ignored them all.
+            drop_unused("Adam", self.param_groups, AdamGroup.SETTINGS - ADAM_OPTIONS.keys())
         self.defaults = ADAM_OPTIONS | self.defaults
         options = {key: self.defaults[key] for key in ADAM_OPTIONS}
         self.param_groups = [AdamGroup(options | group) for group in self.param_groups]
         drop_unused("Adam", self.param_groups, AdamGroup.SETTINGS)
+
+    def state_dict(self) -> dict[str, Any]:
+        for group in self.param_groups:
+            if isinstance(group, AdamGroup):
+                group.follow_source()
+        return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Keeps the groups and the state's tensors, which a graph may hold."""
@@ -180,7 +188,8 @@ class Adam(torch.optim.Optimizer):
         elif is_captured:
             if isinstance(rate, Tensor) or device not in getattr(group, "rates", ()):
                 raise RuntimeError(f"in a graph, lr must be a number or a tensor on {device}")
-            group.is_in_graph, current_rate = True, group.rates[device]
+            group.is_in_graph |= not is_graphed()  # which sends the rates itself
+            current_rate = group.rates[device]
         adam_step(
             values,
             gradient,

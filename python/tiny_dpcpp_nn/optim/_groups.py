@@ -96,9 +96,14 @@ class AdamGroup(dict[str, Any]):
         source.update(self)
         self._source, self._last_source = source, dict(source)
 
+    @property
+    def mirrors(self) -> tuple[dict[str, Any], ...]:
+        """The other dicts that hold its settings."""
+        return self._source, self._last_source
+
     def follow_source(self) -> None:
         if self._source != self._last_source:
-            last, self._last_source = self._last_source, dict(self._source)
+            last = self._last_source
             self.update({k: v for k, v in self._source.items() if v is not last.get(k)})
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -117,10 +122,13 @@ class AdamGroup(dict[str, Any]):
                 stacklevel=2,
             )
         super().__setitem__(key, value)
+        if self._source:
+            self._source[key] = self._last_source[key] = value
 
     def update(self, *others: Any, **settings: Any) -> None:
         for key, value in dict(*others, **settings).items():
             self[key] = value
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self.follow_source()
         return dict, (), None, None, iter(self.items())
