@@ -240,6 +240,18 @@ def test_stored_checkpoints_resume(cli, tmp_path, name, version, psnr):
     assert saved(tmp_path)["step"] == 205
 
 
+def test_a_stored_run_goes_on_without_the_keys_that_its_adam_ignored(cli, tmp_path):
+    stored = torch.load(STORED / "fit-image-1.pt", weights_only=True)
+    optimizer = stored["settings"]["config"]["optimizer"]
+    while "nested" in optimizer:
+        optimizer = optimizer["nested"]
+    optimizer["clipping_magnitude"] = 0.01
+    torch.save(stored, tmp_path / "checkpoint.pt")
+    for steps in (201, 202):
+        cli("fit-image", STORED / "picture.png", "--resume", "--steps", steps, "--output", tmp_path)
+        assert saved(tmp_path)["trainer"]["model"]["params"].abs().max() > 0.1
+
+
 def test_a_checkpoint_whose_digest_has_no_lenses_resumes(cli, commands, scene, tmp_path):
     command = [*commands["nerf"], "--output", tmp_path, "--downscale", 1, scene.save()]
     cli(*command, "--steps", 1)

@@ -307,10 +307,25 @@ def test_one_bright_pixel_does_not_spoil_the_rest(balls):
     assert mean_psnr(model, balls.test) > usual - 1.5 and not model.training
 
 
+def test_only_many_bright_pixels_set_the_headroom(balls):
+    images = [(x / 255).half() for x in balls.train.images]
+    for pixels, gain in ((slice(1), 8), (slice(9), 1000)):
+        images[3][20, pixels, :3] = 1000
+        assert nerf.Trainer(with_train(balls, images=images), **SMALL).model.gains.max() == gain
+
+
+@pytest.mark.filterwarnings("error:the poses seem")
+def test_a_camera_that_only_turns_gives_a_scene_of_a_usual_size(balls):
+    poses = balls.train.cameras.poses.clone()
+    poses[:, :, 3] = torch.tensor([0.03, 0.01, 1.1])
+    cameras = dataclasses.replace(balls.train.cameras, poses=poses)
+    assert nerf.Trainer(with_train(balls, cameras=cameras, depths=None), **SMALL).model.radius > 0.1
+
+
 def test_views_are_taken_as_numpy_and_colmap_give_them(balls, tmp_path):
     views = balls.train
     cameras = dataclasses.replace(views.cameras, poses=views.cameras.poses.clone().requires_grad_())
-    images, origin = [x[..., :3] for x in views.images], tuple(np.ones(3))
+    images, origin = [x[..., :3].numpy() for x in views.images], tuple(np.ones(3))
     depths, points = [torch.ones(x.shape[:2]).double() for x in images], np.zeros((1, 3))
     given = nerf.Views(cameras, images, None, origin, depths, points)
     assert all((x[..., 3] == 255).all() for x in given.images)

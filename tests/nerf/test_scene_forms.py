@@ -244,6 +244,43 @@ def test_a_renderers_mark_for_no_surface_is_unknown(scene, usual, nothing, n_row
     assert not depths[:n_rows].any() and depths[n_rows:].all()
 
 
+@pytest.mark.parametrize(("mode", "size"), [("RGB", (16, 16)), ("L", (16, 4))])
+def test_a_scene_is_read_without_depths_that_cannot_be_used(scene, mode, size):
+    Image.new(mode, size, 9).save(scene.path / "depth.png")
+    with pytest.warns(UserWarning, match=r"21 depth pictures cannot be used.*depth\.png"):
+        assert load_scene(scene.save(depth_file_path="depth.png")).train.depths is None
+
+
+def test_a_matrix_that_cannot_be_used_gives_way_to_a_focal_length(scene):
+    normalised = [[1.2, 0, 0.5], [0, 1.2, 0.5], [0, 0, 1]]
+    with pytest.warns(UserWarning, match="not used: K"):
+        assert_usual(scene, scene.save(K=normalised))
+    with pytest.raises(FileError, match='"K" must be'):
+        load_scene(scene.save(K=normalised, camera_angle_x=None))
+
+
+def test_a_picture_that_was_taken_out_stays_out(scene):
+    shutil.copytree(scene.path / "images", scene.path / "images_2")
+    (scene.path / "images/r_1.png").unlink()
+    with pytest.warns(UserWarning, match="1 of 24 frames have no picture"):
+        load_scene(scene.save(), 2)
+
+
+def test_a_damaged_colour_profile_is_passed_over(scene):
+    with Image.open(path := scene.path / "images/r_1.png") as image:
+        image.copy().save(path, icc_profile=b"no profile")
+    with pytest.warns(UserWarning, match="colour profile is damaged"):
+        assert_usual(scene, scene.save())
+
+
+def test_depths_from_a_tripod_are_used(scene):
+    for frame in scene.transforms["frames"]:
+        for row, value in zip(frame["transform_matrix"], (0.03, 0.01, 1.1), strict=False):
+            row[3] = value
+    np.save(scene.path / "depth.npy", np.full((16, 16), 2.5))
+    assert load_scene(scene.save(depth_file_path="depth.npy")).train.depths[0].all()
+
+
 def test_depths_in_another_unit_are_not_used(scene):
     np.save(scene.path / "depth.npy", np.full((16, 16), 2500.0))
     with pytest.warns(UserWarning, match="not used.*depth_unit_scale_factor"):

@@ -72,7 +72,7 @@ def test_downscale_keeps_the_field_of_view(scene):
     [
         ({"camera_model": "FISHEYE624"}, "FISHEYE624' is not supported.*PINHOLE"),
         ({"orthographic": True}, "orthographic' is not supported"),
-        ({"K": [[9, 0, 0], [0, 9, 0], [8, 8, 1]]}, "K.* in pixels"),
+        ({"K": [[9, 0, 0], [0, 9, 0], [8, 8, 1]], "camera_angle_x": None}, "K.* in pixels"),
         ({"is_fisheye": "perhaps"}, "is_fisheye.* true or false"),
         ({"camera_angle_x": None}, "no focal length"),
         ({"camera_angle_x": 40}, "radians"),

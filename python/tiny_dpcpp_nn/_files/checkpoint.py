@@ -24,6 +24,7 @@ class Checkpoint:
     trainer: dict[str, Any]
     extras: dict[str, Any] = dataclasses.field(default_factory=dict)  # the command's own
     path: Path | None = None  # from which it was loaded
+    format_version: int = FORMAT_VERSION  # in which it was stored
 
     def require_command(self, command: str) -> None:
         if self.command != command:
@@ -51,7 +52,7 @@ class Checkpoint:
         content = io.BytesIO()
         stored = {name: value for name, value in vars(self).items() if name != "path"}
         stored |= {"settings": _plain(self.settings), "extras": _plain(self.extras)}
-        torch.save({"format_version": FORMAT_VERSION, **stored}, content)
+        torch.save({**stored, "format_version": FORMAT_VERSION}, content)
         with write_atomically(path) as file:
             file.write(content.getbuffer())
 

@@ -5,6 +5,7 @@ import functools
 import io
 import math
 import numbers
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -146,7 +147,9 @@ def _to_srgb(profile: bytes, mode: str) -> "ImageCms.ImageCmsTransform | None":
             return None
         transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
     except ImageCms.PyCMSError as error:
-        raise ValueError(f"its colour profile is damaged: {error}") from None
+        message = f"a picture's colour profile is damaged ({error}), so its values are read as sRGB"
+        warnings.warn(message, stacklevel=1)
+        return None
     levels = np.mgrid[0:256:15, 0:256:15, 0:256:15].T.reshape(1, -1, 3)
     probe = Image.fromarray(levels.astype(np.uint8)).convert(mode)
     change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))

@@ -44,6 +44,8 @@ class PictureFinder:
         for relative in self._readings(name, anywhere):
             if found := self._picture(self.folder / relative):
                 return found
+            if not self._factors or self._has_pictures((self.folder / relative).parent):
+                continue  # A picture that was taken out stays out.
             for i, factor in itertools.product(range(len(relative.parts) - 1), self._factors):
                 parts = list(relative.parts)
                 parts[i] += f"_{factor}"
@@ -82,6 +84,10 @@ class PictureFinder:
     def _has_folder(self, name: str) -> bool:
         folder = (self.folder / name.replace("\\", "/")).parent
         return any(map(Path.is_dir, self._matches(folder)))
+
+    def _has_pictures(self, folder: Path) -> bool:
+        listings = (self._list(match) for match in self._matches(folder) if match.is_dir())
+        return any(name.endswith(IMAGE_SUFFIXES) for listing in listings for name in listing)
 
     def _picture(self, path: Path) -> Path | None:
         paths = [Path(f"{path}{suffix}") for suffix in ("", *IMAGE_SUFFIXES)]

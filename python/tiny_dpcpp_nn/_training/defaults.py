@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from .._files.access import blaming
+from .._files.checkpoint import FORMAT_VERSION
 from .._files.configs import read_config
 from .._model.config.encoding import OTYPES
 from .._model.config.reader import Reader, plain_copy
@@ -34,11 +35,15 @@ def file_of(config: Config | None) -> object:
 
 
 def choose_config(
-    base: dict[str, Any], given: Config | None, finest_resolution: float, is_resumed: bool
+    base: dict[str, Any],
+    given: Config | None,
+    finest_resolution: float,
+    is_resumed: bool,
+    format_version: int = FORMAT_VERSION,
 ) -> dict[str, Any]:
     """`base` with the sections that are given. A resumed run's must stay as they were."""
     if given is None:
-        return _resumable(base) if is_resumed else base
+        return _resumable(base, format_version) if is_resumed else base
     sections = plain_copy(given) if isinstance(given, Mapping) else read_config(given)
     with blaming(file_of(given)):
         if sections and not sections.keys() & base.keys():
@@ -50,11 +55,12 @@ def choose_config(
             config["encoding"] = with_level_scale(config["encoding"], finest_resolution)
         if is_resumed and config != base:
             raise ValueError("the checkpoint was trained with another config")
-    return _resumable(config) if is_resumed else config
+    return _resumable(config, format_version) if is_resumed else config
 
 
-def _resumable(config: dict[str, Any]) -> dict[str, Any]:
-    return {**config, "optimizer": without_ignored_keys(config["optimizer"])}
+def _resumable(config: dict[str, Any], format_version: int) -> dict[str, Any]:
+    """Up to format 2, Adam ignored tiny-cuda-nn's further keys."""
+    return {**config, "optimizer": without_ignored_keys(config["optimizer"], format_version > 2)}
 
 
 def adam_with_decay(steps: int) -> dict[str, Any]:

@@ -156,17 +156,21 @@ class Recipe:
         return Composite(scope.params, nested, ranges)
 
 
-def without_ignored_keys(config: Any) -> Any:
-    """A stored run's config, less the keys that its release ignored and that are refused now."""
+def without_ignored_keys(config: Any, knew_options: bool) -> Any:
+    """A stored run's config, less the keys that its release ignored and that count now."""
     if is_list(config):
-        return [without_ignored_keys(each) for each in config]
+        return [without_ignored_keys(each, knew_options) for each in config]
     otype = Reader("optimizer", config).choice("otype", "Adam", _OTYPES)
     # Building a bare one shows which keys such an optimizer reads.
     bare = Noted({"otype": otype, **({"nested": [{}]} if otype == "Composite" else {})})
     Recipe(bare, torch.nn.ParameterList([torch.zeros(1)]))
     ignored = unused_keys(config, {*bare, *bare.defaults})
+    if otype == "Adam" and not knew_options:
+        ignored += [key for key, usual in ADAM_OPTIONS.items() if config.get(key, usual) != usual]
     kept = {key: value for key, value in config.items() if key not in ignored}
-    return kept | ({"nested": without_ignored_keys(kept["nested"])} if "nested" in kept else {})
+    if "nested" in kept:
+        kept["nested"] = without_ignored_keys(kept["nested"], knew_options)
+    return kept
 
 
 def _counts(name: str, children: list[Reader], n_params: int) -> list[int]:

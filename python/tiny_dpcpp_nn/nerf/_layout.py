@@ -17,6 +17,13 @@ def positions(cameras: Cameras) -> torch.Tensor:
     return cameras.poses[:, :, 3]
 
 
+def span(cameras: Cameras) -> float:
+    """The width of the cameras' places. It is 0 on a tripod, where they differ only by rounding."""
+    places = positions(cameras)
+    width = float(2 * (places - places.mean(0)).norm(dim=1).max())
+    return width if width > 1e-5 * float(places.abs().max()) else 0
+
+
 def have_lens(cameras: Cameras, lens: Lens) -> torch.Tensor:
     lenses = torch.zeros(len(cameras)) if cameras.lenses is None else cameras.lenses
     return lenses == lens
@@ -42,6 +49,8 @@ def lattice(cameras: Cameras, n: int = 6) -> torch.Tensor:
 
 def likely_distances(cameras: Cameras) -> torch.Tensor:
     """From each camera to the scene, as far as the cameras alone can tell."""
+    if not span(cameras):
+        return torch.ones(len(cameras))
     distances = (positions(cameras) - focus(cameras, 2 / half_views(cameras).mean())).norm(dim=1)
     return distances.clamp(min=float(distances.mean()) / 2 or 1)
 

@@ -59,7 +59,11 @@ def make_mesh(
     from trimesh.graph import connected_component_labels
 
     marching_cubes = import_extra("skimage.measure", "mesh", "a mesh").marching_cubes
-    remedy = "Train it for longer" if corners is None else "Move the box, or leave it out"
+    remedy = (
+        "Train it for longer, or raise the resolution"
+        if corners is None
+        else "Move the box, or leave it out"
+    )
     no_surface = f"the scene has no surface to mesh. {remedy}"
     cameras = placement.cameras.to(device)
     reach = REACH if corners is None else math.inf

@@ -25,6 +25,7 @@ MAX_MISSED = 0.001  # of the foreground's rays, which may pass a box by
 # finest part, which is then given the second number as its radius.
 FAR_CAMERAS, FAR_RADIUS = 5, 2.5
 MAX_ROUNDING = 1e-3  # of a point, in the scene's radius
+USUAL_HEADROOM, STRAY_PIXELS = 8.0, 0.001  # 130 times white in linear light; of a picture
 BLEND_POWER = 4  # of the distance, with which a training view's say in a new one's exposure falls
 MIN_EXPOSURE_SPREAD = 0.1  # Logarithms that differ by less say little about the camera.
 
@@ -202,8 +203,15 @@ def _foreground_rays(views: Views, background: Tensor | None) -> Tensor:
 
 
 def _headroom(views: Views) -> Tensor | None:
-    """Gains by which the field's colours, which end at 1, reach the brightest pixel."""
+    """Gains by which the field's colours, which end at 1, reach the brightest pixel.
+
+    Past `USUAL_HEADROOM` a few pixels do not count, since all other colours would lose by them.
+    """
     peak = max(float(x[..., :3].max()) if x.is_floating_point() else 1 for x in views.images)
+    if peak > USUAL_HEADROOM:
+        values = (as_float(x[..., :3]).amax(2).flatten() for x in views.images)
+        tops = (x.kthvalue(math.ceil((1 - STRAY_PIXELS) * len(x))).values for x in values)
+        peak = max(USUAL_HEADROOM, *map(float, tops))
     return torch.full((len(views.images), 3), peak) if peak > 1 else None
 
 

@@ -47,12 +47,13 @@ class Views:
                         f"{name}[{i}] must have its camera's shape, {shapes[-1]}, but has "
                         f"{list(x.shape)}"
                     )
-        fields = {name: x.detach() for name, x in self.cameras.fields().items() if x is not None}
-        vars(self).update(cameras=Cameras(**fields), images=list(map(_with_alpha, self.images)))
+        fields = {name: _on_host(x) for name, x in self.cameras.fields().items() if x is not None}
+        vars(self).update(cameras=Cameras(**fields), images=list(map(_as_rgba, self.images)))
+        vars(self)["masks"] = [x if x is None else _on_host(x).bool() for x in masks]
         if self.depths is not None:
-            vars(self)["depths"] = [x if x is None else x.detach().float() for x in self.depths]
+            vars(self)["depths"] = [x if x is None else _on_host(x).float() for x in self.depths]
         if self.points is not None:
-            vars(self)["points"] = torch.as_tensor(self.points).detach().float()
+            vars(self)["points"] = _on_host(self.points).float()
 
     @property
     def scene_cameras(self) -> Cameras:
@@ -97,7 +98,13 @@ class Scene:
         return self.known_as or self.train.digest()
 
 
-def _with_alpha(image: torch.Tensor) -> torch.Tensor:
+def _on_host(values: object) -> torch.Tensor:
+    return torch.as_tensor(values, device="cpu").detach()
+
+
+def _as_rgba(values: object) -> torch.Tensor:
+    image = _on_host(values)
+    image = image.half() if image.dtype == torch.bfloat16 else image
     opaque = 1 if image.is_floating_point() else 255
     return image if image.shape[2] == 4 else pad(image, (0, 1), value=opaque)
 

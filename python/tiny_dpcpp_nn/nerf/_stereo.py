@@ -34,18 +34,20 @@ def match(views: Views) -> Depths:
     """The patches that match at one distance alone. Warns if the poses seem to be misread."""
     thumbnail = functools.cache(functools.partial(_thumbnail, views))
     depths, share = _match(views.cameras, thumbnail)
+    # With no baseline every distance matches alike. But an inverted orbit has none either.
+    doubt = "" if layout.span(views.cameras) else "unless the camera stood on a tripod, "
     if share < FEW_MATCHES:
         for mistake, poses in _other_readings(views.cameras.poses).items():
             other = _match(dataclasses.replace(views.cameras, poses=poses), thumbnail)[1]
             if other > FEW_MATCHES + 2 * share:
                 warnings.warn(
-                    f"the poses seem to be {mistake}: read so, {other:.0%} of the patches tried "
-                    f"match between the pictures, and as they are {share:.0%}. A pose must map the "
-                    "camera to the world, and the camera look along its -z, with y up",
+                    f"{doubt}the poses seem to be {mistake}: read so, {other:.0%} of the patches "
+                    f"tried match between the pictures, and as they are {share:.0%}. A pose must "
+                    "map the camera to the world, and the camera look along its -z, with y up",
                     stacklevel=1,
                 )
                 break
-    return depths
+    return Depths.join([]) if doubt else depths
 
 
 def _other_readings(poses: Tensor) -> dict[str, Tensor]:

@@ -91,6 +91,7 @@ def _tidy(keys: Keys) -> Keys:
 
 
 def _from_matrix(keys: Keys) -> Keys:
+    """Nothing if "K" is absent, or is no usual camera matrix in pixels."""
     if "K" not in keys:
         return {}
     with contextlib.suppress(TypeError, ValueError):
@@ -99,9 +100,7 @@ def _from_matrix(keys: Keys) -> Keys:
         (fx, skew, cx), (zero, fy, cy), last = matrix.tolist()
         if abs(skew) <= 1e-4 * abs(fx) and [zero, *last] == [0, 0, 0, 1] and max(cx, cy) > 1:
             return {"fl_x": fx, "fl_y": fy, "cx": cx, "cy": cy}
-    raise ValueError(
-        f'"K" must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] in pixels, but is {keys["K"]!r}'
-    )
+    return {}
 
 
 def overruled_by_list(keys: Keys) -> list[str]:
@@ -136,9 +135,9 @@ def unused(keys: Keys, size: Size) -> list[str]:
     agrees["camera_model"] = MODELS.get(_model(keys)) == lens
     agrees |= {key: not number(keys, key, 0) for key in _without_effect(lens)}
     agrees |= {alias: keys.get(alias) == keys.get(name) for alias, name in ALIASES.items()}
-    agrees["K"] = all(
+    agrees["K"] = bool(in_matrix := _from_matrix(keys)) and all(
         math.isclose(value, number(keys, key, 0), rel_tol=FOCAL_TOLERANCE)
-        for key, value in _from_matrix(keys).items()
+        for key, value in in_matrix.items()
     )
     if lens in PANORAMAS:
         used = {"fl_x": fx * math.pi, "fl_y": fy * math.pi, "cx": cx, "cy": cy}
@@ -196,6 +195,10 @@ def _intrinsics(keys: Keys, w: float, h: float) -> tuple[Pair, Pair]:
     if lens_of(keys) == Lens.EQUIRECTANGULAR:
         return _panorama(keys, w, h, centre)
     fx, fy = _focal(keys, "x", w), _focal(keys, "y", h)
+    if not fx and not fy and "K" in keys:
+        raise ValueError(
+            f'"K" must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] in pixels, but is {keys["K"]!r}'
+        )
     if not fx and not fy:
         raise ValueError('there is no focal length: give "fl_x" or "camera_angle_x"')
     return (fx or fy, fy or fx), centre

@@ -11,6 +11,7 @@ from torch.nn.functional import interpolate
 from ..._files.access import blaming
 from ..._files.images import read_values
 from ..._model.config.reader import as_flag
+from .._layout import span
 from .._scene import Views
 from . import camera_keys
 from .capture import DEPTH_PATHS, DEPTH_UNITS, Capture, Frame, warn
@@ -23,7 +24,7 @@ NOTHING = 1e7  # times those distances: a renderer's mark for no surface, whatev
 
 def read_depths(capture: Capture, frames: list[Frame], views: Views) -> list[Tensor | None] | None:
     depths: list[Tensor | None] = [None] * len(frames)
-    missing = []
+    missing, faults = [], []
     for i, frame in enumerate(frames):
         name = next(filter(None, map(frame.keys.get, DEPTH_PATHS)), None)
         with blaming(frame.source):
@@ -32,13 +33,17 @@ def read_depths(capture: Capture, frames: list[Frame], views: Views) -> list[Ten
             ):
                 continue
             if (path := capture.finder.find(name)) and path != frame.image:
-                depths[i] = _read(path, frame, views, i)
+                try:
+                    depths[i] = _read(path, frame, views, i)
+                except ValueError as error:
+                    faults.append(error)
             else:
                 missing.append(name)
     if missing:
         warn(capture.path, f"{len(missing)} depth pictures are missing", missing)
-    places = views.cameras.poses[:, :, 3]
-    spread = float(2 * (places - places.mean(0)).norm(dim=1).max())
+    if faults:
+        warn(capture.path, f"{len(faults)} depth pictures cannot be used", faults, n_shown=1)
+    spread = span(views.cameras)
     known = [x.masked_fill_(x > NOTHING * (spread or 1), 0) for x in depths if x is not None]
     if not (medians := [x[x > 0].median() for x in known if x.any()]):
         return None
