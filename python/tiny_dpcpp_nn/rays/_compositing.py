@@ -109,7 +109,7 @@ def weigh(
     """The `weights`, `trans` and `alphas` of densities or, with no `t_starts`, of alphas."""
     inputs = _flattened(samples, t_starts, t_ends)
     results: Sequence[Tensor] = _composite(*inputs, None, None, t_starts is not None, True, *where)
-    return [x.view_as(samples) for x in results[3:]] if where.are_rows else results[3:]
+    return [x.view_as(samples) for x in results[3:]] if where.are_rows() else results[3:]
 
 
 def _render(
@@ -128,7 +128,7 @@ def _render(
         rgbs = flat_channels("rgbs", rgbs, samples)
         if background is not None:
             background = floating(torch.as_tensor(background, device=rgbs.device))
-            rays = samples.shape[:-1] if where.are_rows else (where.n_rays,)
+            rays = samples.shape[:-1] if where.are_rows() else (where.n_rays,)
             background = broadcast("the background", background, (*rays, rgbs.shape[1]))
             background = background.reshape(where.n_rays, rgbs.shape[1])
     results: Sequence[Tensor]
@@ -139,7 +139,7 @@ def _render(
         (colours,) = accumulate(weights, rgbs, *where)
         colours = colours if background is None else colours + (1 - opacities) * background
         results = colours, opacities, depths, weights, *rest
-    if not where.are_rows:
+    if not where.are_rows():
         return Rendered(*results)
     pictures = [by_ray(result, samples, where) for result in results[:3]]
     return Rendered(*pictures, *[result.view_as(samples) for result in results[3:]])

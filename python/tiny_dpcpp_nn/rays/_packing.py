@@ -34,8 +34,8 @@ class Where(NamedTuple):
     packed_info: Tensor | None = None
     runs: Tensor | None = None  # as FindRuns gives them, from ray_indices
 
-    @property
     def are_rows(self) -> bool:
+        """A method, since torch 2.10 cannot compile a named tuple's property."""
         return self.packed_info is None and self.runs is None
 
 
@@ -93,7 +93,7 @@ class Packing:
 
     def __init__(self, samples: Tensor, where: Where) -> None:
         n_samples, self.n_rays = len(samples), where.n_rays
-        self.are_rows = where.are_rows and n_samples > 0
+        self.are_rows = where.are_rows() and n_samples > 0
         begins, ends, is_wrong = spans(where, n_samples, samples.device)
         # One more ray takes the samples that belong to none.
         begins, ends, self.is_wrong = (pad(x, (0, 1)) for x in (begins, ends, is_wrong))
@@ -305,4 +305,4 @@ def flat_channels(name: str, values: Tensor, samples: Tensor) -> Tensor:
 
 def by_ray(values: Tensor, samples: Tensor, where: Where) -> Tensor:
     """Gives a result with a row for each ray the rays' own shape."""
-    return values.view(*samples.shape[:-1], values.shape[1]) if where.are_rows else values
+    return values.view(*samples.shape[:-1], values.shape[1]) if where.are_rows() else values
