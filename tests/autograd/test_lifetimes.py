@@ -1,6 +1,7 @@
 """What a module holds is freed with it, but not while a graph can still call it."""
 
 import gc
+import sys
 import tracemalloc
 from itertools import pairwise
 
@@ -20,6 +21,8 @@ def growth(action, n_times):
         for i in range(first, last):
             action(i)
         gc.collect()
+        # Python's cache of attributes holds up to 4,096 names, and fills at a rate that varies.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         return tracemalloc.get_traced_memory()[0], len(registry._executors)
 
     tracemalloc.start()

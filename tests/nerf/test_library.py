@@ -344,6 +344,12 @@ def test_a_diverged_trainer_leaves_the_last_checkpoint(balls, tmp_path):
     assert path.read_bytes() == sound
 
 
+def test_a_box_with_nothing_to_mesh_is_named(model):
+    pytest.importorskip("skimage")
+    with pytest.raises(ValueError, match="Move the box"):
+        model.mesh(8, box=(0, 0, 0, 1, 1, 1))
+
+
 def test_float32_at_map_coordinates_is_named(model):
     with pytest.warns(UserWarning, match="float32 is too coarse"):
         model(model.cameras.view_rays(0)[0])
@@ -374,7 +380,6 @@ def test_a_model_that_shows_no_held_out_view_says_so(trained, monkeypatch):
         (lambda model: model.density([0, 0, 0]), "points must be a torch.Tensor"),
         (lambda model: model(torch.ones(6), box=(1, 1, 1, 0, 2, 2)), "lowest corner"),
         (lambda model: model.mesh(1), "resolution"),
-        (lambda model: model.mesh(8, box=(0, 0, 0, 1, 1, 1)), "Move the box"),
         (lambda _: with_train(traced.balls(), images=[]), "images has 0 items"),
         (
             lambda _: with_train(

@@ -77,8 +77,10 @@ def capture(device, memory, work, generators):
 def native_launch(function):
     def launch(*args):
         graph = StandInGraph.capturing
-        if graph is None:
-            return function(*args)
+        return function(*args) if graph is None else record(graph, args)
+
+    # Apart from `launch`, which `graphed` observes: there, getattr would make it watch everything.
+    def record(graph, args):
         # Whether x requires a gradient decides what forward keeps, and an address does not tell.
         flags = [getattr(each, "requires_grad", False) for each in args]
 
