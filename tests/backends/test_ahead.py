@@ -62,7 +62,8 @@ def begin(first, *rest):
 launches = _native.operation_launches(native)
 begin(*launches)
 if not (child := os.fork()):
-    assert not ahead._threads and not ahead._waiting and len(entries()) == 1
+    assert threading.active_count() == 1 and not ahead._waiting
+    assert not ahead._threads and len(entries()) == 1
     sys.exit(7)
 assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 begin(*launches[1:])
