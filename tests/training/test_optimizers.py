@@ -369,4 +369,4 @@ def test_a_stored_run_resumes_with_keys_that_its_release_ignored():
     stored = {"otype": "EMA", "learning_rate": 9, "nested": {**used["nested"], "nested": nested}}
     base = {"encoding": {}, "optimizer": stored}
     for given in (None, base):
-        assert choose_config(base, given, 1, is_resumed=True)["optimizer"] == used
+        assert choose_config(base, given, 1, resumed_format=3)["optimizer"] == used

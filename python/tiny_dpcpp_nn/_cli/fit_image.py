@@ -67,8 +67,8 @@ class FitImage(Task):
         planned = saved.settings["steps"] if saved else 1000
         self.steps = planned if args.steps is None else args.steps
         base = saved.settings["config"] if saved else self.default_config()
-        finest, version = max(self.width, self.height) / 2, saved.format_version if saved else 0
-        config = choose_config(base, args.config, finest, bool(saved), version)
+        finest = max(self.width, self.height) / 2
+        config = choose_config(base, args.config, finest, saved.format_version if saved else None)
         self.seed = SEED if args.seed is None else args.seed
         self.batch_size = args.batch_size or (2**14 if device.type == "cpu" else 2**18)
         self.settings = {

@@ -52,7 +52,8 @@ def run(args: argparse.Namespace) -> None:
         if args.frames == 0:
             raise ValueError("--video needs one or more --frames")
     model, path = load_model(args, args.scene or args.cameras), None
-    model(model.centre.repeat(2)[None] + 1, box=args.box)  # refuses a bad box before any file moves
+    if args.box:  # One ray, so that a bad box is refused before any file moves.
+        model(model.centre.repeat(2)[None] + 1, box=args.box)
     usual = N_VIDEO_FRAMES if args.video else 0 if args.mesh else N_FRAMES
     if args.cameras:
         path = nerf.read_cameras(args.cameras, model, args.downscale)

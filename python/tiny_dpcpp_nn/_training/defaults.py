@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from .._files.access import blaming
-from .._files.checkpoint import FORMAT_VERSION
 from .._files.configs import read_config
 from .._model.config.encoding import OTYPES
 from .._model.config.reader import Reader, plain_copy
@@ -38,12 +37,14 @@ def choose_config(
     base: dict[str, Any],
     given: Config | None,
     finest_resolution: float,
-    is_resumed: bool,
-    format_version: int = FORMAT_VERSION,
+    resumed_format: int | None,
 ) -> dict[str, Any]:
-    """`base` with the sections that are given. A resumed run's must stay as they were."""
+    """`base` with the sections that are given. A resumed run's must stay as they were.
+
+    `resumed_format` is that of the run's checkpoint, or None for a new run.
+    """
     if given is None:
-        return _resumable(base, format_version) if is_resumed else base
+        return _resumable(base, resumed_format) if resumed_format else base
     sections = plain_copy(given) if isinstance(given, Mapping) else read_config(given)
     with blaming(file_of(given)):
         if sections and not sections.keys() & base.keys():
@@ -51,11 +52,11 @@ def choose_config(
         reader = Reader("config", sections)
         config = {name: reader.get(name, section) for name, section in base.items()}
         reader.warn_of_near_misses()
-        if not (is_resumed and config == base):  # Format 1 left per_level_scale to the module.
+        if not (resumed_format and config == base):  # Format 1 left per_level_scale to the module.
             config["encoding"] = with_level_scale(config["encoding"], finest_resolution)
-        if is_resumed and config != base:
+        if resumed_format and config != base:
             raise ValueError("the checkpoint was trained with another config")
-    return _resumable(config, format_version) if is_resumed else config
+    return _resumable(config, resumed_format) if resumed_format else config
 
 
 def _resumable(config: dict[str, Any], format_version: int) -> dict[str, Any]:

@@ -31,8 +31,7 @@ class Views:
         """Takes what a pixel pool would, and keeps it in the forms above."""
         if not isinstance(self.cameras, Cameras):
             raise TypeError(f"cameras must be Cameras, but is a {type(self.cameras).__name__}")
-        masks = [None] * len(self.images) if self.masks is None else self.masks
-        vars(self)["masks"], sizes = masks, self.cameras.sizes.tolist()
+        sizes = self.cameras.sizes.tolist()
         for name in ("images", "masks", "depths", "seen_points", "names", "exposures"):
             if (items := getattr(self, name)) is not None and len(items) != len(sizes):
                 raise ValueError(
@@ -49,6 +48,7 @@ class Views:
                     )
         fields = {name: _on_host(x) for name, x in self.cameras.fields().items() if x is not None}
         vars(self).update(cameras=Cameras(**fields), images=list(map(_as_rgba, self.images)))
+        masks = [None] * len(sizes) if self.masks is None else self.masks
         vars(self)["masks"] = [x if x is None else _on_host(x).bool() for x in masks]
         if self.depths is not None:
             vars(self)["depths"] = [x if x is None else _on_host(x).float() for x in self.depths]

@@ -35,7 +35,8 @@ def match(views: Views) -> Depths:
     thumbnail = functools.cache(functools.partial(_thumbnail, views))
     depths, share = _match(views.cameras, thumbnail)
     # With no baseline every distance matches alike. But an inverted orbit has none either.
-    doubt = "" if layout.span(views.cameras) else "unless the camera stood on a tripod, "
+    has_baseline = layout.span(views.cameras) > 0
+    doubt = "" if has_baseline else "unless the camera stood on a tripod, "
     if share < FEW_MATCHES:
         for mistake, poses in _other_readings(views.cameras.poses).items():
             other = _match(dataclasses.replace(views.cameras, poses=poses), thumbnail)[1]
@@ -47,7 +48,7 @@ def match(views: Views) -> Depths:
                     stacklevel=1,
                 )
                 break
-    return Depths.join([]) if doubt else depths
+    return depths if has_baseline else Depths.join([])
 
 
 def _other_readings(poses: Tensor) -> dict[str, Tensor]:

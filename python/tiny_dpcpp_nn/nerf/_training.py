@@ -89,8 +89,8 @@ class Trainer:
         else:
             placement, pixel_width = self._from_first_process(place(scene, depths, bounded))
             base = default_config(pixel_width, placement.bounded, self._on_cpu, self.steps)
-        version = saved.format_version if saved else 0
-        self.config = choose_config(base, config, 2048 * scene.aabb_scale, bool(saved), version)
+        version = saved.format_version if saved else None
+        self.config = choose_config(base, config, 2048 * scene.aabb_scale, version)
         with blaming(file_of(config)):
             self.model = Model(
                 self.config,

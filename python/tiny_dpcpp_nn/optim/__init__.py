@@ -84,12 +84,13 @@ class Adam(torch.optim.Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Stored groups may lack the options."""
         super().__setstate__(state)
+        used = AdamGroup.SETTINGS
         if not self.defaults.keys() >= ADAM_OPTIONS.keys():  # Its release ignored them all.
-            drop_unused("Adam", self.param_groups, AdamGroup.SETTINGS - ADAM_OPTIONS.keys())
+            used = used.difference(ADAM_OPTIONS)
+        drop_unused("Adam", self.param_groups, used)
         self.defaults = ADAM_OPTIONS | self.defaults
         options = {key: self.defaults[key] for key in ADAM_OPTIONS}
         self.param_groups = [AdamGroup(options | group) for group in self.param_groups]
-        drop_unused("Adam", self.param_groups, AdamGroup.SETTINGS)
 
     def state_dict(self) -> dict[str, Any]:
         for group in self.param_groups:

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._backends.tensors import has_float64
 from .patching import FACTORIES, Function, wrap, wrapping
 
 
 @functools.cache
 def _lacks_float64(device: torch.device) -> bool:
-    if device.type != "xpu" or torch.xpu.get_device_properties(device).has_fp64:
+    if has_float64(device):
         return False
     warnings.warn(
         f"tiny-dpcpp-nn run: {torch.xpu.get_device_name(device)} has no float64, so the program's "
