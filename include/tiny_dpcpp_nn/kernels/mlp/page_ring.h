@@ -22,13 +22,16 @@ class PageRing {
   // The whole work-group calls this, and must then pass a barrier.
   TDNN_DEVICE PageRing(const char* source, int n_pieces, char* local)
       : source_(source), n_pieces_(n_pieces), local_(local) {
-    if (const unsigned turn = arch::thread(); turn < kPages) {
+    if (arch::thread() > 0) return;
+    TDNN_NO_UNROLL
+    for (unsigned turn = 0; turn < kPages; turn++) {
       filled(turn).set_up(1);
       emptied(turn).set_up(C::kSubGroups);
       *n_released(turn) = 0;
-      C::Unit::publish();
-      request(turn);
     }
+    C::Unit::publish();
+    TDNN_NO_UNROLL
+    for (unsigned turn = 0; turn < kPages; turn++) request(turn);
   }
 
   TDNN_DEVICE char* page(unsigned turn) const { return local_ + turn % kPages * kPageBytes; }
