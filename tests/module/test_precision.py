@@ -127,10 +127,14 @@ def test_the_output_is_float32_unless_a_dtype_is_given(any_backend, kind):
     x = draw_inputs(module, 3)
     assert module(x).dtype == module.derivatives(x, 1)[0].dtype == torch.float32
     assert MODULES[kind](store_params_as_full_precision=False).output_dtype == torch.float32
-    doubled = MODULES[kind](store_params_as_full_precision=False, device="cpu").double()
-    assert doubled.output_dtype == torch.float64
     assert MODULES[kind](dtype=torch.float16).output_dtype == torch.float16
     assert module.bfloat16().output_dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("kind", MODULES)
+def test_a_doubled_module_gives_float64(kind):
+    doubled = MODULES[kind](store_params_as_full_precision=False, device="cpu").double()
+    assert doubled.output_dtype == torch.float64
 
 
 def test_default_settings_learn_from_a_mean_over_a_million_values(backend):
