@@ -24,6 +24,12 @@ inline Context after(std::size_t bytes, Context context) {
   return context;
 }
 
+// An aligned address that nothing touches, for a matrix whose use is only being planned.
+inline void* placeholder() {
+  alignas(256) static char byte;
+  return &byte;
+}
+
 // The matrix step: the struct of that name in kernels/arch.
 enum class MatrixUnit { tensor_cores, xmx8, xmx16, plain };
 

@@ -9,14 +9,16 @@ from support import (
     TOLERANCE,
     assert_close,
     assert_matches_reference,
+    derivatives,
     draw_inputs,
     grid,
     mlp,
     randomize,
     reference_of,
 )
-from tiny_dpcpp_nn import _backends
+from tiny_dpcpp_nn import _backends, _native
 from tiny_dpcpp_nn._backends import executor, tuning
+from tiny_dpcpp_nn._backends.ahead import Step
 
 on_gpu_code = pytest.mark.parametrize("backend", ["cuda", "sycl"], indirect=True)
 HALF = {"dtype": torch.float16}
@@ -84,20 +86,53 @@ def test_backward_in_local_memory_is_right(backend, monkeypatch, sizes, keys):
     assert_matches_reference(module, draw_inputs(module, 1301 if backend.is_emulated else 70001))
 
 
+def large_grid(n_dims, n_features, n_levels, **keys):
+    keys = {"log2_hashmap_size": 19, "base_resolution": 48 if n_dims > 2 else 256} | keys
+    return grid(n_dims_to_encode=n_dims, n_features_per_level=n_features, n_levels=n_levels, **keys)
+
+
+def plain(n_dims):
+    return {"otype": "Identity", "n_dims_to_encode": n_dims}
+
+
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
-@pytest.mark.parametrize(("n_features", "before"), [(2, []), (4, [HARMONICS | {"degree": 4}])])
-def test_a_network_looks_up_only_its_first_levels(backend, n_features, before):
-    config = grid(n_levels=16, n_features_per_level=n_features, log2_hashmap_size=19)
-    config |= {"base_resolution": 16, "per_level_scale": 1.3}
-    nested = {"otype": "Composite", "nested": [*before, config]}
+@pytest.mark.parametrize(
+    ("nested", "n_outputs", "width", "dtype"),
+    [
+        ([large_grid(3, 2, 16)], 16, 64, torch.float16),
+        ([plain(2), large_grid(3, 2, 11, interpolation="Smoothstep")], 33, 32, torch.bfloat16),
+        ([plain(3), large_grid(2, 1, 14, log2_hashmap_size=20), plain(1)], 3, 16, torch.float16),
+        ([HARMONICS, large_grid(3, 4, 7)], 1, 64, torch.float16),
+        ([large_grid(4, 8, 5, base_resolution=12)], 5, 32, torch.float16),
+    ],
+    ids=["ngp", "offset", "one-feature", "harmonics", "eight-features"],
+)
+def test_a_network_sweeps_a_large_table(backend, nested, n_outputs, width, dtype):
+    """Every row of a long batch must be as it is in a short one, which takes no sweep."""
+    n_inputs = sum(part["n_dims_to_encode"] for part in nested)
+    encoding = {"otype": "Composite", "nested": nested}
     module = randomize(
-        tnn.NetworkWithInputEncoding(3 + 3 * len(before), 3, nested, mlp(32, 1, "Tanh"))
+        tnn.NetworkWithInputEncoding(
+            n_inputs, n_outputs, encoding, mlp(width, 1, "Tanh"), dtype=dtype
+        )
     )
-    x = draw_inputs(module, 40001)
-    assert_matches_reference(module, x)
-    with torch.no_grad():
-        inferred = module(x)
-    torch.testing.assert_close(inferred, module(x))
+    (ran,) = module._plan.executors
+    x, tolerance = draw_inputs(module, 1021), TOLERANCE[dtype]
+    dy = (torch.randn(len(x), n_outputs) / 16).to(module.device, dtype)
+    if _native.is_tuned_for(ran.backend.native):
+        kernels = [launch.type for launch in ran.likely_launches(Step(61 * len(x)))]
+        assert any("TableSource<" in name and not name.endswith(",1>>") for name in kernels)
+
+    for n_repeats, module.n_active_levels in [(61, None), (331, 3)]:
+        expected = derivatives(reference_of(module), x.cpu(), dy.cpu())
+        got = derivatives(module, x.repeat(n_repeats, 1), dy.repeat(n_repeats, 1))
+        assert_close(got.pop("dparams") / n_repeats, expected["dparams"], tolerance, "dparams")
+        with torch.no_grad():
+            inferred = module(x.repeat(n_repeats, 1))
+        for name, whole in [*got.items(), ("y", inferred)]:
+            first = whole[: len(x)]
+            assert_close(first, expected[name], tolerance, name)
+            assert torch.equal(whole, first.repeat(n_repeats, 1)), name
 
 
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)

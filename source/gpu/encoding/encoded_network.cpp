@@ -80,11 +80,10 @@ class GpuEncodedNetwork final : public EncodedNetwork {
   }
   const float* tables(const float* params) const { return params + layout_.spec.n_params(); }
 
-  // A matrix of features in the workspace. While that is only being measured, or where no grid
-  // needs it, it has an address that nothing touches.
+  // A matrix of features in the workspace. There is none while that is only being measured, or
+  // where no grid needs it.
   Matrix buffer(void* workspace, DType dtype) const {
-    alignas(256) static char placeholder;
-    return {workspace ? workspace : &placeholder, layout_.spec.padded_inputs(), dtype};
+    return {workspace ? workspace : placeholder(), layout_.spec.padded_inputs(), dtype};
   }
   std::size_t buffer_bytes(Index n_rows, int element_bytes) const {
     return has_grids_ ? aligned_bytes(n_rows * layout_.spec.padded_inputs() * element_bytes) : 0;

@@ -17,7 +17,8 @@ std::optional<mlp::Tiling> staged_tiling(const NetworkLayout& network) {
   if (!tiling.warp_groups || network.width != 64 || network.layers.in_tiles(0) > kMaxStagedTiles)
     return {};
   tiling.tiles = 2;
-  tiling.staged = tiling.prefetch = true;
+  tiling.stage_bytes = tiling.tiles * mlp::kBlockBytes;
+  tiling.prefetch = true;
   if (!network.planner->has_room(network, tiling, forward_local_bytes(network, tiling))) return {};
   return tiling;
 }
@@ -80,7 +81,7 @@ void FusedParts::add(const EncodingPart& part) {
   parts_.push_back(fused);
 }
 
-NetworkSource FusedParts::source(kernels::FusedShape shape, const std::string& grids) const {
+NetworkSource FusedParts::source(kernels::FusedShape shape) const {
   shape.n_inputs = n_inputs_;
   shape.n_tiles = n_tiles_;
   if (is_specialized_) {
@@ -91,15 +92,14 @@ NetworkSource FusedParts::source(kernels::FusedShape shape, const std::string& g
   }
   std::string parts = "FixedParts<Fixed<" + fields(shape) + ">";
   for (const kernels::FusedPart& part : parts_) parts += ",PartOf<" + fields(part) + ">";
-  return {{"encoding/grid_source.h", "EncodedSource<" + parts + ">," + grids + ">"}, n_inputs_};
+  return {{"encoding/network_source.h", "EncodedSource<" + parts + ">>"}, n_inputs_};
 }
 
 NetworkSource FusedParts::forward_source(kernels::FusedShape shape) const {
   const NetworkSource plain = source(shape);
   if (!staged_ || shape.keeps_all) return plain;
-  return {{"encoding/staged_source.h", "StagedSource<" + plain.name.type + ">"},
-          n_inputs_,
-          [tiling = *staged_](const NetworkLayout&, mlp::Tiling) { return tiling; }};
+  return {
+      {"encoding/staged_source.h", "StagedSource<" + plain.name.type + ">"}, n_inputs_, staged_};
 }
 
 bool FusedParts::has(EncodingKind kind) const {

@@ -23,8 +23,7 @@ class FusedParts {
   // formulas twice more.
   bool has_backward() const { return has_formulas_ && !is_specialized_; }
 
-  // `grids` is EncodedSource's second template argument.
-  NetworkSource source(kernels::FusedShape shape, const std::string& grids = "FromMemory") const;
+  NetworkSource source(kernels::FusedShape shape) const;
   // The same, for a forward pass in which no grid is looked up.
   NetworkSource forward_source(kernels::FusedShape shape) const;
 

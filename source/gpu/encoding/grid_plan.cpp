@@ -127,6 +127,7 @@ kernels::GridShape GridPlan::shape(const PartCall& call) const {
           call.slopes.data && !call.dy.data && !call.v.data,
           int(call.slopes.dtype),
           int(call.copy.dtype),
+          false,
           false};
 }
 

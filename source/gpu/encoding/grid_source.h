@@ -20,22 +20,24 @@ class GridSource {
   void forward(const EncodedForward& call, const Context& context) const;
 
  private:
-  // Words, if `gather` has any. Otherwise the network looks up the first levels, and the grid's own
-  // kernel writes any others as rows.
   struct Route {
     Grid::Gather gather;
-    int n_table_levels;
+    int n_sets;  // that the network looks up at a time, or 0 if the grid's kernels write words
   };
 
   struct Key {
     kernels::FusedShape fused;
     kernels::GridShape grid;
+    int n_sets;
   };
 
   std::optional<Route> route(const EncodedForward& call) const;
-  // Those rows, where the call has none for them.
-  std::size_t row_bytes(const EncodedForward& call, const Route& route) const;
-  const ForwardPass& network(const Route& route, const kernels::GridShape& shape,
+  // Of a network that looks features up, this many sets of rows at a time.
+  mlp::Tiling tiling(int n_sets) const;
+  bool can_look_up() const;
+  // The sets of rows in a sweep, or 0 if sweeps do not pay.
+  int plan_sweep() const;
+  const ForwardPass& network(const Route& route, kernels::GridShape shape,
                              const EncodedForward& call) const;
 
   NetworkLayout layout_;
@@ -43,8 +45,10 @@ class GridSource {
   Grid grid_;
   const GridPlan& plan_;
   Pass all_;
-  int first_input_, first_output_;
-  int hashed_levels_ = 0;  // a bit for each
+  int first_input_;
+  kernels::TableLayout table_;
+  bool looks_up_;
+  int swept_sets_;
   Memo<decltype(as_array(Key{})), ForwardPass> networks_;
 };
 

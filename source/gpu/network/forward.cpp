@@ -9,7 +9,7 @@ ForwardPass::ForwardPass(const NetworkLayout& layout, NetworkSource source)
   tiling_ = layout.planner->forward_tiling(layout_);
   // An encoding's inputs are too narrow to keep the memory busy, so each row would be waited for.
   tiling_.prefetch |= source_.n_encoded > 0;
-  if (source_.retile) tiling_ = source_.retile(layout_, tiling_);
+  tiling_ = source_.tiling.value_or(tiling_);
 }
 
 std::size_t ForwardPass::workspace_bytes() const {

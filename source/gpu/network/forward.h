@@ -1,6 +1,8 @@
 // Plans and launches a network's forward kernel.
 #pragma once
 
+#include <optional>
+
 #include "gpu/network/layout.h"
 
 namespace tdnn::gpu {
@@ -11,8 +13,7 @@ struct NetworkSource {
   // constants count.
   KernelName name = {"mlp/passes.h", "mlp::RowSource"};
   int n_encoded = 0;  // the inputs of an encoding, if they are to be prefetched
-  // Forward's tiling, given the planner's.
-  std::function<mlp::Tiling(const NetworkLayout&, mlp::Tiling)> retile = nullptr;
+  std::optional<mlp::Tiling> tiling = {};  // of forward, in place of the planner's
 };
 
 class ForwardPass {

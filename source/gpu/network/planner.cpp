@@ -33,7 +33,7 @@ int forward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling) 
     const int n_strips = mlp::StripLayout::forward(layout.layers).n_strips();
     return tiling.resident ? n_strips * mlp::kStripBytes : ring_bytes(tiling);
   }
-  return tiling.forward_weight_bytes(layout.layers) + tiling.sub_groups * tiling.stage_bytes();
+  return tiling.forward_weight_bytes(layout.layers) + tiling.sub_groups * tiling.stage_bytes;
 }
 
 Index backward_local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling) {
@@ -64,7 +64,7 @@ int added_bytes(const mlp::Tiling& tiling, const mlp::BackwardShape& shape) {
 
 std::string describe_forward(const NetworkLayout& layout, const mlp::Tiling& tiling) {
   return describe(layout, tiling, forward_local_bytes(layout, tiling)) +
-         (tiling.staged ? ", features staged" : "");
+         (tiling.stage_bytes ? ", features staged" : "");
 }
 
 std::string describe_backward(const NetworkLayout& layout, const mlp::Tiling& tiling) {

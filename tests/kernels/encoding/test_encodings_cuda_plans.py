@@ -50,15 +50,16 @@ def test_bare_grid(kernels_of, n_inputs, config, n_rows, expected):
 @pytest.mark.parametrize(
     ("n_inputs", "config", "n_rows", "expected"),
     [
-        (3, NGP, 2**10, "FromTable<3,2,"),
+        (3, NGP, 2**10, ",3,2,0,32,65504,1>>"),
         (3, NGP, 2**20, "CastTable"),
         (2, IMAGE, 2**18, "GridLocalForward"),
         (3, NGP | {"log2_hashmap_size": 21}, 2**20, "GridForward<"),
-        (3, NGP, 2**18, "GridForward<3,2> mlp::Forward"),
+        (3, NGP, 2**18, ",3,2,0,32,65504,6>>"),
     ],
-    ids=["few-rows", "many-rows", "small-table", "table-over-the-cache", "some-levels-apart"],
+    ids=["few-rows", "many-rows", "small-table", "table-over-the-cache", "sweeps"],
 )
 def test_grid_with_network(kernels_of, n_inputs, config, n_rows, expected):
+    """The numbers that end a TableSource are its TableLayout."""
     module = tdnn.NetworkWithInputEncoding(n_inputs, 16, config, mlp(64, 1), device="cpu")
     with torch.no_grad():
         assert expected in kernels_of(module, n_rows)

@@ -3,6 +3,7 @@
 //   kVectorAlignment<N>                     what the address needs, in bytes
 //   load_vector<N>(from), store_vector(to, values)
 //   load_unchanging(row, column)            one float that no store of this kernel can change
+//   load_table<N>(from, whole_line)         a vector of such, and on a miss perhaps its cache line
 #pragma once
 
 #include "tiny_dpcpp_nn/kernels/arch/arch.h"
@@ -31,6 +32,28 @@ TDNN_DEVICE float load_unchanging(const float* row, int column) {
       : "=f"(value)
       : "l"(row), "r"(column));
   return value;
+}
+
+template <int N, class T>
+TDNN_DEVICE Vec<T, N> load_table(const T* from, bool whole_line) {
+  Vec<unsigned, N> v;
+#define TDNN_LOAD(hint)                                                                      \
+  if constexpr (N == 1) {                                                                    \
+    asm("ld.global.nc" hint ".b32 %0, [%1];" : "=r"(v[0]) : "l"(from));                      \
+  } else if constexpr (N == 2) {                                                             \
+    asm("ld.global.nc" hint ".v2.b32 {%0, %1}, [%2];" : "=r"(v[0]), "=r"(v[1]) : "l"(from)); \
+  } else {                                                                                   \
+    asm("ld.global.nc" hint ".v4.b32 {%0, %1, %2, %3}, [%4];"                                \
+        : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])                                     \
+        : "l"(from));                                                                        \
+  }
+  if (whole_line) {  // needs sm_75
+    TDNN_LOAD(".L2::128B")
+  } else {
+    TDNN_LOAD("")
+  }
+#undef TDNN_LOAD
+  return bit_cast<Vec<T, N>>(v);
 }
 
 #else
@@ -65,6 +88,11 @@ TDNN_DEVICE void store_vector(T* to, const Vec<T, N>& values) {
   TDNN_UNROLL
   for (int i = 0; i < N; i++) vector[i] = values[i];
   *reinterpret_cast<typename Native<T, N>::Vector*>(to) = vector;
+}
+
+template <int N, class T>
+TDNN_DEVICE Vec<T, N> load_table(const T* from, bool) {
+  return load_vector<N>(from);
 }
 
 #endif

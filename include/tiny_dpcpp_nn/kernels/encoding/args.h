@@ -67,6 +67,7 @@ struct GridShape {
   int slope_type;    // a DType
   int table_type;    // likewise: float32, or that of a 16-bit copy
   int writes_words;  // whether forward writes WordColumns, and not y
+  int reads_lines;   // whether the rows will read about all of the table, so whole lines pay
 };
 
 // See grid_slopes.h.
@@ -179,10 +180,23 @@ struct FusedShape {
   int has_dx;
   int adds_to_dx;
   int n_tiles;
-  // Where a grid's features are, if not in x.
-  int reads_words;    // in Encoded::features
-  int n_table_tiles;  // those of these first tiles are looked up in the table
-  int keeps_grids;    // whether forward then stores them in x
+  int reads_words;       // whether a grid's features are words, and not in x
+  int keeps_grids;       // whether forward then stores them in x
+  int prefetches_words;  // which pays if they are too many to stay in the cache
+};
+
+// A grid that a network's forward kernel looks up itself.
+struct TableLayout {
+  int n_dims, n_features;
+  int first_column, end_column;
+  int hashed;  // a bit for each level
+  int n_sets;  // of 16 rows, that a sub-group takes through the levels together
+
+  // Its features wait in local memory as whole runs of columns.
+  TDNN_ANYWHERE int first_run() const { return first_column / kStoreRun; }
+  TDNN_ANYWHERE int set_bytes() const {
+    return ((end_column - 1) / kStoreRun + 1 - first_run()) * kStoreRun * 16 * 2;
+  }
 };
 
 // What describes an encoding to a kernel that is built ahead of time: its specialisation constants

@@ -16,7 +16,7 @@ namespace tdnn::kernels {
 TDNN_DEVICE GridShape grid_shape() {
   using arch::constant;
   return {constant<0>(1), constant<1>(1), constant<2>(0), constant<3>(1), constant<4>(0),
-          constant<5>(0), constant<6>(0), constant<7>(0), constant<8>(0)};
+          constant<5>(0), constant<6>(0), constant<7>(0), constant<8>(0), constant<9>(0)};
 }
 
 // Intel's compiler copies kernel arguments to each thread's scratch memory if they are indexed by a
@@ -43,6 +43,7 @@ struct Sample {
   float x[kDims];
   float v[kDims];
 
+  Sample() = default;
   TDNN_DEVICE Sample(const GridArgs& grid, const GridShape& shape, Index row) {
     TDNN_UNROLL
     for (int d = 0; d < kDims; d++) {

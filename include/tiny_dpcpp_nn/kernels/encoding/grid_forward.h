@@ -5,19 +5,18 @@
 
 namespace tdnn::kernels {
 
-// Two neighbouring lanes compute the 2 * kStoreRun features of one row that start at first_level.
+// Two neighbouring lanes compute the 2 * kEach features of one row that start at first_level.
 // The lane of side 0 returns the first half and the other the second. Those of levels below 0, or
 // from end_level on, are 0. All lanes of the sub-group must call this.
 // keep(number, level, slopes) gets this lane's share of each level's slopes, if the shape keeps
 // them.
-template <int kFeatures, int kDims, class LevelArray, class Keep>
-TDNN_DEVICE Vec<float, kStoreRun> gather_features(const void* table, const GridShape& shape,
-                                                  LevelArray levels, int first_level, int end_level,
-                                                  const Sample<kDims>& sample, int side,
-                                                  Keep keep) {
-  float sums[2 * kStoreRun] = {};
+template <int kFeatures, int kEach, int kDims, class LevelArray, class Keep>
+TDNN_DEVICE Vec<float, kEach> gather_features(const void* table, const GridShape& shape,
+                                              LevelArray levels, int first_level, int end_level,
+                                              const Sample<kDims>& sample, int side, Keep keep) {
+  float sums[2 * kEach] = {};
   TDNN_UNROLL
-  for (int i = 0; i < 2 * kStoreRun / kFeatures; i++) {
+  for (int i = 0; i < 2 * kEach / kFeatures; i++) {
     if (unsigned(first_level + i) >= unsigned(end_level)) continue;
     const Level level = levels[first_level + i];
     const Face<kDims> face(level, shape, sample, side);
@@ -47,10 +46,10 @@ TDNN_DEVICE Vec<float, kStoreRun> gather_features(const void* table, const GridS
     }
     if (shape.keeps_slopes) keep(first_level + i, level, slopes);
   }
-  Vec<float, kStoreRun> features;
+  Vec<float, kEach> features;
   TDNN_UNROLL
-  for (int i = 0; i < kStoreRun; i++) {
-    const float first = sums[i], second = sums[kStoreRun + i];
+  for (int i = 0; i < kEach; i++) {
+    const float first = sums[i], second = sums[kEach + i];
     features[i] = (side ? second : first) + arch::shuffle_xor(side ? first : second, 1);
   }
   return features;
@@ -76,7 +75,7 @@ struct GridForward : EncodingKernel {
     const Level* levels = copy_levels(grid.levels, local);
     TDNN_NO_UNROLL
     for (int level = first_level; level < end_level; level += 2 * kStoreRun / kFeatures) {
-      const auto features = gather_features<kFeatures>(
+      const auto features = gather_features<kFeatures, kStoreRun>(
           grid.table, shape, levels, level, end_active, sample, side,
           [&](int number, const Level& at, const auto& slopes) TDNN_INLINE {
             slopes.store(grid.slopes, DType(shape.slope_type), number, at, row, row < grid.n_rows,

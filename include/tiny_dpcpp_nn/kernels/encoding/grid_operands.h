@@ -24,14 +24,15 @@ struct CornerValues {
       const void* from = arch::offset_by(entries, face.entry(corner), kFeatures * size);
       if (type == DType::float32) {
         const float* floats = static_cast<const float*>(from);
-        const auto values =
-            is_aligned ? arch::load_vector<kWidth>(floats) : load_elements<kWidth>(floats);
+        const auto values = is_aligned ? arch::load_table<kWidth>(floats, shape.reads_lines)
+                                       : load_elements<kWidth>(floats);
         TDNN_UNROLL
         for (int f = 0; f < kWidth; f++) at[corner][f] = values[f];
       } else if constexpr (kWidth == 1) {
         at[corner][0] = unpack_one(type, *static_cast<const unsigned short*>(from), 0);
       } else {
-        const auto pairs = arch::load_vector<kWidth / 2>(static_cast<const unsigned*>(from));
+        const auto pairs =
+            arch::load_table<kWidth / 2>(static_cast<const unsigned*>(from), shape.reads_lines);
         TDNN_UNROLL
         for (int f = 0; f < kWidth; f++) at[corner][f] = unpack_one(type, pairs[f / 2], f % 2);
       }

@@ -31,40 +31,53 @@ struct FixedParts {
   }
 };
 
-// The grids' own kernels have written their features. The other kind is FromTable.
-struct FromMemory {
-  using Args = mlp::NoSourceArgs;
-  static constexpr bool kLooksUp = false;
-};
-
-// `Grids` says where the columns of grids come from.
-template <class Parts, class Grids = FromMemory>
+template <class Parts>
 struct EncodedSource {
-  using Args = typename Grids::Args;
+  using Args = mlp::NoSourceArgs;
 
   static TDNN_DEVICE const Matrix& own_input(const mlp::Pass& pass) { return pass.encoded.x; }
 
   template <class C>
-  static TDNN_DEVICE typename C::Tile load(const Args& args, const mlp::Pass& pass,
-                                           const mlp::Rows<C>& x, Index first_row, int tile,
+  static TDNN_DEVICE typename C::Tile load(const mlp::Pass& pass, const mlp::Rows<C>& x,
+                                           Index first_row, int tile,
                                            const mlp::PrefetchBuffer& buffer = {}) {
+    const auto words = [&](const FusedPart& part, const auto& at)
+                           TDNN_INLINE { return from_words<C>(pass.encoded.features, part, at); };
+    return load_with(words, pass, x, first_row, tile, buffer);
+  }
+
+  template <int kCount, class C>
+  static TDNN_DEVICE void prefetch_words(const mlp::Pass& pass, Index first_row) {
+    constexpr int kLineRows = arch::kLineBytes / 4, kLines = (kCount - 1) / kLineRows + 1;
+    const WordColumns& from = pass.encoded.features;
+    const Index row = first_row + arch::lane() % kLines * kLineRows;
+    if (!Parts::shape().prefetches_words || row >= pass.end_row) return;
+    TDNN_NO_UNROLL
+    for (int column = arch::lane() / kLines; column < from.n_stored;
+         column += C::Unit::kLanes / kLines) {
+      arch::prefetch(from.words + (column * from.stride + int(row)));
+    }
+  }
+
+  // words(part, at) gives a grid's share of the tile, if the shape reads words.
+  template <class C, class Words>
+  static TDNN_DEVICE typename C::Tile load_with(Words words, const mlp::Pass& pass,
+                                                const mlp::Rows<C>& x, Index first_row, int tile,
+                                                const mlp::PrefetchBuffer& buffer) {
     const TileAt<typename C::Unit> at{first_row, pass.end_row, tile, buffer};
     const auto [meets_grid, is_all_grid] = grids_in(at);
     const FusedShape shape = Parts::shape();
-    const bool reads_rows = !shape.reads_words && tile >= shape.n_table_tiles;
+    const bool reads_rows = !shape.reads_words;
     if (reads_rows && is_all_grid) return x.load_tile(first_row, tile, 0);
 
     typename C::Sums sums{};
+    typename C::Tile given{};  // which spares a tile of nothing else the way through float32
     Parts::for_each([&](auto kind, const FusedPart& part) TDNN_INLINE {
       if (!at.meets(part)) return;
       if constexpr (decltype(kind)::kKind == EncodingKind::grid) {
-        typename C::Sums features;
-        if constexpr (Grids::kLooksUp) {
-          features = reads_rows ? from_rows(x, part, at) : Grids::template load<C>(args, part, at);
-        } else {
-          features =
-              reads_rows ? from_rows(x, part, at) : from_words<C>(pass.encoded.features, part, at);
-        }
+        if (!reads_rows) given = words(part, at);
+        const typename C::Sums features =
+            reads_rows ? from_rows(x, part, at) : mlp::unpack_tile<C>(given);
         TDNN_UNROLL
         for (int i = 0; i < C::kValues; i++) {
           if (at.has_column(part, i % at.kRun)) sums[i] = features[i];
@@ -76,7 +89,7 @@ struct EncodedSource {
     if (x.access && (shape.keeps_all || (shape.keeps_grids && meets_grid && !reads_rows))) {
       x.store(first_row, tile, sums);
     }
-    return mlp::pack_tile<C>(sums);
+    return is_all_grid ? given : mlp::pack_tile<C>(sums);
   }
 
   template <int kCount, class C>
@@ -84,8 +97,8 @@ struct EncodedSource {
                                    const mlp::PrefetchBuffer& buffer = {}) {
     const mlp::Rows<C> inputs{pass.encoded.x, mlp::kFloat32, Parts::shape().n_inputs, pass.end_row};
     if (!buffer.row_bytes) inputs.template prefetch<kCount>(first_row);
-    if (!Grids::kLooksUp && !Parts::shape().reads_words && x.access)
-      x.template prefetch<kCount>(first_row);
+    prefetch_words<kCount, C>(pass, first_row);
+    if (!Parts::shape().reads_words && x.access) x.template prefetch<kCount>(first_row);
   }
 
   template <class C>
@@ -159,7 +172,7 @@ struct EncodedSource {
   }
 
   template <class C, class At>
-  static TDNN_DEVICE typename C::Sums from_words(const WordColumns& from, const FusedPart& part,
+  static TDNN_DEVICE typename C::Tile from_words(const WordColumns& from, const FusedPart& part,
                                                  const At& at) {
     typename C::Tile words{};
     TDNN_UNROLL
@@ -169,7 +182,7 @@ struct EncodedSource {
         words[i / 2] = from.words[column * from.stride + int(at.row(i / at.kRun))];
       }
     }
-    return mlp::unpack_tile<C>(words);
+    return words;
   }
 
   struct GridColumns {

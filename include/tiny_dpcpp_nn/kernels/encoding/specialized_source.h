@@ -64,14 +64,13 @@ struct SpecializedSource : mlp::RowSource {
   }
 
   template <class C>
-  static TDNN_DEVICE typename C::Tile load(const Args& args, const mlp::Pass& pass,
-                                           const mlp::Rows<C>& x, Index first_row, int tile,
+  static TDNN_DEVICE typename C::Tile load(const mlp::Pass& pass, const mlp::Rows<C>& x,
+                                           Index first_row, int tile,
                                            const mlp::PrefetchBuffer& = {}) {
-    if (!has_encoding()) return RowSource::load(args, pass, x, first_row, tile);
+    if (!has_encoding()) return RowSource::load(pass, x, first_row, tile);
     typename C::Tile values{};
-    with_constant(tile, [&](int known) TDNN_INLINE {
-      values = Encoded::load(args, pass, x, first_row, known);
-    });
+    with_constant(
+        tile, [&](int known) TDNN_INLINE { values = Encoded::load(pass, x, first_row, known); });
     return values;
   }
 
@@ -79,6 +78,7 @@ struct SpecializedSource : mlp::RowSource {
   static TDNN_DEVICE void prefetch(const mlp::Pass& pass, const mlp::Rows<C>& x, Index first_row,
                                    const mlp::PrefetchBuffer& = {}) {
     if (!has_encoding()) RowSource::prefetch<kCount>(pass, x, first_row);
+    Encoded::prefetch_words<kCount, C>(pass, first_row);
   }
 };
 

@@ -10,14 +10,13 @@ namespace tdnn::kernels::mlp {
 // the Unit::kRows rows from first_row on, some or all of which may lie past the end. With a
 // buffer, those rows of own_input() are in it.
 struct RowSource {
-  using Args = NoSourceArgs;  // a source for backward has no others
+  using Args = NoSourceArgs;  // only a source with a Stage has others
 
   static TDNN_DEVICE const Matrix& own_input(const Pass& pass) { return pass.x; }
 
   template <class C>
-  static TDNN_DEVICE typename C::Tile load(const Args&, const Pass& pass, const Rows<C>& x,
-                                           Index first_row, int tile,
-                                           const PrefetchBuffer& buffer = {}) {
+  static TDNN_DEVICE typename C::Tile load(const Pass& pass, const Rows<C>& x, Index first_row,
+                                           int tile, const PrefetchBuffer& buffer = {}) {
     if (buffer.row_bytes) return x.in(buffer).load_tile(0, tile, pass.input_padding);
     return x.load_tile(first_row, tile, pass.input_padding);
   }
@@ -36,6 +35,21 @@ struct RowSource {
       dx.store(first_row, tile, sums);
     }
   };
+};
+
+// The narrow forward kernel reads its source through the source's own Stage, if the tiling gives
+// each sub-group local memory for one, and otherwise through this. begin() comes before each set of
+// the sub-group's rows, and load() gives a tile of their m-th Unit::kRows.
+template <class C, class Source>
+struct NoStage {
+  const Pass& pass;
+
+  TDNN_DEVICE void begin(Index) {}
+  TDNN_DEVICE typename C::Tile load(const Rows<C>& x, Index first_row, int m, int tile,
+                                    const PrefetchBuffer& buffer) const {
+    constexpr int kRows = C::Unit::kRows;
+    return Source::load(pass, x, first_row + m * kRows, tile, buffer.from(m * kRows));
+  }
 };
 
 }  // namespace tdnn::kernels::mlp

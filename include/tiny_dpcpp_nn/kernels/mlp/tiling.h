@@ -37,7 +37,7 @@ struct Tiling {
 
   int ring = 0;  // strips of weights in local memory. If not 0, the kernel is one of mlp/wide.
 
-  int staged = 0;  // forward's source passes its tiles through local memory
+  int stage_bytes = 0;  // of local memory, that each sub-group has for forward's source
 
   // Whether forward's weights are PagedWeights.
   TDNN_ANYWHERE bool is_paged() const { return warp_groups && !resident && !ring; }
@@ -49,8 +49,6 @@ struct Tiling {
     return layers.n_blocks() * kBlockBytes + (kLayerPages + 1 - layers.n_hidden) * page_bytes +
            kPageBarrierBytes;
   }
-  // Of one sub-group.
-  TDNN_ANYWHERE int stage_bytes() const { return staged * tiles * kBlockBytes; }
 
   // Sub-groups beyond one for each patch split the samples among them, and have slabs of their own.
   TDNN_ANYWHERE int splits(int hidden_tiles) const {

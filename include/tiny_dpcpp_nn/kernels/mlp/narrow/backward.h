@@ -364,8 +364,7 @@ class Backward {
     if (kOrder == 2 && m == 1) {
       return pack_tile<C>(inputs(args_.v, shape_.v).load_scaled(row_, tile, scales_.v));
     }
-    return Source::load({}, args_.pass, inputs(args_.pass.x, shape_.x), row_ + m * kRows, tile,
-                        buffer);
+    return Source::load(args_.pass, inputs(args_.pass.x, shape_.x), row_ + m * kRows, tile, buffer);
   }
 
   // Of an input that has one chunk, after its panel.

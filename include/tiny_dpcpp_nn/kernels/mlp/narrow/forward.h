@@ -30,7 +30,7 @@ struct Forward {
 
     // Local memory holds the weights, the stages, the buffers and the collected y.
     constexpr Tiling kTiling = C::kTiling;
-    constexpr int kStageBytes = kTiling.stage_bytes();
+    constexpr int kStageBytes = kTiling.stage_bytes;
     char* const stages = local + kTiling.forward_weight_bytes(layers);
     const PrefetchBuffer buffers{C::kIsFixed ? shape.buffered_x : 0,
                                  stages + C::kSubGroups * kStageBytes};
@@ -40,8 +40,9 @@ struct Forward {
       if (first - rows_ahead >= pass.end_row) return;
       buffer.request<kTiles * kRows>(Source::own_input(pass), first, pass.end_row);
     };
-    request(row);
     auto weights = open_weights(layers, pass, local, {x.is_paired(), y.is_paired()});
+    request(row);  // after the weights, whose loads from the cache would wait behind these
+    auto stage = open_stage(args, step, stages + arch::sub_group() * kStageBytes);
 
     for (; row - rows_ahead < pass.end_row; row += step) {
       typename C::Hidden a;
@@ -52,17 +53,10 @@ struct Forward {
         });
       };
       if (buffer.row_bytes) PrefetchBuffer::receive();
-      weights.first_layer(
-          [&](int m, int tile) TDNN_INLINE {
-            if constexpr (kStageBytes > 0) {
-              return Source::load_staged(pass, x, row, m, tile, buffer,
-                                         stages + arch::sub_group() * kStageBytes);
-            } else {
-              return Source::load(args.source, pass, x, row + m * kRows, tile,
-                                  buffer.from(m * kRows));
-            }
-          },
-          activate);
+      stage.begin(row);
+      weights.first_layer([&](int m, int tile)
+                              TDNN_INLINE { return stage.load(x, row, m, tile, buffer); },
+                          activate);
       request(row + step);
       if constexpr (C::kPrefetch) {
         Source::template prefetch<kTiles * kRows>(pass, x, row + step, buffer);
@@ -115,6 +109,14 @@ struct Forward {
 
  private:
   static constexpr bool kIsPaged = C::kTiling.is_paged();
+
+  static TDNN_DEVICE auto open_stage(const Args& args, Index step, char* data) {
+    if constexpr (C::kTiling.stage_bytes > 0) {
+      return typename Source::template Stage<C>(args.source, args.pass, step, data);
+    } else {
+      return NoStage<C, Source>{args.pass};
+    }
+  }
 
   static TDNN_DEVICE auto open_weights(const Layers& layers, const Pass& pass, char* local,
                                        Pairing pairing) {

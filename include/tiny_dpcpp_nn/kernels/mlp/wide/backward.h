@@ -74,7 +74,7 @@ class WideBackward {
       TDNN_UNROLL
       for (int i = 0; i < kStripTiles; i++) {
         if (first + i >= n_tiles) continue;
-        tiles[i] = Source::load({}, args_.pass, inputs(args_.pass.x, shape_.x), row_, first + i);
+        tiles[i] = Source::load(args_.pass, inputs(args_.pass.x, shape_.x), row_, first + i);
         if constexpr (kOrder == 2) {
           const Column both{unpack_tile<C>(tiles[i]),
                             inputs(args_.v, shape_.v).load_scaled(row_, first + i, scales_.v)};

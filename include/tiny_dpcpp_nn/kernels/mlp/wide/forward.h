@@ -9,7 +9,7 @@ namespace tdnn::kernels::mlp {
 
 template <class C, class Source = RowSource>
 struct WideForward {
-  using Args = ForwardArgs<typename Source::Args>;
+  using Args = ForwardArgs<>;
   static constexpr int kThreads = C::kThreads, kMinGroups = C::kTiling.min_groups;
   static constexpr int kLanes = C::Unit::kLanes;
 
@@ -50,7 +50,7 @@ struct WideForward {
         TDNN_UNROLL
         for (int i = 0; i < kStripTiles; i++) {
           if (first + i >= layers.in_tiles(0)) continue;
-          tiles[i] = Source::load(args.source, pass, x, row, first + i);
+          tiles[i] = Source::load(pass, x, row, first + i);
         }
       };
       operand.replace(layers.in_tiles(0), record.operand(0), layers.skips, input);
