@@ -9,6 +9,7 @@
 //   load_copied(block)            from local memory, laid out as in global memory
 //   multiply(sums, tile, weights)
 //   save(to, tile), restore(from)   in global memory, as 32 * kRows bytes in an order of its own
+//   restore(from, true)           for the last time, so that the cache may drop it first
 //   pack_relu(low, high)
 //   pack_where(mask, sums)        keeps the sums where a tile of ReLUs is not 0
 //

@@ -58,8 +58,9 @@ struct TensorCores {
   static TDNN_DEVICE void save(char* to, const Tile& tile) {
     reinterpret_cast<Tile*>(to)[arch::lane()] = tile;
   }
-  static TDNN_DEVICE Tile restore(const char* from) {
-    return reinterpret_cast<const Tile*>(from)[arch::lane()];
+  static TDNN_DEVICE Tile restore(const char* from, bool is_last = false) {
+    const Tile* const own = reinterpret_cast<const Tile*>(from) + arch::lane();
+    return is_last ? bit_cast<Tile>(__ldcs(reinterpret_cast<const uint4*>(own))) : *own;
   }
 
   static TDNN_DEVICE unsigned pack_relu(float low, float high) {

@@ -34,7 +34,7 @@ struct LanePerSample {
     for (int i = 0; i < 8; i++) words[i] = tile[i];
     __spirv_SubgroupBlockWriteINTEL((__attribute__((opencl_global)) unsigned*)to, words);
   }
-  static TDNN_DEVICE Tile restore(const char* from) {
+  static TDNN_DEVICE Tile restore(const char* from, bool /*is_last*/ = false) {
     const auto words = __spirv_SubgroupBlockReadINTEL<xmx::UnsignedWords>(
         (__attribute__((opencl_global)) const unsigned*)from);
     Tile tile;

@@ -119,7 +119,8 @@ class RecordGradients {
       TDNN_UNROLL
       for (int part = 0; part < kParts; part++) {
         const int record = (turn * kSteps + step) * kParts + part;
-        parts[part] = Unit::restore(args.records + record * record_bytes + place * kTileBytes);
+        parts[part] =
+            Unit::restore(args.records + record * record_bytes + place * kTileBytes, true);
       }
     };
     if (arch::sub_group() < panel.n_outs) {

@@ -99,10 +99,15 @@ class Operand {
         for (int i = 0; i < kRun; i++) tiles[i] = restore(place + first + min(i, count - 1));
         add_run<kRun>(sums, tiles, count, true);
       } else {
+        Tile next = restore(place + first);  // each is on its way while the last is multiplied
         ring_.advance(count);
         ring_.refill();
         TDNN_NO_UNROLL
-        for (int i = 0; i < count; i++) add_strip(sums, restore(place + first + i), i);
+        for (int i = 0; i < count; i++) {
+          const Tile tile = next;
+          if (i + 1 < count) next = restore(place + first + i + 1);
+          add_strip(sums, tile, i);
+        }
       }
     }
   }
