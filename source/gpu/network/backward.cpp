@@ -9,6 +9,8 @@ namespace {
 constexpr Index kMaxRecordBytes = Index(512) << 20;
 // A dy of up to this size is read by each sub-group sooner than a kernel is launched for it.
 constexpr Index kMaxOwnBytes = 8 << 10;
+// Reading a larger one twice takes longer than the launches of a second attempt.
+constexpr Index kMaxRereadBytes = 12 << 20;
 // The gradient of an encoding with up to this many inputs touches few sectors anyway.
 constexpr int kMaxUncollectedInputs = 4;
 constexpr Index kUnscaleBytes = 256;  // for that factor, and for Attempt::overflowed
@@ -193,16 +195,17 @@ std::size_t BackwardPass::workspace_bytes(const NetworkBackward& call) const {
                    segments_->first.workspace_bytes(earlier)});
 }
 
-// Only where dy would not stay cached between two reads, and weight gradients show an overflow.
+// Only where dy is large or would not stay cached, and weight gradients show an overflow.
 // Beside the traffic of records, a second read is small.
 bool BackwardPass::guesses_scale(const Plan& plan, const NetworkBackward& call) const {
   return layout_.dtype == DType::float16 && !call.v.data && call.dparams && !plan.tiling.ring &&
          bytes_of(call.dy, call.n_rows, layout_.spec.n_outputs) >
-             std::max(layout_.info().cache_bytes / 2, kMaxOwnBytes);
+             std::clamp(layout_.info().cache_bytes / 2, kMaxOwnBytes, kMaxRereadBytes);
 }
 
+// If this launches a kernel, that also zeroes the slabs that are given.
 mlp::Scaling BackwardPass::find_scaling(const NetworkBackward& call, mlp::Attempt attempt,
-                                        const Context& context) const {
+                                        float* slabs, int n_floats, const Context& context) const {
   if (layout_.dtype != DType::float16) return {};
   const NetworkSpec& spec = layout_.spec;
   if (!call.v.data && bytes_of(call.dy, call.n_rows, spec.n_outputs) <= kMaxOwnBytes) {
@@ -215,6 +218,8 @@ mlp::Scaling BackwardPass::find_scaling(const NetworkBackward& call, mlp::Attemp
                        spec.n_outputs,
                        spec.n_inputs,
                        static_cast<float*>(context.workspace),
+                       slabs,
+                       n_floats,
                        attempt};
   if (attempt.is_guess()) {
     const Index step = call.n_rows / kSampledRows | 1;  // odd, so as to meet every part of a ray
@@ -280,7 +285,11 @@ void BackwardPass::run(const Plan& plan, const NetworkBackward& call, const mlp:
   void* const stream = context.stream;
   char* const workspace = static_cast<char*>(context.workspace);
   float* const slabs = reinterpret_cast<float*>(workspace + plan.slabs);
-  if (plan.slabs_are_shared) layout_.device->zero(slabs, plan.end - plan.slabs, stream);
+  const int n_shared = plan.slabs_are_shared ? int((plan.end - plan.slabs) / sizeof(float)) : 0;
+  const mlp::Scaling scaling = joints.has_later
+                                   ? mlp::Scaling{nullptr, 0, joints.unscale}
+                                   : find_scaling(call, attempt, slabs, n_shared, context);
+  if (n_shared && !scaling.maxima) layout_.device->zero(slabs, n_shared * sizeof(float), stream);
   mlp::BackwardArgs args{plan.shape,
                          {0, 0, layout_.own(call.params), workspace + plan.packed, call.x,
                           layout_.spec.input_padding, encoded},
@@ -290,8 +299,7 @@ void BackwardPass::run(const Plan& plan, const NetworkBackward& call, const mlp:
                          call.dx,
                          call.dv,
                          call.ddy,
-                         joints.has_later ? mlp::Scaling{nullptr, 0, joints.unscale}
-                                          : find_scaling(call, attempt, context),
+                         scaling,
                          workspace + plan.stash,
                          joints.has_earlier && !joints.has_later
                              ? joints.unscale

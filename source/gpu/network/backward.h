@@ -33,8 +33,8 @@ class BackwardPass {
   void plan_records(Plan& plan, const NetworkBackward& call) const;
   void sum_records(const Plan& plan, const mlp::BackwardArgs& args, void* stream) const;
   bool guesses_scale(const Plan& plan, const NetworkBackward& call) const;
-  mlp::Scaling find_scaling(const NetworkBackward& call, mlp::Attempt attempt,
-                            const Context& context) const;
+  mlp::Scaling find_scaling(const NetworkBackward& call, mlp::Attempt attempt, float* slabs,
+                            int n_floats, const Context& context) const;
   void run(const Plan& plan, const NetworkBackward& call, const mlp::Encoded& encoded,
            Joints joints, mlp::Attempt attempt, const Context& context) const;
 

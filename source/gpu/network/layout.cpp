@@ -98,8 +98,7 @@ std::optional<std::pair<NetworkLayout, NetworkLayout>> NetworkLayout::split(
 }
 
 Matrix NetworkLayout::between(void* workspace) const {
-  alignas(256) static char placeholder;  // while the workspace is only being measured
-  return {workspace ? workspace : &placeholder, spec.width, dtype};
+  return {workspace ? workspace : placeholder(), spec.width, dtype};
 }
 
 int NetworkLayout::access(const Matrix& matrix, int n_columns) const {
@@ -190,8 +189,9 @@ mlp::Scaling NetworkLayout::find_maxima(const mlp::MaximaArgs& args, void* strea
   const Index n_values = args.n_rows * (args.dy_columns + (args.v.data ? args.v_columns : 0));
   // A thread reads 16 values at once if they are adjacent, and otherwise one after another.
   const int n_each = args.dy.stride == args.dy_columns ? 16 : 1;
-  const int n_groups =
-      int(std::min<Index>(mlp::kMaxima, divide_up(n_values, n_each * mlp::kHelperThreads)));
+  const int n_groups = int(std::min<Index>(
+      mlp::kMaxima, divide_up(std::max(divide_up(n_values, n_each), Index(args.n_zeroed) / 16),
+                              mlp::kHelperThreads)));
   device->kernel({"mlp/scaling.h", "mlp::Maxima"}, {mlp::kHelperThreads, 256})
       .launch(n_groups, args, stream);
   return {args.maxima, n_groups};
@@ -199,11 +199,18 @@ mlp::Scaling NetworkLayout::find_maxima(const mlp::MaximaArgs& args, void* strea
 
 void NetworkLayout::reduce(const float* slabs, int n_slabs, const float* unscale, float* dparams,
                            void* stream, mlp::Attempt attempt) const {
-  const bool are_few = n_slabs <= 16 || (n_slabs <= 48 && layers.n_blocks() >= 2 * info().n_cores);
+  // A work-group takes less of a slab until it needs one round of loads, or the cores are full.
+  int log2_runs = 6;
+  const auto n_groups = [&] { return layers.slab_floats() / 4 >> log2_runs; };
+  while (log2_runs > 1 && n_slabs > (mlp::kReduceLoads * mlp::kHelperThreads >> log2_runs) &&
+         n_groups() < info().n_cores) {
+    log2_runs--;
+  }
   const int lane_width = !has_tensor_cores() ? 0 : info().vector_atomics ? 4 : 1;
   device->kernel({"mlp/reduce.h", "mlp::Reduce"}, {mlp::kHelperThreads, mlp::kHelperThreads * 16})
-      .launch(layers.slab_floats() / (are_few ? mlp::kHelperThreads : mlp::kReduceFloats),
-              mlp::ReduceArgs{layers, slabs, n_slabs, lane_width, unscale, own(dparams), attempt},
+      .launch(n_groups(),
+              mlp::ReduceArgs{layers, slabs, n_slabs, log2_runs, lane_width, unscale, own(dparams),
+                              attempt},
               stream);
 }
 

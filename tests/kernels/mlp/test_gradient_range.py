@@ -87,3 +87,15 @@ def test_an_element_that_a_sample_of_a_long_batch_misses(backend, width, depth, 
         assert got["dx"].isfinite().all()
         assert_close(got["dx"][1:2], expected["dx"], 2 * TOLERANCE[torch.float16])
         assert_close(got["dparams"], expected["dparams"], 2 * TOLERANCE[torch.float16])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("n_rows", [13, 2051])
+@pytest.mark.sampled("13-dtype0", "2051-dtype1")
+def test_elements_that_are_not_finite_leave_the_other_rows_alone(backend, n_rows, dtype):
+    module = randomize(tnn.Network(3, 2, mlp(32, 2, "SiLU"), output_dtype=dtype, **HALF))
+    x, dy = draw_inputs(module, n_rows), -upstream(n_rows, 2, 3e-6).abs()
+    expected = derivatives(reference_of(module), x.cpu(), dy)["dx"]
+    dy[0, 0], dy[1, 1], dy[-1, 0], dy[-1, 1] = torch.inf, -torch.nan, torch.nan, -torch.inf
+    got = derivatives(module, x, dy)["dx"]
+    assert_close(got[2:-1], expected[2:-1], 2 * TOLERANCE[torch.float16])

@@ -217,6 +217,8 @@ struct MaximaArgs {
   Matrix dy, v, dy_first_order;
   int dy_columns, v_columns;
   float* maxima;
+  float* zeroed = nullptr;  // shared slabs, whose own fill would cost a launch
+  int n_zeroed = 0;         // a multiple of 4
   Attempt attempt = {};
 };
 
@@ -224,6 +226,7 @@ struct ReduceArgs {
   Layers layers;
   const float* slabs;
   int n_slabs;
+  int log2_runs;   // of four floats, that a work-group takes
   int lane_width;  // for by_lane_to_row_major(), or 0 if a block is row-major
   const float* unscale;
   Parameters<float> dparams;
@@ -231,6 +234,6 @@ struct ReduceArgs {
 };
 
 constexpr int kHelperThreads = 256;  // of the pack, maxima and reduce kernels
-constexpr int kReduceFloats = 32;    // of a slab, for one work-group
+constexpr int kReduceLoads = 9;      // that a thread of the reduce kernel has under way
 
 }  // namespace tdnn::kernels::mlp

@@ -6,56 +6,48 @@
 
 namespace tdnn::kernels::mlp {
 
-// A work-group takes kReduceFloats of a slab, whose many terms its threads share. For a few large
-// slabs, launch one for each kThreads floats.
+// Each work-group takes an equal part of a slab, of 8 to kThreads floats. A thread takes four of
+// those through its share of the slabs.
 struct Reduce {
   using Args = ReduceArgs;
   static constexpr int kThreads = kHelperThreads, kMinGroups = 1, kLanes = arch::kLanes;
 
   static TDNN_DEVICE void run(const Args& args, char* local) {
     if (args.attempt.is_needless()) return;
-    const int slab_floats = args.layers.slab_floats();
-    if (arch::n_groups() * kReduceFloats == slab_floats) return add_many(args, local);
-    const int index = arch::group() * kThreads + arch::thread();
-    float total = 0;
-    _Pragma("unroll 4") for (int slab = 0; slab < args.n_slabs; slab++) {
-      total += args.slabs[Index(slab) * slab_floats + index];
-    }
-    write(args, index, total * *args.unscale);
-  }
-
- private:
-  static TDNN_DEVICE void add_many(const Args& args, char* local) {
     using Run = Vec<float, 4>;
-    constexpr int kRuns = kReduceFloats / 4, kShares = kThreads / kRuns, kInFlight = 9;
-    const Layers& layers = args.layers;
-    const int thread = arch::thread(), first = arch::group() * kReduceFloats;
+    const int n_floats = 4 << args.log2_runs, n_shares = kThreads >> args.log2_runs;
+    const int thread = arch::thread(), first = arch::group() * n_floats;
+    const Index slab_floats = arch::n_groups() * n_floats;
 
     const float unscale = *args.unscale;
     Run sum{};
-    const float* runs = args.slabs + first + thread % kRuns * 4;
-    for (int slab = thread / kRuns; slab < args.n_slabs; slab += kInFlight * kShares) {
-      Run terms[kInFlight]{};
+    const float* runs = args.slabs + first + (4 * thread & (n_floats - 1));
+    for (int slab = thread >> args.log2_runs; slab < args.n_slabs;
+         slab += kReduceLoads * n_shares) {
+      Run terms[kReduceLoads]{};
       TDNN_UNROLL
-      for (int j = 0; j < kInFlight; j++) {
-        const int own = slab + j * kShares;
-        if (own < args.n_slabs)
-          terms[j] = arch::load_vector<4>(runs + Index(own) * layers.slab_floats());
+      for (int j = 0; j < kReduceLoads; j++) {
+        const int own = slab + j * n_shares;
+        if (own < args.n_slabs) terms[j] = arch::load_vector<4>(runs + own * slab_floats);
       }
       TDNN_UNROLL
-      for (int i = 0; i < 4 * kInFlight; i++) sum[i % 4] += terms[i / 4][i % 4];
+      for (int i = 0; i < 4 * kReduceLoads; i++) sum[i % 4] += terms[i / 4][i % 4];
     }
     reinterpret_cast<Run*>(local)[thread] = sum;
     arch::sync_group();
-    if (thread >= kReduceFloats) return;
+    if (thread >= n_floats) return;
 
-    float total = 0;
-    for (int share = 0; share < kShares; share++) {
-      total += reinterpret_cast<const float*>(local)[share * kReduceFloats + thread];
+    Run totals{};
+    _Pragma("unroll 2") for (int share = 0; share < n_shares; share += 4) {
+      TDNN_UNROLL
+      for (int i = 0; i < 4; i++) {
+        totals[i] += reinterpret_cast<const float*>(local)[(share + i) * n_floats + thread];
+      }
     }
-    write(args, first + thread, total * unscale);
+    write(args, first + thread, (totals[0] + totals[1] + (totals[2] + totals[3])) * unscale);
   }
 
+ private:
   static TDNN_DEVICE void write(const Args& args, int in_slab, float total) {
     const Layers& layers = args.layers;
     const int block = in_slab / kBlockFloats, index = in_slab % kBlockFloats;

@@ -18,14 +18,36 @@ TDNN_DEVICE float sub_group_max(float value) {
 
 TDNN_DEVICE bool is_finite(float value) { return arch::abs(value) <= 3.4028234e38f; }
 
-// The largest finite magnitude in one thread's share of a float32 or float16 matrix.
+// The largest finite magnitude among float32 or float16 values, which are compared as integers: the
+// sign is shifted out, and 1 is added to the exponent, so that infinities and NaNs wrap to below 0.
+class Largest {
+ public:
+  TDNN_DEVICE explicit Largest(bool is_float)
+      : is_float_(is_float), zero_(is_float ? 1 << 24 : 1 << 27), key_(zero_) {}
+
+  // One float32 value, or two of float16.
+  TDNN_DEVICE void take(unsigned word) {
+    const unsigned high = (word << 1) + zero_, low = is_float_ ? 0 : (word << 17) + zero_;
+    const unsigned larger = high > low ? high : low;
+    key_ = larger > key_ ? larger : key_;
+  }
+
+  TDNN_DEVICE float value() const {
+    const unsigned bits = (key_ - zero_) >> 1;
+    return is_float_ ? bit_cast<float>(bits) : arch::unpack(Half{}, bits)[1];
+  }
+
+ private:
+  const bool is_float_;
+  const unsigned zero_;
+  unsigned key_;
+};
+
+// That of one thread's share of a matrix.
 template <int kLoadsInFlight>
 TDNN_DEVICE float largest_of_share(const Matrix& matrix, bool is_float, Index n_rows, int n_columns,
                                    int thread, int n_threads) {
-  float largest = 0;
-  const auto take = [&](float value) TDNN_INLINE {
-    largest = arch::max(largest, is_finite(value) ? arch::abs(value) : 0);
-  };
+  Largest largest(is_float);
   if (matrix.stride == 0) n_rows = 1;
 
   Index done = 0;  // elements
@@ -40,26 +62,22 @@ TDNN_DEVICE float largest_of_share(const Matrix& matrix, bool is_float, Index n_
         runs[i] = arch::load_vector<4>(static_cast<const unsigned*>(matrix.data) + 4 * run);
       }
       TDNN_UNROLL
-      for (int i = 0; i < 4 * kLoadsInFlight; i++) {
-        const unsigned word = runs[i / 4][i % 4];
-        take(is_float ? bit_cast<float>(word) : arch::unpack(Half{}, word)[0]);
-        if (!is_float) take(arch::unpack(Half{}, word)[1]);
-      }
+      for (int i = 0; i < 4 * kLoadsInFlight; i++) largest.take(runs[i / 4][i % 4]);
     }
     done = n_runs << (is_float ? 2 : 3);
-    if (done == n_rows * n_columns) return largest;
+    if (done == n_rows * n_columns) return largest.value();
   }
 
   const int row_step = n_threads / n_columns, column_step = n_threads % n_columns;
   int column = int((done + thread) % n_columns);
   for (Index row = (done + thread) / n_columns; row < n_rows; row += row_step) {
     const Index i = row * matrix.stride + column;
-    take(is_float ? static_cast<const float*>(matrix.data)[i]
-                  : arch::unpack(Half{}, static_cast<const unsigned short*>(matrix.data)[i])[0]);
+    largest.take(is_float ? static_cast<const unsigned*>(matrix.data)[i]
+                          : static_cast<const unsigned short*>(matrix.data)[i]);
     column += column_step;
     if (column >= n_columns) column -= n_columns, row++;
   }
-  return largest;
+  return largest.value();
 }
 
 // The factors on dy and on v. dy_first_order, and the gradients to x and the parameters, have both.
@@ -97,9 +115,10 @@ TDNN_DEVICE Scales find_scales(const BackwardShape& shape, const BackwardArgs& a
   float dy = largest_in<kLanes>(scaling, 0);
   if constexpr (kOrder == 1) {
     if (scaling.n_own_rows) {
+      constexpr int kLoads = kLanes == 32 ? 16 : kLanes / 4;  // as the registers allow
       dy = sub_group_max<kLanes>(
-          largest_of_share<kLanes / 4>(args.dy, shape.dy & kFloat32, scaling.n_own_rows,
-                                       shape.layers.n_outputs, arch::lane(), kLanes));
+          largest_of_share<kLoads>(args.dy, shape.dy & kFloat32, scaling.n_own_rows,
+                                   shape.layers.n_outputs, arch::lane(), kLanes));
     }
     // After a sample of zeros the scale is so large that any other element overflows.
     return {power_of_two(dy == 0 ? 126 : shift_to(exponent, dy)), 1};
@@ -131,6 +150,10 @@ struct Maxima {
     if (attempt.is_needless()) return;
     if (attempt.is_guess() && arch::group() == 0 && arch::thread() == 0)
       *attempt.overflowed = false;
+    for (int i = 4 * (arch::group() * kThreads + arch::thread()); i < args.n_zeroed;
+         i += 4 * arch::n_groups() * kThreads) {
+      arch::store_vector(args.zeroed + i, Vec<float, 4>{});
+    }
     float* partial = reinterpret_cast<float*>(local);
     const auto share = [&](int index, const Matrix& matrix, int n_columns) TDNN_INLINE {
       const auto scan = [&](bool is_float) TDNN_INLINE {
