@@ -27,24 +27,22 @@ mlp::Tiling narrow_backward(const NetworkLayout& layout, int order) {
   return is_local ? local : tilings(layout).backward(order, false);
 }
 
-// The widths, which spare a test for each column. On Arc B backward gains from the depth too, where
-// Arc A's would spill. Without XMX it gains from neither.
-int n_constant_sizes(const NetworkLayout& layout, const mlp::Tiling& tiling, bool is_backward) {
-  if (tiling.ring || !layout.info().choices.constant_sizes) return 0;
-  if (is_backward && tilings(layout).is_plain) return 0;
-  return is_backward && layout.n_lanes >= 16 ? mlp::kSizes : mlp::kSizes - 1;
-}
-
-// A device's widest narrow kernels fill the registers, and spill once a constant size removes or
-// unrolls an inner loop. A size that is set to 0 here comes with the arguments.
-mlp::BackwardShape without_spilling_sizes(const NetworkLayout& layout, mlp::BackwardShape shape) {
-  mlp::Layers& layers = shape.layers;
-  if (layout.n_lanes == 8 && layout.width == 64 && layers.in_tiles(0) == 1) layers.n_inputs = 0;
-  if (layout.n_lanes == 16 && layout.width * shape.order() == 128) {
-    layers.n_inputs = 0;
-    if (layers.n_hidden == 2 || layers.bias) layers.n_hidden = 0;
+// The sizes that a kernel is specialised for, with 0 for the others. Forward is order 0.
+LayerTable constant_sizes(const NetworkLayout& layout, const mlp::Tiling& tiling, int order) {
+  if (tiling.ring || !layout.info().choices.constant_sizes) return {};
+  if (order && tilings(layout).is_plain) return {};
+  // The widths spare a test for each column. Only Arc B's backward gains from the depth.
+  LayerTable sizes = layout.layers;
+  if (!order || layout.n_lanes == 8) sizes.n_hidden = 0;
+  // A device's widest narrow backward kernels fill the registers, and spill once a constant removes
+  // or unrolls an inner loop.
+  if (order && layout.n_lanes == 8 && layout.width == 64 && sizes.n_inputs <= 16)
+    sizes.n_inputs = 0;
+  if (layout.n_lanes == 16 && layout.width * order == 128) {
+    sizes.n_inputs = 0;
+    if (sizes.n_hidden == 2 || sizes.bias) sizes.n_hidden = 0;
   }
-  return shape;
+  return sizes;
 }
 
 // Of a kernel that has large registers wherever the device offers them.
@@ -99,7 +97,7 @@ class IntelPlanner final : public NetworkPlanner {
                                                std::to_string(tiling.resident);
     return layout.device->kernel(
         with_source({tiling.ring ? kWideHeader : kNarrowHeader, type + ">",
-                     constants_of(shape, n_constant_sizes(layout, tiling, false)),
+                     constants_of(shape, constant_sizes(layout, tiling, 0)),
                      describe_forward(layout, tiling)},
                     source),
         {tiling.sub_groups * layout.n_lanes, forward_local_bytes(layout, tiling),
@@ -113,8 +111,7 @@ class IntelPlanner final : public NetworkPlanner {
     return layout.device->kernel(
         {tiling.ring ? kWideHeader : kNarrowHeader,
          type + "," + std::to_string(shape.order()) + (tiling.resident ? ",true>" : ">"),
-         constants_of(without_spilling_sizes(layout, shape),
-                      n_constant_sizes(layout, tiling, true)),
+         constants_of(shape, constant_sizes(layout, tiling, shape.order())),
          describe_backward(layout, tiling)},
         {tiling.sub_groups * layout.n_lanes, int(backward_local_bytes(layout, tiling)),
          tilings(layout).has_large_registers(true)});

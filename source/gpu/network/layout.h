@@ -30,11 +30,11 @@ std::string fields(const Ints& ints) {
   return text;
 }
 
-// The constants of a Specialized shape, which take in its first `n_sizes` sizes.
+// The constants of a Specialized shape. A size that is 0 in `sizes` comes with the arguments.
 template <class Shape>
-std::vector<int> constants_of(const Shape& shape, int n_sizes = 0) {
+std::vector<int> constants_of(const Shape& shape, const LayerTable& sizes = {}) {
   auto values = as_array(shape);
-  std::fill(values.begin() + n_sizes, values.begin() + mlp::kSizes, 0);
+  std::copy_n(as_array(sizes).begin(), mlp::kSizes, values.begin());
   return {values.begin(), values.end()};
 }
 
