@@ -108,7 +108,7 @@ def plain(n_dims):
     ids=["ngp", "offset", "one-feature", "harmonics", "eight-features"],
 )
 def test_a_network_sweeps_a_large_table(backend, nested, n_outputs, width, dtype):
-    """Every row of a long batch must be as it is in a short one, which takes no sweep."""
+    """A long batch repeats some rows. Their results must be right, and the same in each repeat."""
     n_inputs = sum(part["n_dims_to_encode"] for part in nested)
     encoding = {"otype": "Composite", "nested": nested}
     module = randomize(

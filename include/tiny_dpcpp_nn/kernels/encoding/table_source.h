@@ -35,6 +35,9 @@ struct TableSource : Source {
     static constexpr int kSets = kTable.n_sets;
     // The features that each of a row's two lanes gets from one step of a sweep.
     static constexpr int kEach = kFeatures < 8 ? 2 : 4;
+    // A single set has the loads of many steps under way at once, where there are registers.
+    static constexpr int kUnrolledSteps =
+        kSets == 1 && kDims <= 3 && C::kHiddenTiles <= 4 ? kMaxLevels + 1 : 1;
 
    public:
     // A sub-group's sets of rows are `step` apart. The sweeps are equally long, since each reads
@@ -67,7 +70,7 @@ struct TableSource : Source {
     }
 
    private:
-    // A row's features 2 * pair and the next. The order keeps all accesses on distinct banks.
+    // A row's features 2 * pair and the next. The order spreads the lanes over the banks.
     TDNN_DEVICE unsigned& word(int set, unsigned pair, int row) const {
       const int run = pair / 2;
       return words_[set * kTable.set_bytes() / 4 + 32 * (run - kTable.first_run()) +
@@ -88,7 +91,7 @@ struct TableSource : Source {
       // The bound is a constant where it can be, so that no code is made for levels beyond it.
       constexpr int kLevels = (kTable.end_column - kTable.first_column) / kFeatures;
       const int n_active = grid_.n_levels < kLevels ? grid_.n_levels : kLevels;
-      TDNN_UNROLL_BY(kSets == 1 ? 2 * kMaxLevels : 1)
+      TDNN_UNROLL_BY(kUnrolledSteps)
       for (int column = kTable.first_run() * kStoreRun; column < kTable.end_column;
            column += 2 * kEach) {
         TDNN_UNROLL

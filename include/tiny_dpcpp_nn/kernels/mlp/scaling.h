@@ -115,7 +115,7 @@ TDNN_DEVICE Scales find_scales(const BackwardShape& shape, const BackwardArgs& a
   float dy = largest_in<kLanes>(scaling, 0);
   if constexpr (kOrder == 1) {
     if (scaling.n_own_rows) {
-      constexpr int kLoads = kLanes == 32 ? 16 : kLanes / 4;  // as the registers allow
+      constexpr int kLoads = kLanes == 32 ? 16 : 4;  // as the registers allow
       dy = sub_group_max<kLanes>(
           largest_of_share<kLoads>(args.dy, shape.dy & kFloat32, scaling.n_own_rows,
                                    shape.layers.n_outputs, arch::lane(), kLanes));
