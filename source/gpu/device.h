@@ -50,8 +50,9 @@ struct Choices {
   int gather_percent = 40, scatter_percent = 50;
   // Whether levels that fit are looked up, or summed, in local memory.
   bool local_gather = true, local_scatter = true;
-  // Whether passes write a grid's features as columns. If not, each writes a part of every row, or
-  // a network looks the grid up in sweeps where it can. Intel's policy starts with it on.
+  // Whether passes write a grid's features as columns. If not, each writes a part of every row,
+  // but under NVIDIA's policy a network takes sweeps, or else columns all the same. Intel's policy
+  // starts with it on.
   bool columns = false;
   bool casts_table = false;    // whether several passes read a 16-bit copy of the table
   bool fuses = true;           // whether a network's forward kernel computes the encoding

@@ -154,5 +154,5 @@ def test_every_choice_changes_what_an_arc_launches(name):
 def test_on_an_arc_no_pass_writes_part_of_a_row():
     spec = tnn.NetworkWithInputEncoding(3, 16, NGP, mlp(64, 1), device="meta")._spec
     gathers = [constants for name, constants, _ in arc_launches(spec) if "GridForward" in name]
-    assert [constants[-1] for constants in gathers] == [True, True]  # GridShape::writes_words
+    assert [constants[8] for constants in gathers] == [True, True]  # GridShape::writes_words
     assert not any("WordsToRows" in name for name, _, _ in arc_launches(spec))

@@ -111,7 +111,9 @@ std::optional<GridSource::Route> GridSource::route(const EncodedForward& call) c
     }
     if (swept_sets_) return Route{table, call.n_rows <= rows_at_once ? 1 : swept_sets_};
   }
-  return words.word_type == layout_.dtype ? std::optional(Route{words, 0}) : std::nullopt;
+  const bool has_columns = words.is_local || info.choices.columns || info.policy == Policy::nvidia;
+  if (!has_columns || words.word_type != layout_.dtype) return {};
+  return Route{words, 0};
 }
 
 std::size_t GridSource::workspace_bytes(const EncodedForward& call) const {
