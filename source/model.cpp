@@ -4,13 +4,12 @@
 #include <type_traits>
 #include <utility>
 
+#include "placeholder.h"
+
 namespace tdnn {
 namespace {
 
 constexpr std::size_t kBufferAlignment = 256;
-
-// Stands in for a buffer that is wanted but never touched: null would mean "not wanted".
-alignas(kBufferAlignment) char placeholder;
 
 std::size_t buffer_bytes(Index n_rows, Index stride, DType dtype) {
   const std::size_t bytes = std::size_t(n_rows * stride) * (dtype == DType::float32 ? 4 : 2);
@@ -24,7 +23,7 @@ class Measurer {
 
   Matrix buffer(Index n_rows, Index stride, DType dtype) {
     held_ += buffer_bytes(n_rows, stride, dtype);
-    return {&placeholder, stride, dtype};
+    return {placeholder(), stride, dtype};
   }
   template <class Callee, class Call>
   void run(const Callee& callee, const Call& call) {
@@ -47,7 +46,7 @@ class Runner {
   explicit Runner(const Context& context) : context_(context) {}
 
   Matrix buffer(Index n_rows, Index stride, DType dtype) {
-    if (n_rows == 0) return {&placeholder, stride, dtype};
+    if (n_rows == 0) return {placeholder(), stride, dtype};
     char* data = static_cast<char*>(context_.workspace);
     context_.workspace = data + buffer_bytes(n_rows, stride, dtype);
     return {data, stride, dtype};

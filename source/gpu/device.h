@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gpu/memo.h"
+#include "placeholder.h"
 #include "tiny_dpcpp_nn/backend.h"
 
 namespace tdnn::gpu {
@@ -22,12 +23,6 @@ inline std::size_t aligned_bytes(std::size_t bytes) { return divide_up(bytes, 25
 inline Context after(std::size_t bytes, Context context) {
   context.workspace = static_cast<char*>(context.workspace) + bytes;
   return context;
-}
-
-// An aligned address that nothing touches, for a matrix whose use is only being planned.
-inline void* placeholder() {
-  alignas(256) static char byte;
-  return &byte;
 }
 
 // The matrix step: the struct of that name in kernels/arch.

@@ -37,7 +37,6 @@ class Grid final : public Part {
   // The workspace holds that copy, and then the words.
   std::size_t workspace_bytes(const Gather& how, Index n_rows) const;
   PartCall with_copy(PartCall call, DType dtype) const;
-  void forward_to_rows(const PartCall& call, const Pass& slice, const Matrix& y) const;
   kernels::WordColumns forward_to_words(const PartCall& call, const Gather& how, const Pass& slice,
                                         Index first_row, int n_rows) const;
 

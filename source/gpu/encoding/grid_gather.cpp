@@ -90,7 +90,8 @@ void Grid::forward(const PartCall& given, const Matrix& y) const {
   const PartCall call = how.casts ? with_copy(given, y.dtype) : given;
   for (const Pass& slice : plan_.slices()) {
     if (!how.word_rows) {
-      forward_to_rows(call, slice, y);
+      for_each_range(call.n_rows, most_gathered(slice),
+                     [&](Index row, int n_rows) { look_up(call, slice, y, {}, row, n_rows); });
       continue;
     }
     for_each_range(
@@ -103,11 +104,6 @@ void Grid::forward(const PartCall& given, const Matrix& y) const {
           kernel(Job::words_to_rows).launch(groups_for(n_threads), args, call.stream);
         });
   }
-}
-
-void Grid::forward_to_rows(const PartCall& call, const Pass& slice, const Matrix& y) const {
-  for_each_range(call.n_rows, most_gathered(slice),
-                 [&](Index row, int n_rows) { look_up(call, slice, y, {}, row, n_rows); });
 }
 
 kernels::WordColumns Grid::forward_to_words(const PartCall& call, const Gather& how,

@@ -64,8 +64,8 @@ std::vector<Pass> GridPlan::slices() const { return passes(0, pass(0, n_levels()
 
 // Where they can, these end on a whole run of features, which keeps the rows' accesses wide.
 std::vector<Pass> GridPlan::gather_passes(Index n_rows, const Pass& slice, DType table) const {
-  return passes(n_rows, slice, info_.cache_bytes * info_.choices.gather_percent / 100,
-                table == DType::float32 ? 4 : 2, 2 * kernels::kStoreRun / n_features_);
+  return passes(n_rows, slice, gather_budget(), table == DType::float32 ? 4 : 2,
+                2 * kernels::kStoreRun / n_features_);
 }
 
 std::vector<Pass> GridPlan::scatter_passes(Index n_rows, int first_level) const {

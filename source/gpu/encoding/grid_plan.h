@@ -36,6 +36,8 @@ class GridPlan {
   // so that a change in their number compiles nothing.
   Pass active(const Pass& pass) const;
 
+  // The bytes of the table that one pass of look-ups may keep in the last-level cache.
+  Index gather_budget() const { return info_.cache_bytes * info_.choices.gather_percent / 100; }
   // Passes whose share of the table, as far as n_rows touch it, stays in the last-level cache.
   std::vector<Pass> gather_passes(Index n_rows, const Pass& slice,
                                   DType table = DType::float32) const;

@@ -15,8 +15,7 @@ constexpr int kSweepLocalPercent = 85;
 int local_bytes(const NetworkLayout& layout, const mlp::Tiling& tiling, DType output_type) {
   const int n_outputs = layout.spec.n_outputs, bytes = forward_local_bytes(layout, tiling);
   const Matrix y{placeholder(), n_outputs, output_type};
-  const int access = layout.collected(y, n_outputs, tiling, bytes) |
-                     (output_type == DType::float32 ? mlp::kFloat32 : 0);
+  const int access = layout.access(y, n_outputs) | layout.collected(y, n_outputs, tiling, bytes);
   return bytes + collected_bytes(tiling, access, n_outputs);
 }
 
@@ -70,6 +69,11 @@ mlp::Tiling GridSource::tiling(int n_sets) const {
   return tiling;
 }
 
+Index GridSource::rows_at_once() const {
+  const mlp::Tiling once = tiling(1);
+  return layout_.info().n_groups(once.min_groups) * once.sub_groups * layout_.tile_rows;
+}
+
 // Kernels that are built ahead of time would need one for each pair of a grid and a network.
 bool GridSource::can_look_up() const {
   const DeviceInfo& info = layout_.info();
@@ -85,7 +89,7 @@ int GridSource::plan_sweep() const {
   for (int level = 0; level < all_.n_levels; level++) {
     const Index level_bytes = plan_.pass(level, level + 1).n_params * sizeof(float);
     const int n_together = std::max(1, kernels::kStoreRun / table_.n_features);
-    if (100 * n_together * level_bytes > info.choices.gather_percent * info.cache_bytes) return 0;
+    if (n_together * level_bytes > plan_.gather_budget()) return 0;
   }
   for (int n_sets = kMaxSets; n_sets >= kLeastSets; n_sets--) {
     const mlp::Tiling each = tiling(n_sets);
@@ -101,15 +105,13 @@ std::optional<GridSource::Route> GridSource::route(const EncodedForward& call) c
       grid_.gather(call.n_rows, layout_.dtype, call.slopes.data && grid_.n_slopes(), true);
   if (looks_up_ && !words.is_local) {
     const Grid::Gather table{layout_.dtype, 0, false, false}, copy{layout_.dtype, 0, false, true};
-    const mlp::Tiling once = tiling(1);
-    const Index rows_at_once = info.n_groups(once.min_groups) * once.sub_groups * layout_.tile_rows;
     if (plan_.gather_passes(call.n_rows, all_).size() == 1) return Route{table, 1};
     // Features that are kept go to memory anyway, which leaves too little gain to pay for a cast.
     if (all_.n_params * 2 <= info.cache_bytes / 2 && grid_.is_worth_casting(call.n_rows) &&
         !call.features.data && !call.slopes.data) {
       return Route{copy, 1};
     }
-    if (swept_sets_) return Route{table, call.n_rows <= rows_at_once ? 1 : swept_sets_};
+    if (swept_sets_) return Route{table, call.n_rows <= rows_at_once() ? 1 : swept_sets_};
   }
   const bool has_columns = words.is_local || info.choices.columns || info.policy == Policy::nvidia;
   if (!has_columns || words.word_type != layout_.dtype) return {};

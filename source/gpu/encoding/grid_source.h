@@ -34,6 +34,8 @@ class GridSource {
   std::optional<Route> route(const EncodedForward& call) const;
   // Of a network that looks features up, this many sets of rows at a time.
   mlp::Tiling tiling(int n_sets) const;
+  // The rows that the device takes with one set for each sub-group.
+  Index rows_at_once() const;
   bool can_look_up() const;
   // The sets of rows in a sweep, or 0 if sweeps do not pay.
   int plan_sweep() const;

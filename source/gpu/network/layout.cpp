@@ -189,9 +189,9 @@ mlp::Scaling NetworkLayout::find_maxima(const mlp::MaximaArgs& args, void* strea
   const Index n_values = args.n_rows * (args.dy_columns + (args.v.data ? args.v_columns : 0));
   // A thread reads 16 values at once if they are adjacent, and otherwise one after another.
   const int n_each = args.dy.stride == args.dy_columns ? 16 : 1;
-  const int n_groups = int(std::min<Index>(
-      mlp::kMaxima, divide_up(std::max(divide_up(n_values, n_each), Index(args.n_zeroed) / 16),
-                              mlp::kHelperThreads)));
+  const Index n_threads = std::max<Index>(divide_up(n_values, n_each), args.n_zeroed / 16);
+  const int n_groups =
+      int(std::min<Index>(mlp::kMaxima, divide_up(n_threads, mlp::kHelperThreads)));
   device->kernel({"mlp/scaling.h", "mlp::Maxima"}, {mlp::kHelperThreads, 256})
       .launch(n_groups, args, stream);
   return {args.maxima, n_groups};
